@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 from typing import Any
 
-from logscope.diagnose.stats import Sample
+from logscope.runs.stats import Sample
 
 # The logged figure is one noisy sample: single runs of the same work differ by 30%.
 AGREES_WITHIN = 1.35

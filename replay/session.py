@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from logscope.errors import LogscopeError
+from logscope.families import TABLES
+from logscope.families.logits.tables import LogitReference
 from logscope.replay.llamacpp import execute as llama_execute
 from logscope.replay.llamacpp import logged as llama_logged
 from logscope.replay.llamacpp import logits
@@ -21,8 +23,7 @@ from logscope.replay.results import ReplayResult
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
 from logscope.store.writer import writing
-from logscope.tables import TABLES
-from logscope.tables.core import LogitReference, Replay, Run
+from logscope.tables.core import Replay, Run
 from logscope.tables.define import to_json
 
 __all__ = ["Request", "judge_file", "plan", "replay"]

@@ -5,10 +5,13 @@ from pathlib import Path
 
 import duckdb
 
-from logscope.diagnose import causes, checks, llamacpp, pipeline
-from logscope.diagnose.stalls import STALL
+from logscope.diagnose import checks
+from logscope.families import TABLES
+from logscope.families.llamacpp import causes
+from logscope.families.llamacpp import findings as llamacpp
+from logscope.families.pipeline import findings as pipeline
+from logscope.runs.stalls import STALL
 from logscope.store import schema
-from logscope.tables import TABLES
 
 _GENERATED = "Generated from the code by `make docs`."
 

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
-from logscope.families.assemble import GRAMMARS
+from logscope.families import TABLES
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.match.engines import compiled, reference
 from logscope.match.grammar import builtin
 from logscope.match.prefixes import peel
-from logscope.tables import TABLES
+from logscope.runs.assemble import GRAMMARS
 from logscope.tables.core import Source
 
 ROOT = Path(__file__).parent.parent

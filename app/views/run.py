@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from logscope.answers.explain import Point
 from logscope.app import run_charts, ui
-from logscope.diagnose.explain import Point
 from logscope.safe_text import printable
 
 PAGE_LINES = 60

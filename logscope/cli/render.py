@@ -2,14 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from logscope.answers.compare import Comparison
+from logscope.answers.explain import Explanation, Point
 from logscope.cli.output import print_table, say, tell
-from logscope.diagnose.compare import Comparison
-from logscope.diagnose.explain import Explanation, Point
-from logscope.diagnose.rules import counted
+from logscope.runs.findings import counted
 
 if TYPE_CHECKING:
     from logscope.ingest.load import IngestSummary
-    from logscope.replay.results import ReplayResult
 
 _MOST_NOTICES = 10
 _LONGEST_EVIDENCE = 200
@@ -104,31 +103,3 @@ def comparison(c: Comparison) -> None:
 
 def _interval(low: float | None, high: float | None) -> str:
     return "" if low is None else f"{low:+.1f}% or more" if high is None else f"{low:+.1f}% to {high:+.1f}%"
-
-
-def replay(result: "ReplayResult") -> None:
-    how = f"  ({' on '.join(filter(None, (result.mode, result.device)))})" if result.mode else ""
-    say(f"{result.verdict.upper()}{how}", tone=result.verdict)
-    say(result.reason)
-    if result.measures:
-        say()
-        print_table(
-            ("measure", "of", "logged", "replayed", "95% interval", "verdict"),
-            (
-                (m.name, m.of, _figure(m.logged), _figure(m.replayed),
-                 "" if m.low is None else f"{_figure(m.low)} to {_figure(m.high)}", m.verdict)
-                for m in result.measures
-            ),
-        )  # fmt: skip
-    if result.notes:
-        say()
-    for note in result.notes:
-        say(f"- {note}")
-    if result.after_fix:
-        say()
-        say(f"After the fix: {result.fix}", tone="fix")
-        replay(result.after_fix)
-
-
-def _figure(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.4g}") if abs(value) < 1000 else round(value)

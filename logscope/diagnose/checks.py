@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from datetime import UTC, date
 from zoneinfo import ZoneInfo
 
-from logscope.diagnose import shapes
-from logscope.diagnose.stats import percentile
+from logscope.families.llamacpp import shapes
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.families.llamacpp.tables import BenchResult, Timing
+from logscope.families.logits.tables import LogitReference
 from logscope.families.pipeline.run import PipelineRun, Round
-from logscope.tables.core import Check, LogitReference
-from logscope.tables.llamacpp import BenchResult, Timing
+from logscope.runs.stats import percentile
+from logscope.tables.core import Check
 
 SEPARATELY_MEASURED = 0.02
 _HUNDREDTH = 0.005 + 1e-9  # half the last digit of a figure printed with two decimals

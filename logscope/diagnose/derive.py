@@ -2,13 +2,17 @@
 
 import polars as pl
 
-from logscope.diagnose import causes, checks, llamacpp, pipeline
-from logscope.diagnose.stalls import stalls
-from logscope.families.assemble import Assembly
+from logscope.diagnose import checks
+from logscope.families.llamacpp import causes
+from logscope.families.llamacpp import findings as llamacpp
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.families.llamacpp.tables import BenchResult, Timing
+from logscope.families.logits.tables import LogitReference
+from logscope.families.pipeline import findings as pipeline
 from logscope.families.pipeline.run import PipelineRun
-from logscope.tables.core import Check, Finding, LogitReference
-from logscope.tables.llamacpp import BenchResult, Timing
+from logscope.runs.assemble import Assembly
+from logscope.runs.stalls import stalls
+from logscope.tables.core import Check, Finding
 
 
 def add_findings_and_checks(assembly: Assembly, frames: pl.DataFrame) -> None:

@@ -8,8 +8,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from logscope.diagnose.derive import add_findings_and_checks
-from logscope.families.assemble import Assembly, Stream, assemble, end_stream
-from logscope.families.base import CUT_MARK
+from logscope.families import TABLES
 from logscope.ingest import bulk
 from logscope.ingest.events import in_order, match
 from logscope.ingest.messages import Messages, from_lines
@@ -17,9 +16,10 @@ from logscope.match.engines import ENGINES
 from logscope.match.grammar import Grammar
 from logscope.match.prefixes import NO_YEAR
 from logscope.records.documents import MAX_DOCUMENT_CHARS
-from logscope.tables import TABLES, Tables
+from logscope.runs.assemble import Assembly, Stream, assemble, end_stream
+from logscope.runs.open_run import CUT_MARK
 from logscope.tables.core import Source
-from logscope.tables.define import TABLE_OF
+from logscope.tables.define import TABLE_OF, Tables
 
 _ENDS_IN_A_NUMBER = re.compile(r"[0-9](?:[.,]|[eE][+-]?)?$")
 _BARS_CARRIED = 64

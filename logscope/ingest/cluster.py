@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from logscope.errors import LogscopeError
+from logscope.families import TABLES
 from logscope.ingest import local
 from logscope.ingest.load import IngestSummary, Loader
 from logscope.read import content
@@ -11,7 +12,6 @@ from logscope.read.files import File
 from logscope.store import folder
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
-from logscope.tables import TABLES
 from logscope.tables.core import UserGrammar
 
 _CONNECT_S = 15

@@ -6,11 +6,11 @@ from itertools import repeat
 
 import polars as pl
 
-from logscope.families.assemble import GRAMMARS, Event, handler_for
 from logscope.ingest import bulk
 from logscope.ingest.messages import Messages
 from logscope.match.engines import Engine, distinct
 from logscope.match.grammar import builtin
+from logscope.runs.assemble import GRAMMARS, Event, handler_for
 
 
 def match(

@@ -9,14 +9,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from logscope.errors import LogscopeError, StoreError
-from logscope.families.assemble import short_hash
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.read import archives, content
 from logscope.read.decode import Decoder
 from logscope.read.files import File
+from logscope.runs.assemble import short_hash
 from logscope.store.records import Known, Transaction
-from logscope.tables import Tables
 from logscope.tables.core import Source
+from logscope.tables.define import Tables
 
 # While one batch is in Polars, another can be in Python. More threads would only queue for the interpreter.
 _PARSERS = 2

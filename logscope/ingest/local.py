@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from logscope.errors import LogscopeError
+from logscope.families import TABLES
 from logscope.ingest.batch import Chunk, Options, fresh, parse
 from logscope.ingest.load import IngestSummary, Loader, Tally, collector_paused
 from logscope.match import grammar
@@ -13,8 +14,8 @@ from logscope.store import connect
 from logscope.store.reader import Reader, reading
 from logscope.store.records import Transaction
 from logscope.store.writer import writing
-from logscope.tables import TABLES, Tables
 from logscope.tables.core import Source, UserGrammar
+from logscope.tables.define import Tables
 
 Progress = Callable[[int, int], None]  # bytes done, of how many
 _MOST_PATHS_LOOKED_UP = 500

@@ -16,7 +16,7 @@ from logscope.read.decode import HEAD_BYTES, Decoder, encoding_of
 from logscope.store.reader import reading
 from logscope.store.records import Known, Transaction
 from logscope.store.writer import writing
-from logscope.tables import Tables
+from logscope.tables.define import Tables
 
 POLL_S = 1.0
 # In a folder, smaller files are read whole, many to a batch, until one is seen to change.

@@ -94,7 +94,7 @@ def _completed(text: str) -> str:
     own.update(word for line in text.splitlines() if line.startswith("%import") for word in re.findall(r"\w+", line))
     shared = [
         line
-        for line in builtin_text("terminals").splitlines()
+        for line in builtin_text("shared/terminals").splitlines()
         if (defined := _DEFINITION.match(line)) and defined[1] not in own
     ]
     return "\n".join([text, *shared, '%ignore " "', ""])

@@ -60,7 +60,7 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
     columns = {name: pl.repeat(None, len(pieces), dtype=pl.String, eager=True) for name in _MEANINGS}
     columns["message"] = pieces["message"].clone()
     columns["stream"] = columns["stream"].fill_null("")
-    grammar = builtin("prefixes")
+    grammar = builtin("shared/prefixes")
     any_prefix = "|".join(rule.regex.replace("(?P<", f"(?P<r{n}") for n, rule in enumerate(grammar.rules))
     active = pl.int_range(len(pieces), dtype=pl.UInt32, eager=True)
     for _ in range(MAX_PREFIXES):

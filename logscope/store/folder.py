@@ -16,9 +16,9 @@ import duckdb
 import polars as pl
 
 from logscope.errors import StoreError
+from logscope.families import TABLES
 from logscope.store import connect, schema
 from logscope.store.records import Transaction
-from logscope.tables import TABLES
 
 _MARKER = "logscope.json"
 _STAGING = "_staging"

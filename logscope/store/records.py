@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from logscope.tables import Tables
+from logscope.tables.define import Tables
 
 
 class Known(NamedTuple):

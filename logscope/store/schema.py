@@ -7,7 +7,8 @@ from importlib.resources import files
 import duckdb
 
 from logscope.errors import StoreError
-from logscope.tables import TABLES, Table
+from logscope.families import TABLES
+from logscope.tables.define import Table
 
 FORMAT_VERSION = 1
 # MIGRATIONS[n] takes a database from format n to n + 1. The views are made again afterwards.

@@ -10,10 +10,11 @@ import duckdb
 import polars as pl
 
 from logscope.errors import StoreError
+from logscope.families import TABLES
 from logscope.store import connect
 from logscope.store.reader import Reader
 from logscope.store.records import Transaction
-from logscope.tables import TABLES, Tables
+from logscope.tables.define import Tables
 
 # A long ingest lets go of the file this often, for long enough that waiting readers get in.
 _HOLD_S = 4.0

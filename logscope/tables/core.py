@@ -56,6 +56,41 @@ class Run(Row):
     stream: Annotated[str | None, "The service, pod or process named by the lines' prefix."] = None
 
 
+@table("stages")
+class Stage(Row):
+    """One row per start of a pipeline stage."""
+
+    name: Annotated[str, "The stage."]
+    attempt: Annotated[int, "The nth start of that name in the run."]
+    outcome: Annotated[str, "succeeded, failed, interrupted or incomplete."] = "incomplete"
+    duration_s: Annotated[float | None, "As logged; only a stage that completes logs one."] = None
+    retries: Annotated[int, "Retries inside this attempt."] = 0
+    error: Annotated[str | None, "A dead job's exception, else the pipeline's error."] = None
+    end_line_no: Annotated[int | None, "The line of its end, error or signal."] = None
+
+
+@table("steps")
+class Step(Row):
+    """One row per timed part of a stage. A job contains the steps logged before it."""
+
+    stage: Annotated[str | None, "The stage."]
+    attempt: Annotated[int | None, "The stage's attempt."]
+    name: Annotated[str, "download, load, save, quantize, process, job or service_ready."]
+    duration_s: Annotated[float, "As logged."]
+    within_job: Annotated[bool, "True for a part of the stage's job."]
+
+
+@table("http_requests")
+class HttpRequest(Row):
+    """One row per request line of a server, Ollama or LM Studio."""
+
+    method: Annotated[str | None, "GET, POST, ..."]
+    path: Annotated[str | None, "The route."]
+    status: Annotated[int | None, "HTTP status."]
+    duration_ms: Annotated[float | None, "Only Ollama logs it."]
+    logged_at: Annotated[datetime | None, "When it was logged."]
+
+
 @table("progress_frames")
 class ProgressFrame(Row):
     """One row per progress-bar frame."""
@@ -67,32 +102,6 @@ class ProgressFrame(Row):
     unit: Annotated[str | None, "What is counted: `it` or `B`."] = None
     elapsed_s: Annotated[float | None, "Time on the bar's clock."] = None
     rate_per_s: Annotated[float | None, "Items or bytes a second; s/it is inverted."] = None
-
-
-@table("logit_references")
-class LogitReference(Row):
-    """One row per logits file."""
-
-    schema_version: Annotated[int | None, "Version of the file's layout."] = None
-    model_type: Annotated[str | None, "Architecture."] = None
-    file_type: Annotated[int | None, "GGUF file type; 15 is Q4_K_M."] = None
-    tokenizer_model: Annotated[str | None, "Kind of tokenizer."] = None
-    vocab_size: Annotated[int | None, "Tokens in the vocabulary."] = None
-    bos_token_id: Annotated[int | None, "Start token, as the engine sees it."] = None
-    eos_token_id: Annotated[int | None, "End token, as the engine sees it."] = None
-    pad_token_id: Annotated[int | None, "Padding token, as the engine sees it; -1 for none."] = None
-    declared_bos_token_id: Annotated[int | None, "Start token in the model file."] = None
-    declared_eos_token_id: Annotated[int | None, "End token in the model file."] = None
-    declared_pad_token_id: Annotated[int | None, "Padding token in the model file; -1 for none."] = None
-    eog_token_ids: Annotated[list[int] | None, "Tokens that end generation."] = None
-    prefill_token_ids: Annotated[list[int] | None, "The prompt."] = None
-    decode_token_id: Annotated[int | None, "The token decoded after the prompt."] = None
-    smoke_text: Annotated[str | None, "Text that tests the tokenizer."] = None
-    smoke_token_ids: Annotated[list[int] | None, "Its tokens."] = None
-    all_logits_finite: Annotated[bool | None, "What the file claims."] = None
-    prefill_last_logits: Annotated[list[float] | None, "Logits after the prompt; NULL where not finite."] = None
-    decode_logits: Annotated[list[float] | None, "Logits after the decoded token; NULL where not finite."] = None
-    extra: Annotated[Json | None, "Other keys."] = None
 
 
 @table("findings")

@@ -4,7 +4,7 @@ import re
 import signal
 from typing import Any
 
-from logscope.diagnose.shapes import rounding_of_count
+from logscope.families.llamacpp.shapes import rounding_of_count
 from logscope.replay.llamacpp import models
 from logscope.replay.request import Plan
 from logscope.replay.results import Measure, ReplayResult, exact, overall, timing

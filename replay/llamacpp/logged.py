@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, LlamaMetadata
 from logscope.replay.llamacpp import work
 from logscope.replay.request import Request
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Source
-from logscope.tables.llamacpp import BenchResult, LlamaConfig, LlamaMetadata
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from logscope.errors import LogscopeError
+from logscope.families.logits.tables import LogitReference
 from logscope.replay import machine
 from logscope.replay.llamacpp import models
 from logscope.replay.request import NotReplayable, Plan, Request, require
 from logscope.replay.results import Measure, ReplayResult, exact
 from logscope.replay.supervise import run_worker
-from logscope.tables.core import LogitReference
 from logscope.tables.define import TABLE_OF
 
 # Two engines differ by about 1e-4 on one quantised file; two quantisations of a model by 1e-2 or more.

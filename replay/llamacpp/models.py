@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from logscope.errors import LogscopeError
+from logscope.families.llamacpp.tables import LlamaConfig, LlamaMetadata
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.replay.request import PathLike
 from logscope.replay.supervise import run_worker
 from logscope.tables.core import Finding, Source
 from logscope.tables.define import TABLE_OF, convert
-from logscope.tables.llamacpp import LlamaConfig, LlamaMetadata
 
 WORKER = Path(__file__).with_name("worker.py")
 CUDA_FIX = 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python'

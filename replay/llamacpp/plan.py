@@ -4,15 +4,15 @@ import json
 import re
 from typing import Any
 
-from logscope.diagnose.rules import counted
 from logscope.errors import LogscopeError
+from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay import cache, endpoint, machine
 from logscope.replay.llamacpp import models, work
 from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.settings import SETTINGS, hardware_differences, settle
 from logscope.replay.request import NotReplayable, Plan, Request, require
+from logscope.runs.findings import counted
 from logscope.tables.define import convert
-from logscope.tables.llamacpp import LlamaConfig
 
 _ABOUT_THE_FILE = ("bad_file", "unsupported_model", "missing_file")
 SEEDS_TRIED = 8

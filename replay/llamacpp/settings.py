@@ -6,15 +6,15 @@ import re
 from dataclasses import asdict
 from typing import Any
 
-from logscope.diagnose import shapes
 from logscope.errors import LogscopeError
+from logscope.families.llamacpp import shapes
+from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay import machine
 from logscope.replay.llamacpp import models
 from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.request import NotReplayable, Plan
 from logscope.tables.core import Finding
 from logscope.tables.define import convert
-from logscope.tables.llamacpp import LlamaConfig
 
 _CONTEXT = dict.fromkeys(
     ("n_ctx", "n_batch", "n_ubatch", "n_slots", "n_threads", "n_threads_batch", "gpu_layers", "seed"), int

@@ -12,10 +12,10 @@ from typing import Any
 import gguf
 import numpy as np
 
-from logscope.diagnose import shapes
+from logscope.families.llamacpp import shapes
+from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay.request import NotReplayable, Progress
 from logscope.tables.define import convert
-from logscope.tables.llamacpp import LlamaConfig
 
 # Where a block keeps its half-precision scales. All its other bytes are valid whatever they hold.
 _SCALES_AT = {"Q2_K": (80, 82), "Q3_K": (108,), "Q6_K": (208,), "TQ1_0": (52,), "TQ2_0": (64,)}

@@ -5,12 +5,12 @@ import math
 import re
 from typing import Any
 
-from logscope.diagnose.shapes import rounding_of_count
+from logscope.families.llamacpp.shapes import rounding_of_count
+from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, Timing
 from logscope.records.values import scaled_count, size_mib
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding
 from logscope.tables.define import convert
-from logscope.tables.llamacpp import BenchResult, LlamaConfig, Timing
 
 Item = dict[str, Any]
 MOST_REQUESTS = 8

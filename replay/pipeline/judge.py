@@ -6,13 +6,13 @@ from functools import partial
 from statistics import fmean, median
 from typing import Any
 
-from logscope.diagnose.stats import percentile
 from logscope.errors import LogscopeError
 from logscope.replay import endpoint
 from logscope.replay.machine import same_name
 from logscope.replay.pipeline import catalogue
 from logscope.replay.request import Plan
 from logscope.replay.results import DIFFERS_BEYOND, Measure, ReplayResult, overall, timing
+from logscope.runs.stats import percentile
 
 # How far an extrapolation may be off, on top of the noise.
 PROXY_ERROR = 1.15

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from logscope.errors import LogscopeError
+from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
 from logscope.replay import endpoint
 from logscope.replay.pipeline import catalogue
 from logscope.replay.request import NotReplayable, PathLike, Plan, Request
 from logscope.store.reader import Reader
-from logscope.tables.core import Finding, Run
+from logscope.tables.core import Finding, Run, Stage, Step
 from logscope.tables.define import TABLE_OF, convert
-from logscope.tables.pipeline import LatencyPoint, Stage, Step, StressRequest, Submission
 
 CURVE = "latency_curve"
 _LENGTHS = {"max_input_tokens": 512, "max_output_tokens": 64, "best_of": 1}

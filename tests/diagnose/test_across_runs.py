@@ -5,7 +5,7 @@ import json
 import pytest
 
 import logscope
-from logscope.diagnose.mask import masked
+from logscope.answers.mask import masked
 from tests.helpers import SAMPLES, rows, sample
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logscope.diagnose.causes import CAUSES
 from logscope.errors import LogscopeError
-from logscope.families.assemble import GRAMMARS, handler_for
+from logscope.families.llamacpp.causes import CAUSES
 from logscope.match.engines import verify
 from logscope.match.grammar import builtin, builtin_text, load
+from logscope.runs.assemble import GRAMMARS, handler_for
 from tests.helpers import LOGS, assert_engines_agree, matched, messages_of
 
 
@@ -19,10 +19,10 @@ def examples(name):
 
 
 def among(name):
-    return [builtin("prefixes")] if name == "prefixes" else None
+    return [builtin("shared/prefixes")] if name == "shared/prefixes" else None
 
 
-@pytest.mark.parametrize("name", [*GRAMMARS, "prefixes"])
+@pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
 def test_every_rule_has_an_example_that_reaches_it(name):
     verify(builtin(name))
     rules, lines = zip(*examples(name), strict=True)
@@ -42,7 +42,7 @@ def test_engines_agree_on_every_shape_of_recorded_line():
     assert_engines_agree(list({re.sub(r"\d+", "0", line)[:40]: line for line in messages if len(line) < 400}.values()))
 
 
-@pytest.mark.parametrize("name", [*GRAMMARS, "prefixes"])
+@pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
 def test_engines_agree_on_changed_examples(name):
     chance, lines = random.Random(1), []
     for _, line in examples(name):
@@ -64,7 +64,9 @@ def test_generated_stage_lines(name, seconds):
 
 def test_every_error_has_a_cause():
     errors = [
-        r.name for r in builtin("failures").rules if handler_for(r.name, "failures").method.__name__ == "on_failure"
+        r.name
+        for r in builtin("llamacpp/failures").rules
+        if handler_for(r.name, "llamacpp/failures").method.__name__ == "on_failure"
     ]
     assert sorted(errors) == sorted(CAUSES)
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay.llamacpp import twin
-from logscope.tables.llamacpp import LlamaConfig
 from tests.helpers import free_port, is_listening, wait_until
 from tests.models import smol_gguf
 

@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import logscope
-from logscope.diagnose.shapes import LAYERS
+from logscope.families.llamacpp.shapes import LAYERS
 from logscope.replay.endpoint_worker import waves
 from logscope.replay.llamacpp import models
 from tests.helpers import COMMAND, SAMPLES, free_port, rows, run, sample, wait_until

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import logscope
+from logscope.families import TABLES
 from logscope.store import schema
-from logscope.tables import TABLES
 from tests.helpers import ROOT, SAMPLES, contents, rows
 
 LOG = SAMPLES / "b5649-cli-ok.log"

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from logscope.families.llamacpp.tables import BatchedResult, BenchResult
 from logscope.records.values import markdown_cells
 from logscope.tables.define import assign, convert
-from logscope.tables.llamacpp import BatchedResult, BenchResult
 
 # Markdown's short column names, as the JSON output spells them.
 _LONG_NAMES = {

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from logscope.families.base import CUT_MARK, OpenRun, Reply
 from logscope.families.llamacpp.incidents import Error, Incidents
+from logscope.families.llamacpp.tables import LlamaBuffer, LlamaConfig, LlamaMetadata
 from logscope.families.llamacpp.timings import Timings
 from logscope.records.values import scaled_count, size_mib
+from logscope.runs.open_run import CUT_MARK, OpenRun, Reply
 from logscope.tables.core import Run
 from logscope.tables.define import TABLE_OF, convert
-from logscope.tables.llamacpp import LlamaBuffer, LlamaConfig, LlamaMetadata
 
 _FACT_COLUMNS = {
     "arch": "architecture",

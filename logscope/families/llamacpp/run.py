@@ -4,13 +4,13 @@ import re
 from datetime import datetime
 from typing import Any
 
-from logscope.families.base import OpenRun, Reply
 from logscope.families.llamacpp import bench
 from logscope.families.llamacpp.serving import Serving, request_ids
+from logscope.families.llamacpp.tables import LlamaConfig, QualityResult, Timing
 from logscope.records.values import csv_cells, key_values, markdown_cells
+from logscope.runs.open_run import OpenRun, Reply
 from logscope.tables.core import Run
 from logscope.tables.define import assign, convert, to_json
-from logscope.tables.llamacpp import LlamaConfig, QualityResult, Timing
 
 # Where the summary of the model is missing, these keys of its metadata give the same facts.
 _METADATA_COLUMNS = {

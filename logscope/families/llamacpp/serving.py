@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from logscope.families.base import OpenRun, Reply
 from logscope.families.llamacpp.loading import Loading
+from logscope.families.llamacpp.tables import LlamaBuffer
 from logscope.records.values import go_duration_ms, key_values, size_mib
-from logscope.tables.core import Run
+from logscope.runs.open_run import OpenRun, Reply
+from logscope.tables.core import HttpRequest, Run
 from logscope.tables.define import assign, convert
-from logscope.tables.llamacpp import HttpRequest, LlamaBuffer
 
 _MOST_ROUTES = 200
 _MOST_EVIDENCE = 10

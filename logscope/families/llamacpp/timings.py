@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logscope.tables.llamacpp import Timing
+from logscope.families.llamacpp.tables import Timing
 
 
 class Timings:

@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import Any
 
+from logscope.families.pipeline.tables import LatencyPoint, Submission
 from logscope.records.values import python_literal
 from logscope.tables.define import TABLE_OF, Json, assign, convert
-from logscope.tables.pipeline import LatencyPoint, Submission
 
 _KINDS = {
     name: c.kind for name, c in TABLE_OF[Submission].columns.items() if name not in ("run_id", "line_no", "extra")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from logscope.families.base import CUT_MARK, OpenRun, Reply
 from logscope.families.pipeline.header import Header, header_rows
-from logscope.tables.core import Run
-from logscope.tables.pipeline import LatencyPoint, Stage, StatusChange, Step, StressRequest, Submission
+from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
+from logscope.runs.open_run import CUT_MARK, OpenRun, Reply
+from logscope.tables.core import Run, Stage, Step
 
 
 @dataclass(slots=True)

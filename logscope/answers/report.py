@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from logscope.diagnose.explain import Explanation, Point
-from logscope.diagnose.mask import home_users, masked
+from logscope.answers.explain import Explanation, Point
+from logscope.answers.mask import home_users, masked
+from logscope.families.llamacpp.tables import LlamaConfig
+from logscope.families.pipeline.tables import Submission
 from logscope.safe_text import fenced, printable
 from logscope.store.reader import Reader
-from logscope.tables.llamacpp import LlamaConfig
-from logscope.tables.pipeline import Stage, Submission
+from logscope.tables.core import Stage
 
 _LLAMA_SETTINGS = (
     "tool", "build", "build_commit", "compiler", "command", "model_path", "architecture", "file_type", "n_params",

@@ -113,17 +113,6 @@ class Timing(Row):
     full_prompt_tokens: int | None = None
 
 
-@table("http_requests")
-class HttpRequest(Row):
-    """One row per request line of a server, Ollama or LM Studio."""
-
-    method: Annotated[str | None, "GET, POST, ..."]
-    path: Annotated[str | None, "The route."]
-    status: Annotated[int | None, "HTTP status."]
-    duration_ms: Annotated[float | None, "Only Ollama logs it."]
-    logged_at: Annotated[datetime | None, "When it was logged."]
-
-
 @table("bench_results")
 class BenchResult(Row):
     """One row per llama-bench row."""

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from logscope.diagnose.stats import Sample, difference_margin
 from logscope.errors import LogscopeError
+from logscope.families.llamacpp.tables import BatchedResult, BenchResult, LlamaConfig, Timing
+from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
+from logscope.runs.stats import Sample, difference_margin
 from logscope.store.reader import Reader
-from logscope.tables.core import Run
+from logscope.tables.core import Run, Stage, Step
 from logscope.tables.define import TABLE_OF
-from logscope.tables.llamacpp import BatchedResult, BenchResult, LlamaConfig, Timing
-from logscope.tables.pipeline import LatencyPoint, Stage, Step, StressRequest, Submission
 
 BENCH_DEFAULT_REPETITIONS = 5
 SINGLE_FIGURE_NOISE = 0.02

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import lru_cache
 
-from logscope.tables.llamacpp import LlamaConfig
+from logscope.families.llamacpp.tables import LlamaConfig
 
 Tensors = dict[str, tuple[int, ...]]  # in GGUF order: the row length comes first
 

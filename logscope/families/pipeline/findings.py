@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from logscope.diagnose.rules import Found, RuleSet, counted, quote, shape_of
 from logscope.families.pipeline.run import Attempt, Mention, PipelineRun
+from logscope.runs.findings import Found, RuleSet, counted, quote, shape_of
 
 RULES = RuleSet()
 UNACCOUNTED_SHARE = 0.3

@@ -46,30 +46,6 @@ class Submission(Row):
     extra: Annotated[Json | None, "Unknown keys, and values that did not fit their column."] = None
 
 
-@table("stages")
-class Stage(Row):
-    """One row per start of a pipeline stage."""
-
-    name: Annotated[str, "The stage."]
-    attempt: Annotated[int, "The nth start of that name in the run."]
-    outcome: Annotated[str, "succeeded, failed, interrupted or incomplete."] = "incomplete"
-    duration_s: Annotated[float | None, "As logged; only a stage that completes logs one."] = None
-    retries: Annotated[int, "Retries inside this attempt."] = 0
-    error: Annotated[str | None, "A dead job's exception, else the pipeline's error."] = None
-    end_line_no: Annotated[int | None, "The line of its end, error or signal."] = None
-
-
-@table("steps")
-class Step(Row):
-    """One row per timed part of a stage. A job contains the steps logged before it."""
-
-    stage: Annotated[str | None, "The stage."]
-    attempt: Annotated[int | None, "The stage's attempt."]
-    name: Annotated[str, "download, load, save, quantize, process, job or service_ready."]
-    duration_s: Annotated[float, "As logged."]
-    within_job: Annotated[bool, "True for a part of the stage's job."]
-
-
 @table("latency_points")
 class LatencyPoint(Row):
     """One row per entry of a header's `latencies`."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from logscope.diagnose.rules import Found, RuleSet, counted
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.runs.findings import Found, RuleSet, counted
 
 RULES = RuleSet()
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")

@@ -9,27 +9,27 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
-from logscope.families.base import OpenRun, Reply
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.families.logits import LogitsRun
+from logscope.families.logits.run import LogitsRun
 from logscope.families.pipeline.run import PipelineRun
+from logscope.runs.open_run import OpenRun, Reply
 from logscope.tables.core import Run, Source
 
 # The grammars in the order they are tried, each with the family whose runs its lines start.
 GRAMMARS: dict[str, type[OpenRun] | None] = {
-    "progress": PipelineRun,
-    "pipeline": PipelineRun,
-    "mkmlizer": PipelineRun,
-    "hints": LlamaRun,
-    "failures": LlamaRun,
-    "llamacpp": LlamaRun,
-    "server": LlamaRun,
-    "chatter": LlamaRun,
-    "common": None,
+    "shared/progress": PipelineRun,
+    "pipeline/pipeline": PipelineRun,
+    "pipeline/mkmlizer": PipelineRun,
+    "llamacpp/hints": LlamaRun,
+    "llamacpp/failures": LlamaRun,
+    "llamacpp/engine": LlamaRun,
+    "llamacpp/server": LlamaRun,
+    "llamacpp/chatter": LlamaRun,
+    "shared/common": None,
 }
 FAMILIES: tuple[type[OpenRun], ...] = (PipelineRun, LlamaRun, LogitsRun)
 # Grammars whose rules share one method.
-_SHARED_METHODS = {"hints": "on_hint", "failures": "on_failure"}
+_SHARED_METHODS = {"llamacpp/hints": "on_hint", "llamacpp/failures": "on_failure"}
 # Rules so general that a line counts as recognised only if a run takes it.
 _NEED_A_TAKER = ("on_header_known", "on_header_field", "on_csv_row")
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from logscope.diagnose.rules import counted
+from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 from logscope.tables.core import Check, Finding, Run
 

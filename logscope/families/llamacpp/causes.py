@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from logscope.diagnose.rules import Found, Rule, quote, shape_of
 from logscope.families.llamacpp.incidents import TENTATIVE, Incident
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.runs.findings import Found, Rule, quote, shape_of
 from logscope.tables.core import Finding
 
 

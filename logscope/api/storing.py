@@ -1,0 +1,98 @@
+"""Methods that change what is stored, or copy it."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from logscope.answers import lookup
+from logscope.api.base import Base, PathLike, Progress, flattened, one_of, silent
+from logscope.errors import LogscopeError
+from logscope.read.files import File, find_logs
+from logscope.store import folder
+from logscope.store.reader import reading
+from logscope.store.writer import writing
+
+if TYPE_CHECKING:
+    from logscope.ingest.load import IngestSummary
+
+
+class Storing(Base):
+    def ingest(
+        self,
+        *paths: PathLike | Iterable[PathLike],
+        grammars: Sequence[PathLike] = (),
+        engine: str = "polars",
+        watch: bool = False,
+        cluster: str | None = None,
+        progress: Progress = silent,
+        on_change: "Callable[[IngestSummary], None]" = silent,
+    ) -> "IngestSummary":
+        """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
+
+        `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
+        calls `on_change` after each step.
+        """
+        from logscope.ingest import cluster as on_cluster
+        from logscope.ingest import local
+        from logscope.ingest import watch as following
+
+        one_of("engine", engine, "polars", "lark")
+        given, added, errors = flattened(paths), local.read_grammars(flattened(grammars)), list[str]()
+        if cluster and watch:
+            raise LogscopeError("--watch and --cluster do not go together")
+        if cluster:
+            summary = on_cluster.ingest(
+                self.path, find_logs(self.path, given, errors), added, cluster, engine, progress
+            )
+        else:
+            self._writable("ingest without --cluster")
+            notices = local.prepare(self.path, added, engine, progress)
+            if watch:
+                return following.watch(self.path, given, engine, progress, on_change)
+            summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress).summary
+            summary.notices[:0] = notices
+        summary.errors[:0] = errors
+        return summary
+
+    def ingest_bytes(self, name: str, data: bytes) -> list[str]:
+        """Store a log that is no file here, under the path `<upload>/NAME`. Returns its runs' ids."""
+        self._writable("adding a log")
+        source_ids = self._ingested([File(f"<upload>/{name}", named=True, size=len(data), data=data)], [])
+        with reading(self.path) as reader:
+            return lookup.by_sources(reader, source_ids)
+
+    def export(self, directory: PathLike) -> None:
+        """Write every table as Parquet, into a new or empty folder."""
+        folder.export(self.path, os.path.abspath(directory))
+
+    def reparse(self, *, engine: str = "polars", progress: Progress = silent) -> "IngestSummary":
+        """Derive every table again from the stored text. Run ids and replays stay."""
+        from logscope.ingest import local
+
+        one_of("engine", engine, "polars", "lark")
+        self._writable("reparse")
+        return local.reparse(self.path, engine, progress)
+
+    def forget(self, run: PathLike) -> str:
+        """Delete the source that holds a run, with its runs and their replays. Returns its path."""
+        self._writable("forget")
+        name = os.fspath(run)
+        with reading(self.path) as reader:
+            query = (
+                "SELECT source_id, path FROM sources WHERE path IN ($1, $2) OR source_id = $2 "
+                "ORDER BY generation DESC LIMIT 1"
+            )
+            sources = reader.tuples(query, [os.path.abspath(name), name])
+            if not sources:
+                inside = lookup.latest_sources(reader, os.path.abspath(name))
+                if not (run_ids := lookup.by_id_or_name(reader, name) or lookup.by_sources(reader, inside)):
+                    raise lookup.unknown(reader, name)
+                query = (
+                    "SELECT DISTINCT source_id, path FROM runs JOIN sources USING (source_id) "
+                    "WHERE run_id IN (SELECT unnest(?))"
+                )
+                if len(sources := reader.tuples(query, [run_ids])) > 1:
+                    raise lookup.ambiguous(reader, name, run_ids)
+        with writing(self.path) as writer:
+            writer.forget(sources[0][0])
+        return str(sources[0][1])

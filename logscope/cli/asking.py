@@ -1,0 +1,108 @@
+"""Commands that answer questions."""
+
+from typing import Annotated, Literal
+
+import typer
+
+import logscope
+from logscope.cli.options import RUN_HELP, Db, Rows, Run, Text
+
+commands = typer.Typer()
+
+
+@commands.command()
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT.")],
+    timeout: Annotated[float, typer.Option(min=0.01, max=1e6, metavar="SECONDS", help="Time limit.")] = 60,
+    db: Db = None,
+    form: Rows = "table",
+) -> None:
+    """Run one read-only query."""
+    from logscope.cli import output
+
+    output.print_frame(logscope.open(db).sql(query, timeout_s=timeout), form)
+
+
+@commands.command()
+def runs(
+    outcome: Annotated[Literal["succeeded", "failed", "incomplete"] | None, typer.Option(help="Only these.")] = None,
+    kind: Annotated[Literal["pipeline", "llamacpp", "logits"] | None, typer.Option(help="Only these.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="Started on or after, such as 2026-01-31.")] = None,
+    db: Db = None,
+    form: Rows = "table",
+) -> None:
+    """List runs, the newest first."""
+    from logscope.cli import output
+
+    found = logscope.open(db).runs(outcome=outcome, kind=kind, since=since)
+    output.print_frame(found.drop("model", "line_no") if form == "table" else found, form)
+
+
+@commands.command()
+def unparsed(
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="Most shapes to list.")] = 50,
+    db: Db = None,
+    form: Rows = "table",
+) -> None:
+    """List unrecognised lines by shape, the most frequent first."""
+    from logscope.cli import output
+
+    found = logscope.open(db).unparsed(limit=limit)
+    output.print_frame(found.drop("shape") if form == "table" else found, form)
+
+
+@commands.command()
+def explain(run: Run, db: Db = None, form: Text = "text") -> None:
+    """Say why a run failed or where its time went."""
+    from logscope.cli import output, render
+
+    explanations = logscope.open(db).explain(run)
+    if form == "json":
+        output.print_json(explanations)
+        return
+    for number, explanation in enumerate(explanations):
+        if number:
+            output.say("\n" + "-" * 40, wrap=False)
+        render.explanation(explanation)
+
+
+@commands.command()
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {RUN_HELP}")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run under test.")],
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="PERCENT", help="Exit 1 if B is this much slower beyond the noise, or only B failed."
+        ),
+    ] = None,
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Show what differs between two runs."""
+    from logscope.cli import output, render
+
+    comparison = logscope.open(db).compare(a, b)
+    output.print_json(comparison) if form == "json" else render.comparison(comparison)
+    if fail_if_slower is None:
+        return
+    if slower := comparison.regressions(fail_if_slower):
+        raise logscope.LogscopeError("slower than allowed: " + "; ".join(f"{c.name} {c.percent:+.1f}%" for c in slower))
+    if comparison.b.outcome == "failed" and comparison.a.outcome != "failed":
+        raise logscope.LogscopeError("B failed and A did not")
+    if comparison.b.outcome != "succeeded" and comparison.only_in_a:
+        raise logscope.LogscopeError(f"B stopped before it timed {', '.join(comparison.only_in_a)}")
+
+
+@commands.command()
+def report(
+    run: Run,
+    mask: Annotated[bool, typer.Option(help="Mask home paths, users, hosts, addresses, keys, ids and prompts.")] = True,
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Write a Markdown summary for a bug report."""
+    from logscope.cli import output
+
+    markdown = logscope.open(db).report(run, mask=mask)
+    output.print_json({"markdown": markdown}) if form == "json" else print(markdown, end="")

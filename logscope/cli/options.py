@@ -1,0 +1,20 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated, Literal
+
+import typer
+
+RUN_HELP = "A run id or its unique prefix, a run's name, or a log's path."
+Db = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH", help="Database file or Parquet folder. Default: $LOGSCOPE_DB, then ./logscope.duckdb."
+    ),
+]
+Run = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
+Text = Annotated[Literal["text", "json"], typer.Option("--format", help="json is for programs.")]
+Rows = Annotated[
+    Literal["table", "csv", "json", "jsonl", "parquet"],
+    typer.Option("--format", help="json is an array of row objects."),
+]
+Engine = Annotated[Literal["polars", "lark"], typer.Option(help="lark is the slow reference parser.")]

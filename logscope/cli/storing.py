@@ -1,0 +1,109 @@
+"""Commands that change what is stored, or copy it."""
+
+from typing import Annotated, Any
+
+import typer
+
+import logscope
+from logscope.cli.options import Db, Engine, Run, Text
+
+commands = typer.Typer()
+
+
+def _conclude(summary: Any, form: str) -> None:
+    from logscope.cli import output, render
+
+    render.problems(summary)
+    output.print_json(summary) if form == "json" else output.say(render.counts(summary))
+    if summary.errors:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def ingest(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or archives; - is stdin.")],
+    watch: Annotated[bool, typer.Option("--watch", help="Keep following them until Ctrl-C.")] = False,
+    grammar: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Add a Lark grammar to the database; repeatable.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler; --db is then a folder.")
+    ] = None,
+    engine: Engine = "polars",
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Parse logs and store them."""
+    from logscope.cli import output, render
+
+    def on_change(step: Any) -> None:
+        render.problems(step)
+        if step.files:
+            output.tell(render.counts(step))
+
+    with output.byte_progress("Ingesting") as progress:
+        summary = logscope.open(db).ingest(
+            paths,
+            grammars=grammar or (),
+            engine=engine,
+            watch=watch,
+            cluster=cluster,
+            progress=progress,
+            on_change=on_change,
+        )
+    _conclude(summary, form)
+
+
+@commands.command()
+def export(
+    directory: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")], db: Db = None
+) -> None:
+    """Write every table as Parquet."""
+    from logscope.cli import output
+
+    logscope.open(db).export(directory)
+    output.tell(f"Wrote one folder for each table in {directory}.")
+
+
+@commands.command()
+def reparse(engine: Engine = "polars", db: Db = None, form: Text = "text") -> None:
+    """Derive every table again from the stored text."""
+    from logscope.cli import output
+
+    with output.byte_progress("Parsing") as progress:
+        summary = logscope.open(db).reparse(engine=engine, progress=progress)
+    _conclude(summary, form)
+
+
+@commands.command()
+def forget(run: Run, db: Db = None) -> None:
+    """Delete a run's source, and all that came from it."""
+    from logscope.cli import output
+
+    output.tell(
+        f"Forgot {logscope.open(db).forget(run)}; the file, and any other content stored for that path, are untouched."
+    )
+
+
+@commands.command()
+def dashboard(
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH...]", help="Logs to ingest first.")] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="Port.")] = 8501,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Off loopback the app is read-only.")] = "127.0.0.1",
+    allow_writes: Annotated[
+        bool, typer.Option("--allow-writes", help="Allow uploads and replays off loopback too.")
+    ] = False,
+    db: Db = None,
+) -> None:
+    """Ingest the paths, then serve the app."""
+    from logscope.cli import output, render
+
+    database = logscope.open(db)
+    if paths:
+        with output.byte_progress("Ingesting") as progress:
+            summary = database.ingest(paths, progress=progress)
+        render.problems(summary)
+        if summary.errors and not (summary.files or summary.unchanged):
+            raise typer.Exit(1)
+        output.tell(render.counts(summary))
+    database.dashboard(port=port, host=host, allow_writes=allow_writes)

@@ -1,0 +1,26 @@
+"""A logits file: one JSON record, one run."""
+
+from typing import Any
+
+from logscope.families.logits.tables import LogitReference
+from logscope.runs.open_run import OpenRun, Reply
+from logscope.tables.define import TABLE_OF, assign
+
+_KEYS = set(TABLE_OF[LogitReference].columns) - {"run_id", "line_no", "extra"}
+
+
+class LogitsRun(OpenRun):
+    kind = "logits"
+
+    def on_logits_record(self, values: dict[str, Any]) -> Reply | None:
+        if self.has_events:
+            return Reply.NEXT_RUN
+        row = LogitReference(self.id, self.line)
+        assign(row, {key: value for key, value in values.items() if key in _KEYS})
+        assign(row, {"extra": {key: value for key, value in values.items() if key not in _KEYS} or None})
+        self.run.model = row.model_type
+        self.rows.append(row)
+        return None
+
+    def close(self) -> None:
+        self.run.outcome = "succeeded"
