@@ -8,7 +8,9 @@ import polars as pl
 from logscope.answers import compare, explain, lookup, report
 from logscope.api.base import Base, PathLike, one_of
 from logscope.errors import LogscopeError
-from logscope.store.reader import Parameters, reading
+from logscope.families import FAMILY_OF
+from logscope.ingest.upgrade import up_to_date
+from logscope.store.reader import Parameters
 
 if TYPE_CHECKING:
     pass
@@ -19,7 +21,7 @@ class Asking(Base):
         self, query: str, parameters: Parameters = (), *, limit: int | None = None, timeout_s: float = 60
     ) -> pl.DataFrame:
         """One read-only SELECT. It cannot read or write other files."""
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return reader.select(query, parameters, limit, timeout_s)
 
     def runs(
@@ -27,33 +29,33 @@ class Asking(Base):
     ) -> pl.DataFrame:
         """Runs, the newest first, each with the kind of its root cause. `since` leaves out those with no date."""
         one_of("outcome", outcome, "succeeded", "failed", "incomplete")
-        one_of("kind", kind, "pipeline", "llamacpp", "logits")
+        one_of("kind", kind, *FAMILY_OF)
         try:
             start = datetime.fromisoformat(since) if isinstance(since, str) else since
         except ValueError:
             raise LogscopeError(f"since is a date such as 2026-01-31, not {since!r}") from None
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return lookup.runs(reader, outcome, kind, start)
 
     def unparsed(self, *, limit: int = 50) -> pl.DataFrame:
         """Unrecognised lines grouped by shape, the most frequent first."""
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return lookup.unparsed(reader, limit)
 
     def explain(self, run: PathLike) -> list[explain.Explanation]:
         """One explanation for a run, or one for each run of a file or folder, failures first."""
         run_ids = self._find(run)
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return explain.explain(reader, run_ids)
 
     def compare(self, a: PathLike, b: PathLike) -> compare.Comparison:
         """How B differs from A. Runs with no timing in common are an error."""
         first, second = self._find_one(a), self._find_one(b)
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return compare.compare(reader, first, second)
 
     def report(self, run: PathLike, *, mask: bool = True) -> str:
         """Markdown for a bug report."""
         explanations = self.explain(run)
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return "\n".join(report.report(reader, explanation, mask=mask) for explanation in explanations)

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Self
 
 from logscope.answers import lookup
 from logscope.errors import LogscopeError
+from logscope.ingest.upgrade import up_to_date
 from logscope.read.files import File, find_logs
 from logscope.safe_text import printable
-from logscope.store.reader import reading
+from logscope.store import connect
 from logscope.tables.core import Run
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Base:
         if os.path.isdir(self.path):
             raise LogscopeError(f"{self.path}: a Parquet folder is read-only; {action} needs a database file")
 
+    def _prepare(self) -> None:
+        connect.create(self.path)
+        with up_to_date(self.path):
+            pass
+
     def _find(self, run: PathLike) -> list[str]:
         name = os.fspath(run)
         is_log = name == "-" or os.path.exists(name)
@@ -54,7 +60,7 @@ class Base:
             source_ids = self._ingested(find_logs(self.path, [name], errors), errors)
         if not is_log and not os.path.exists(self.path):
             raise LogscopeError(f"{name}: no such file, and no database at {self.path} to look it up in")
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             if source_ids is None and (run_ids := lookup.by_id_or_name(reader, name)):
                 if len(run_ids) > 1:
                     raise lookup.ambiguous(reader, name, run_ids)
@@ -69,7 +75,7 @@ class Base:
     def _ingested(self, found: list[File], errors: list[str]) -> list[str]:
         from logscope.ingest import local
 
-        local.prepare(self.path, (), "polars", silent)
+        self._prepare()
         loader = local.ingest(self.path, found, "polars", silent)
         errors = errors + loader.summary.errors
         if errors and not loader.source_ids:
@@ -80,7 +86,7 @@ class Base:
 
     def _find_one(self, run: PathLike) -> Run:
         run_ids = self._find(run)
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             if len(run_ids) > 1:
                 raise lookup.ambiguous(reader, os.fspath(run), run_ids)
             return reader.of_run(Run, run_ids[0])[0]

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from logscope.answers import lookup
 from logscope.api.base import Base, PathLike, Progress, flattened, one_of, silent
 from logscope.errors import LogscopeError
+from logscope.ingest.upgrade import up_to_date
 from logscope.read.files import File, find_logs
 from logscope.store import folder
-from logscope.store.reader import reading
 from logscope.store.writer import writing
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ class Storing(Base):
             )
         else:
             self._writable("ingest without --cluster")
-            notices = local.prepare(self.path, added, engine, progress)
+            self._prepare()
+            notices = local.add_grammars(self.path, added, engine, progress)
             if watch:
                 return following.watch(self.path, given, engine, progress, on_change)
             summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress).summary
@@ -58,15 +59,17 @@ class Storing(Base):
         """Store a log that is no file here, under the path `<upload>/NAME`. Returns its runs' ids."""
         self._writable("adding a log")
         source_ids = self._ingested([File(f"<upload>/{name}", named=True, size=len(data), data=data)], [])
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             return lookup.by_sources(reader, source_ids)
 
     def export(self, directory: PathLike) -> None:
         """Write every table as Parquet, into a new or empty folder."""
+        with up_to_date(self.path):
+            pass
         folder.export(self.path, os.path.abspath(directory))
 
     def reparse(self, *, engine: str = "polars", progress: Progress = silent) -> "IngestSummary":
-        """Derive every table again from the stored text. Run ids and replays stay."""
+        """Derive every table again from the stored text. Replays stay with their runs."""
         from logscope.ingest import local
 
         one_of("engine", engine, "polars", "lark")
@@ -77,7 +80,7 @@ class Storing(Base):
         """Delete the source that holds a run, with its runs and their replays. Returns its path."""
         self._writable("forget")
         name = os.fspath(run)
-        with reading(self.path) as reader:
+        with up_to_date(self.path) as reader:
             query = (
                 "SELECT source_id, path FROM sources WHERE path IN ($1, $2) OR source_id = $2 "
                 "ORDER BY generation DESC LIMIT 1"

@@ -1,8 +1,10 @@
-"""The families."""
+"""The families of logs. This is the only list of them."""
 
-from logscope.families.llamacpp import tables as _a  # noqa: F401
-from logscope.families.logits import tables as _b  # noqa: F401
-from logscope.families.pipeline import tables as _c  # noqa: F401
-from logscope.tables.define import TABLES
+from logscope.families import llamacpp, logits, pipeline
+from logscope.tables import core
+from logscope.tables.define import TABLE_OF
 
-__all__ = ["TABLES"]
+FAMILIES = (llamacpp.FAMILY, pipeline.FAMILY, logits.FAMILY)
+
+FAMILY_OF = {family.kind: family for family in FAMILIES}
+TABLES = {TABLE_OF[row].name: TABLE_OF[row] for row in (*core.TABLES, *(row for f in FAMILIES for row in f.tables))}

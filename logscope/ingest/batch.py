@@ -7,18 +7,18 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from logscope.diagnose.derive import add_findings_and_checks
-from logscope.families import TABLES
+from logscope.families import FAMILIES, FAMILY_OF, TABLES
 from logscope.ingest import bulk
-from logscope.ingest.events import in_order, match
+from logscope.ingest.events import Events
 from logscope.ingest.messages import Messages, from_lines
 from logscope.match.engines import ENGINES
 from logscope.match.grammar import Grammar
 from logscope.match.prefixes import NO_YEAR
 from logscope.records.documents import MAX_DOCUMENT_CHARS
-from logscope.runs.assemble import Assembly, Stream, assemble, end_stream
+from logscope.runs.assemble import Assembly, Stream, assemble
 from logscope.runs.open_run import CUT_MARK
-from logscope.tables.core import Source
+from logscope.runs.stalls import stalls
+from logscope.tables.core import Check, Finding, Source
 from logscope.tables.define import TABLE_OF, Tables
 
 _ENDS_IN_A_NUMBER = re.compile(r"[0-9](?:[.,]|[eE][+-]?)?$")
@@ -53,21 +53,25 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     engine = ENGINES[options.engine]
     lines = _split(chunks)
     messages = from_lines(lines.select("chunk", "row", "message"), engine)
-    lines = _hold_open_documents(chunks, lines, messages)
     frame, streams = _with_streams(chunks, _with_years(chunks, messages.frame))
-    frame, events, frame_values = match(
-        frame.with_columns(line_no=lines["line_no"].gather(frame["row"])), messages, engine
-    )
-    assembly = assemble(streams, in_order(frame, events))
-    frame = _with_runs(frame, assembly)
+    frame = frame.with_columns(line_no=lines["line_no"].gather(frame["row"]))
+    events = Events(frame, messages.records, streams, engine)
+    lines = _hold_back(chunks, lines, messages, events.undecided_row)
+    frame = _with_positions(frame.filter(pl.col("row") < len(lines)), streams)
+    assembly = assemble(streams, events.in_order(frame))
+    frame = _with_runs(frame.with_columns(events.rules(frame)), assembly)
     for chunk in chunks:
         carry = chunk.carry
         carry.streams = {name: stream for name, stream in carry.streams.items() if stream.runs}
         for stream in carry.streams.values() if chunk.is_last else ():
-            end_stream(assembly, stream)
+            for kind in stream.runs:
+                assembly.close(stream, FAMILY_OF[kind], stream.messages)
     tables = _line_tables(chunks, lines, frame, options)
-    tables["progress_frames"], with_carried = _progress_frames(chunks, frame, frame_values)
-    add_findings_and_checks(assembly, with_carried)
+    if (bars := events.progress_frames(frame)) is not None:
+        tables["progress_frames"] = bars
+        assembly.rows[Finding] += stalls(_behind_carried(chunks[-1], bars))
+    for family in FAMILIES:
+        assembly.rows[Check] += family.checks.of_rows(assembly.rows)
     assembly.rows[Source] = [chunk.carry.source for chunk in chunks if chunk.is_last]
     tables |= {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}
     return {name: rows.select(*TABLES[name].columns) for name, rows in tables.items() if not rows.is_empty()}
@@ -103,20 +107,25 @@ def _split(chunks: Sequence[Chunk]) -> pl.DataFrame:
     return lines.with_columns(message=pl.when(is_cut).then(pl.col("text") + CUT_MARK).otherwise("text"))
 
 
-def _hold_open_documents(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages) -> pl.DataFrame:
-    """Leave a JSON value that the slice cuts through for the next slice. Only a last chunk can be a slice."""
+def _hold_back(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages, undecided: int | None) -> pl.DataFrame:
+    """Leave for the next slice a JSON value that this one cuts through, and lines that wait for an opener.
+
+    Only a last chunk can be a slice.
+    """
     last = len(chunks) - 1
     spans = sorted((span for span in messages.spans if span[0] == last), reverse=True)
-    if chunks[last].is_last or all(is_whole for *_, is_whole in spans):
+    starts = [first for _, first, _, is_whole in spans if not is_whole]
+    if undecided is not None:
+        starts.append(undecided)
+    if chunks[last].is_last or not starts:
         return lines
-    start = min(first for _, first, _, is_whole in spans if not is_whole)
+    start = min(starts)
     for _, first, end, _ in spans:
         start = first if first < start <= end else start
     held = "\n".join(lines["text"][start:]) + "\n"
     if len(held) > MAX_DOCUMENT_CHARS:
         return lines
     chunks[last].carry.held = held + chunks[last].carry.held
-    messages.frame = messages.frame.filter(pl.col("row") < start)
     return lines[:start]
 
 
@@ -143,6 +152,14 @@ def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.Data
         frame = frame.join(pairs.with_row_index("key"), on=["chunk", "stream"], maintain_order="left")
     streams = [chunks[n].carry.streams.setdefault(name, Stream(chunks[n].carry.source, name)) for n, name in names]
     return frame.with_columns(place=pl.int_range(pl.len())), streams
+
+
+def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
+    before = pl.Series([stream.messages for stream in streams], dtype=pl.Int64).gather(frame["key"])
+    frame = frame.with_columns(position=(pl.col("message") != "").cum_sum().over("key") + before)
+    for key, count in frame.group_by("key").agg(pl.col("position").max()).iter_rows():
+        streams[key].messages = count
+    return frame
 
 
 def _with_runs(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
@@ -178,21 +195,13 @@ def _line_tables(chunks: Sequence[Chunk], lines: pl.DataFrame, frame: pl.DataFra
     return tables | {"lines": lines}
 
 
-def _progress_frames(
-    chunks: Sequence[Chunk], frame: pl.DataFrame, values: pl.DataFrame | None
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """This batch's frames, and the same behind each bar's last frame of the slice before."""
-    frames = pl.DataFrame(schema=TABLES["progress_frames"].schema)
-    if values is not None:
-        bars = frame.select("run_id", "line_no", "stage", "bar").filter(pl.col("bar").is_not_null())
-        frames = bars.drop("bar").hstack(values[bars["bar"]])
-    carry = chunks[-1].carry
-    with_carried = frames if carry.last_frames is None else pl.concat([carry.last_frames, frames])
-    if not chunks[-1].is_last:
-        carry.last_frames = with_carried.unique(["run_id", "label"], keep="last", maintain_order=True).tail(
-            _BARS_CARRIED
-        )
-    return frames, with_carried
+def _behind_carried(chunk: Chunk, frames: pl.DataFrame) -> pl.DataFrame:
+    """This batch's frames, behind each bar's last frame of the slice before."""
+    carry = chunk.carry
+    frames = frames if carry.last_frames is None else pl.concat([carry.last_frames, frames])
+    if not chunk.is_last:
+        carry.last_frames = frames.unique(["run_id", "label"], keep="last", maintain_order=True).tail(_BARS_CARRIED)
+    return frames
 
 
 def fresh(source: Source) -> Carry:

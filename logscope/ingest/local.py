@@ -41,9 +41,8 @@ def options_for(reader: Reader, engine: str, added: Sequence[UserGrammar] = ()) 
     return Options(engine, tuple(grammar.load(name, texts[name]) for name in sorted(texts)))
 
 
-def prepare(database: str, added: Sequence[UserGrammar], engine: str, progress: Progress) -> list[str]:
-    """Create the database, and apply new or changed grammars to what it already holds. Returns notices."""
-    connect.create(database)
+def add_grammars(database: str, added: Sequence[UserGrammar], engine: str, progress: Progress) -> list[str]:
+    """Apply new or changed grammars to what the database holds. Returns notices."""
     if not added:
         return []
     with reading(database) as reader:
@@ -51,7 +50,7 @@ def prepare(database: str, added: Sequence[UserGrammar], engine: str, progress: 
     changed = [row for row in added if stored.get(row.name) != row]
     count = reparse(database, engine, progress, changed).files if changed else 0
     notices = [f"{row.name} replaces the stored grammar of that name" for row in changed if row.name in stored]
-    return notices + [f"stored files parsed again for the new rules: {count:,}"] * bool(count)
+    return [*notices, f"stored files parsed again for the new rules: {count:,}"] if count else notices
 
 
 def ingest(database: str, found: list[files.File], engine: str, progress: Progress) -> Loader:
@@ -80,6 +79,7 @@ def reparse(database: str, engine: str, progress: Progress, added: Sequence[User
         if added:  # last, so that an interrupted run is done again
             rows = TABLES["grammars"].frame(added)
             writer.write(Transaction([], iter([{"grammars": rows}]), {"grammars": rows.select("name")}))
+        writer.mark_parsed()
     return tally.summary
 
 
@@ -111,7 +111,7 @@ def _parse_again(reader: Reader, group: list[Source], options: Options) -> Itera
             [
                 Chunk(
                     carry,
-                    texts[s.source_id] + "\n" * (s.ends_in_newline or not is_last) if s.line_count else "",
+                    texts[s.source_id] + ("\n" if s.ends_in_newline or not is_last else "") if s.line_count else "",
                     is_last,
                 )
                 for s, carry in zip(group, carries, strict=True)

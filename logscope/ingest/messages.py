@@ -5,12 +5,14 @@ from typing import Any
 
 import polars as pl
 
+from logscope.families import FAMILIES
 from logscope.match.engines import Engine
 from logscope.match.prefixes import parse_level, parse_time, peel
 from logscope.records import documents
 from logscope.records.unwrap import Record, unwrap
 
 _MOST_WRAPPINGS = 3
+_RECORD_RULES = {key: rule for family in FAMILIES for key, rule in family.records.items()}
 _WRAPPED = {
     "place": pl.UInt32,
     "message": pl.String,
@@ -62,7 +64,7 @@ def _unwrap_once(messages: Messages, engine: Engine) -> bool:
         for document in documents.find(texts):
             if document.last > document.first or document.value is None:
                 messages.spans.append((chunk, rows[document.first], rows[document.last], document.value is not None))
-            items = list(unwrap(document, texts))
+            items = list(unwrap(document, texts, _RECORD_RULES))
             if items:
                 taken += places[document.first : document.last + 1]
             for item in items:

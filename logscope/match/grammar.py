@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from logscope.errors import LogscopeError
 
 _DEFINITION = re.compile(r"^[?!]?([A-Za-z_][A-Za-z0-9_]*)(?:\.-?\d+)?\s*:", re.MULTILINE)
+_NOTED = re.compile(r"^//!(.*)\n((?://.*\n)*)[?!]?(\w+)", re.MULTILINE)
 _NUMERIC_TERMINALS = {"INT": "int", "SIGNED_INT": "int"} | dict.fromkeys(
     ("NUMBER", "FLOAT", "DECIMAL", "SIGNED_NUMBER", "SIGNED_FLOAT"), "float"
 )
@@ -27,6 +28,11 @@ class Rule:
     groups: dict[str, list[str]]
     types: dict[str, str]
     literals: list[str]  # a matching line holds one of these; empty where nothing is certain
+    note: str = ""  # what the `//!` lines above it say
+
+    @property
+    def marks(self) -> frozenset[str]:
+        return frozenset(mark.strip() for mark in self.note.partition(":")[0].split(","))
 
 
 @dataclass(frozen=True)
@@ -72,10 +78,10 @@ def load(name: str, text: str) -> Grammar:
             f"{name}, line {line_of(text, unnamed)}: no line rule. One is a rule, other than `start`, "
             f"that no rule uses; `{unnamed}` is not"
         )
-    rules = []
+    rules, notes = [], {found[3]: found[1].strip() for found in _NOTED.finditer(text)}
     for rule_name in line_rules:
         try:
-            rules.append(compiler.line_rule(rule_name))
+            rules.append(replace(compiler.line_rule(rule_name), note=notes.get(rule_name, "")))
         except ValueError as error:
             raise LogscopeError(f"{name}, line {line_of(text, rule_name)}: rule {rule_name} {error}") from error
     return Grammar(name, complete, rules)

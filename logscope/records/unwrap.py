@@ -3,20 +3,13 @@
 import json
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from logscope.records.documents import Document
 
 _ENTRY_KEY = re.compile(r'(?<!\\)"entry" ?:')
-# A record's rule, by the key that only its kind has.
-_RECORD_RULES = {
-    "avg_ts": "bench_record",
-    "speed_tg": "batched_record",
-    "prefill_last_logits": "logits_record",
-    "submission_id": "submission_record",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,12 +28,12 @@ class Wrapped:
     stream: str = ""
 
 
-def unwrap(document: Document, messages: list[str]) -> Iterator[Record | Wrapped]:
-    """Nothing comes of JSON that is none of ours, such as a model's answer."""
+def unwrap(document: Document, messages: list[str], rules: Mapping[str, str]) -> Iterator[Record | Wrapped]:
+    """Nothing comes of JSON that is none of ours, such as a model's answer. `rules` names records by a key."""
     for value in document.value if isinstance(document.value, list) else [document.value]:
         if not isinstance(value, dict):
             continue
-        if rule := next((rule for key, rule in _RECORD_RULES.items() if key in value), None):
+        if rule := next((rule for key, rule in rules.items() if key in value), None):
             yield Record(document.first, rule, {key: item for key, item in value.items() if key != "logs"})
         if isinstance(value.get("cells"), list):
             yield from _notebook_output(value["cells"], document, messages)

@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from logscope.tables.core import Finding
+from logscope.tables.define import to_json
 
 _LONGEST_QUOTE = 300
 # A quoted word, or any word with a digit, a path separator or the joints of a name in it.
@@ -24,6 +25,10 @@ class Found:
     subject: str | None = None
     signature: str = ""  # what tells two problems of one rule apart
     severity: str | None = None  # where it differs from the rule's
+    scope: str | None = None  # likewise
+    category: str | None = None
+    occurrences: int = 1
+    fix: Mapping[str, object] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,25 @@ class Rule:
     kind: str
     severity: str
     summary: str
+    scope: str = "process"
 
     def finding(self, run_id: str, found: Found) -> Finding:
         return Finding(
-            run_id,
-            found.line,
-            found.severity or self.severity,
-            self.kind,
-            self.name,
-            found.message,
-            found.advice,
-            _fingerprint(self.name, found.signature),
-            sorted({found.line, *found.evidence}),
-            found.inferred,
-            found.subject,
+            run_id=run_id,
+            line_no=found.line,
+            severity=found.severity or self.severity,
+            kind=self.kind,
+            rule=self.name,
+            message=found.message,
+            advice=found.advice,
+            fingerprint=_fingerprint(self.name, found.signature),
+            evidence=sorted({found.line, *found.evidence}),
+            inferred=found.inferred,
+            subject=found.subject,
+            scope=found.scope or self.scope,
+            category=found.category,
+            occurrences=found.occurrences,
+            fix=to_json(found.fix) if found.fix else None,
         )
 
 
@@ -53,20 +63,25 @@ Finder = TypeVar("Finder", bound=Callable[..., Iterable[Found]])
 
 
 class RuleSet:
-    def __init__(self) -> None:
+    """A family's findings. `failures` gives those that come from errors, whose rules are the causes."""
+
+    def __init__(self, scope: str = "process", failures: Callable[[Any], Iterable[Finding]] = lambda _: ()) -> None:
+        self.scope, self.failures = scope, failures
         self.finders: dict[Rule, Callable[..., Iterable[Found]]] = {}
 
-    def rule(self, kind: str, severity: str = "warning") -> Callable[[Finder], Finder]:
+    def rule(self, kind: str, severity: str = "warning", scope: str | None = None) -> Callable[[Finder], Finder]:
         def declare(finder: Finder) -> Finder:
-            self.finders[Rule(finder.__name__, kind, severity, finder.__doc__ or "")] = finder
+            self.finders[Rule(finder.__name__, kind, severity, finder.__doc__ or "", scope or self.scope)] = finder
             return finder
 
         return declare
 
-    def findings(self, run: Any) -> Iterator[Finding]:
-        for rule, finder in self.finders.items():
-            for found in finder(run):
-                yield rule.finding(run.id, found)
+    def of(self, run: Any) -> list[Finding]:
+        findings = list(self.failures(run))
+        findings += [rule.finding(run.id, found) for rule, finder in self.finders.items() for found in finder(run)]
+        if failures := [finding for finding in findings if finding.severity == "failure"]:
+            min(failures, key=lambda failure: (failure.scope == "request", failure.line_no)).is_root = True
+        return findings
 
 
 @lru_cache(maxsize=4096)

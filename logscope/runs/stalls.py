@@ -34,6 +34,7 @@ def stalls(frames: pl.DataFrame) -> list[Finding]:
                 "Look at what is read or written there: a shard's end, a very large tensor, or slow storage.",
                 [line_before],
                 subject=stage,
+                scope="stage" if stage else None,
             ),
         )
         for run_id, line, line_before, stage, label, start, end, total, seconds in found.select(*columns, gap).rows()

@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 
 from logscope.errors import StoreError
-from logscope.store import schema
+from logscope.store import migration, schema
 
 LOCK_WAIT_S = 300
 CONFIG: dict[str, Any] = {
@@ -92,7 +92,7 @@ def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:
             raise
         connection.close()
         with open_for_writing(path) as writer:
-            schema.migrate(writer, path)
+            migration.migrate(writer, path)
         return _wait_for(path, read_only=True)
 
 

@@ -18,7 +18,9 @@ import polars as pl
 from logscope.errors import StoreError
 from logscope.families import TABLES
 from logscope.store import connect, schema
+from logscope.store.migration import OLDER_ROWS
 from logscope.store.records import Transaction
+from logscope.tables.define import Table
 
 _MARKER = "logscope.json"
 _STAGING = "_staging"
@@ -29,14 +31,15 @@ def create(path: str) -> None:
     root = Path(path)
     with connect.failures_named(path):
         if (root / _MARKER).exists():
-            _check_format(root)
+            (root / _STAGING).mkdir(exist_ok=True)
+            _mark(root, _oldest_format(root))  # an older logscope cannot read what is about to be added
             return
         if root.exists() and (not root.is_dir() or {entry.name for entry in root.iterdir()} - {_STAGING, *TABLES}):
             raise StoreError(f"{path}: neither an empty folder nor one that logscope wrote")
         with _part(root, "empty-0") as stage:
             for table in TABLES.values():  # so that every table can be read, with or without rows
                 pl.DataFrame(schema=table.schema).write_parquet(stage(table.name, 0))
-        _mark(root)
+        _mark(root, schema.FORMAT_VERSION)
 
 
 def export(database: str, path: str) -> None:
@@ -49,30 +52,42 @@ def export(database: str, path: str) -> None:
             for table in TABLES.values():
                 # JSON goes out as plain text, which every reader takes.
                 columns = ", ".join(
-                    f'"{c.name}"{"::VARCHAR" * (c.sql_type == "JSON")} AS "{c.name}"' for c in table.columns.values()
+                    f'"{c.name}"::{c.sql_type.replace("JSON", "VARCHAR")} AS "{c.name}"' for c in table.columns.values()
                 )
                 target = schema.literal(str(stage(table.name, 0)))
                 connection.execute(
                     f"COPY (SELECT {columns} FROM {table.name}) TO {target} (FORMAT parquet, COMPRESSION zstd)"
                 )
-        _mark(root)
+        _mark(root, schema.FORMAT_VERSION)
     tidy(path)
 
 
 def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:
     root = Path(path)
-    _check_format(root)
+    is_older = _oldest_format(root) < schema.FORMAT_VERSION
     live = _live_parts(root)
     connection = duckdb.connect(config=connect.CONFIG | {"temp_directory": ""})
     for table in TABLES.values():
-        files = ", ".join(schema.literal(str(file)) for file in _files(root, table.name) if _part_of(file) in live)
-        if not files:
+        files = [file for file in _files(root, table.name) if _part_of(file) in live]
+        if not files and not is_older:
             raise StoreError(f"{path}: the files of the table {table.name} are missing")
-        columns = ", ".join(f'"{c.name}"::{c.sql_type} AS "{c.name}"' for c in table.columns.values())
-        view = f"CREATE VIEW {table.name} AS SELECT {columns} FROM read_parquet([{files}], hive_partitioning = false)"
+        view = f"CREATE VIEW {table.name} AS {_select(table, files, is_older=is_older)}"
         connection.execute(";".join([view, *schema.comments(table, "VIEW")]))
     schema.create_views(connection)
     return connection
+
+
+def _select(table: Table, files: list[Path], *, is_older: bool) -> str:
+    """An older format's files lack some columns, and its folder some tables."""
+    listed = ", ".join(schema.literal(str(file)) for file in files)
+    rows = f"FROM read_parquet([{listed}], hive_partitioning = false, union_by_name = {is_older})"
+    values = {name: f'"{name}"' for name in table.columns}
+    if is_older:
+        nulls = ", ".join(f'NULL AS "{name}"' for name in table.columns)
+        rows = f"FROM (SELECT {nulls} WHERE false" + (f" UNION ALL BY NAME {rows})" if files else ")")
+        values |= {c: f'coalesce("{c}", {older})' for (t, c), older in OLDER_ROWS.items() if t == table.name}
+    columns = ", ".join(f'{values[c.name]}::{c.sql_type} AS "{c.name}"' for c in table.columns.values())
+    return f"SELECT {columns} {rows}"
 
 
 def write(
@@ -157,15 +172,17 @@ def _live_parts(root: Path) -> set[str]:
     return {f"{name}-{revision}" for name, revision in revisions.items()}
 
 
-def _mark(root: Path) -> None:
+def _mark(root: Path, oldest: int) -> None:
     draft = root / _STAGING / _MARKER
-    draft.write_text(json.dumps({"format": schema.FORMAT_VERSION}))
+    draft.write_text(json.dumps({"format": schema.FORMAT_VERSION, "oldest_format": oldest}))
     draft.replace(root / _MARKER)
 
 
-def _check_format(root: Path) -> None:
+def _oldest_format(root: Path) -> int:
     try:
-        version = int(json.loads((root / _MARKER).read_text())["format"])
+        marker = json.loads((root / _MARKER).read_text())
+        version, oldest = int(marker["format"]), int(marker.get("oldest_format", marker["format"]))
     except (OSError, ValueError, KeyError, TypeError):
         raise StoreError(f"{root}: a folder, but not one that `logscope export` or a cluster ingest wrote") from None
     schema.checked(version, str(root))
+    return oldest

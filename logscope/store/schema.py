@@ -1,18 +1,15 @@
-"""The schema as SQL, its format version, and the steps from older formats."""
+"""The schema as SQL, and its format version."""
 
 import re
-from collections.abc import Callable
 from importlib.resources import files
 
 import duckdb
 
 from logscope.errors import StoreError
-from logscope.families import TABLES
+from logscope.families import FAMILIES, TABLES
 from logscope.tables.define import Table
 
-FORMAT_VERSION = 1
-# MIGRATIONS[n] takes a database from format n to n + 1. The views are made again afterwards.
-MIGRATIONS: dict[int, Callable[[duckdb.DuckDBPyConnection], None]] = {}
+FORMAT_VERSION = 2
 
 _VIEW = re.compile(r"-- (.*)\n(CREATE VIEW (\w+) AS[^;]*);")
 
@@ -23,7 +20,8 @@ def literal(text: str) -> str:
 
 def views() -> list[tuple[str, str, str]]:
     """Each view's name, comment and statement."""
-    text = (files("logscope.store") / "views.sql").read_text("utf-8")
+    packages = dict.fromkeys(["logscope.store", *(family.views for family in FAMILIES if family.views)])
+    text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
     return [(name, comment, statement) for comment, statement, name in _VIEW.findall(text)]
 
 
@@ -33,22 +31,28 @@ def comments(table: Table, kind: str) -> list[str]:
 
 
 def create(connection: duckdb.DuckDBPyConnection) -> None:
-    statements = [
-        "CREATE TABLE logscope_format (version INTEGER)",
+    tables = (statement for table in TABLES.values() for statement in (definition(table), *comments(table, "TABLE")))
+    connection.execute(";".join([*format_table(needs_reparse=False), *tables]))
+    create_views(connection)
+
+
+def format_table(*, needs_reparse: bool) -> list[str]:
+    return [
+        f"CREATE OR REPLACE TABLE logscope_format AS SELECT {FORMAT_VERSION} AS version, "
+        f"{needs_reparse} AS needs_reparse",
         "COMMENT ON TABLE logscope_format IS 'One row: the format of this database.'",
         "COMMENT ON COLUMN logscope_format.version IS 'The format version.'",
-        f"INSERT INTO logscope_format VALUES ({FORMAT_VERSION})",
+        "COMMENT ON COLUMN logscope_format.needs_reparse IS 'True until the logs are parsed again after a migration.'",
     ]
-    for table in TABLES.values():
-        # For the text, zstd is both faster and smaller than what DuckDB would pick.
-        columns = (
-            f'"{c.name}" {c.sql_type}'
-            + (" USING COMPRESSION zstd" if (table.name, c.name) == ("lines", "text") else "")
-            for c in table.columns.values()
-        )
-        statements += [f"CREATE TABLE {table.name} ({', '.join(columns)})", *comments(table, "TABLE")]
-    connection.execute(";".join(statements))
-    create_views(connection)
+
+
+def definition(table: Table) -> str:
+    # For the text, zstd is both faster and smaller than what DuckDB would pick.
+    columns = (
+        f'"{c.name}" {c.sql_type}' + (" USING COMPRESSION zstd" if (table.name, c.name) == ("lines", "text") else "")
+        for c in table.columns.values()
+    )
+    return f"CREATE TABLE IF NOT EXISTS {table.name} ({', '.join(columns)})"
 
 
 def create_views(connection: duckdb.DuckDBPyConnection) -> None:
@@ -71,13 +75,3 @@ def checked(version: int, path: str) -> int:
             f"{path}: written in format {version}, and this logscope reads up to {FORMAT_VERSION}; upgrade logscope"
         )
     return version
-
-
-def migrate(connection: duckdb.DuckDBPyConnection, path: str) -> None:
-    """All steps in one transaction: a failed migration leaves the old format whole."""
-    connection.begin()
-    for version in range(version_of(connection, path), FORMAT_VERSION):
-        MIGRATIONS[version](connection)
-    create_views(connection)
-    connection.execute("UPDATE logscope_format SET version = ?", [FORMAT_VERSION])
-    connection.commit()

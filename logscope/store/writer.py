@@ -11,7 +11,7 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.families import TABLES
-from logscope.store import connect
+from logscope.store import anchors, connect
 from logscope.store.reader import Reader
 from logscope.store.records import Transaction
 from logscope.tables.define import Tables
@@ -70,13 +70,14 @@ class Writer:
     def forget(self, source_id: str) -> None:
         def delete() -> None:
             self._connection.begin()
-            self._connection.execute(
-                "DELETE FROM replays WHERE run_id IN (SELECT run_id FROM runs WHERE source_id = ?)", [source_id]
-            )
+            self._connection.execute("DELETE FROM replays WHERE source_id = ?", [source_id])
             self._delete_sources([source_id])
             self._connection.commit()
 
         self._later(delete)
+
+    def mark_parsed(self) -> None:
+        self._later(lambda: self._connection.execute("UPDATE logscope_format SET needs_reparse = false"))
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -109,7 +110,10 @@ class Writer:
                 self._with(frame, f"DELETE FROM {name} t USING given WHERE {' AND '.join(same)}")
         for name, frame in batch.items():
             self._with(frame, f"INSERT INTO {name} BY NAME SELECT * FROM given")
+        if "replays" in batch:
+            anchors.drop(self._connection)
         if is_last:
+            anchors.follow(self._connection)
             self._connection.commit()
             if self._takes_turns and time.monotonic() - self._opened_at > _HOLD_S:
                 self._connection.close()

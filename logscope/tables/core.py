@@ -45,10 +45,10 @@ class Line:
 
 @table("runs")
 class Run(Row):
-    """One row per submission, llama.cpp model load, bench file or logits file."""
+    """One row per submission, model load, bench file or logits file."""
 
     source_id: Annotated[str, "The file."]
-    kind: Annotated[str, "pipeline, llamacpp or logits."]
+    kind: Annotated[str, "Its family, such as pipeline or llamacpp."]
     name: Annotated[str | None, "The submission id, else the model's name, else the file's."] = None
     model: Annotated[str | None, "Repository or model file."] = None
     outcome: Annotated[str, "succeeded, failed or incomplete."] = "incomplete"
@@ -106,7 +106,7 @@ class ProgressFrame(Row):
 
 @table("findings")
 class Finding(Row):
-    """One row per thing a user should know. A run's first failure by line is its root cause."""
+    """One row per thing a user should know."""
 
     severity: Annotated[str, "failure, warning or note."]
     kind: Annotated[str, "The class of problem, such as oom or stall."]
@@ -117,6 +117,13 @@ class Finding(Row):
     evidence: Annotated[list[int], "Lines that show it."]
     inferred: Annotated[bool, "True where the log suggests it and does not say it."]
     subject: Annotated[str | None, "The stage, or the other submission, that it is about."]
+    scope: Annotated[str, "What it befell: process, stage or request."] = "process"
+    is_root: Annotated[
+        bool, "True for one failure of a run: the first of the process or a stage, else of a request."
+    ] = False
+    category: Annotated[str | None, "The error underneath, such as oom, missing_file or timeout."] = None
+    occurrences: Annotated[int, "How often it happened; an echo of the same error is no second time."] = 1
+    fix: Annotated[Json | None, "The settings that the advice changes, by their names in the family's table."] = None
 
 
 @table("checks")
@@ -141,6 +148,8 @@ class Replay:
     verdict: Annotated[str, "The overall verdict; docs/replay.md lists them."]
     plan: Annotated[Json, "What the worker was told to do."]
     result: Annotated[Json, "As `replay --format json` prints it."]
+    source_id: Annotated[str | None, "The run's file."] = None
+    line_no: Annotated[int | None, "A line inside the run, by which it is found again should its id move."] = None
 
 
 @table("grammars")
@@ -160,3 +169,6 @@ class CustomEvent:
     run_id: Annotated[str | None, "The run that the line falls in, if any."]
     rule: Annotated[str, "The rule's name."]
     fields: Annotated[Json, "The rule's fields."]
+
+
+TABLES = (Source, Line, Run, Stage, Step, HttpRequest, ProgressFrame, Finding, Check, Replay, UserGrammar, CustomEvent)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from datetime import UTC, date, datetime
 from operator import attrgetter
-from typing import Annotated, Any, NewType, TypeVar, dataclass_transform, get_args, get_origin
+from typing import Annotated, Any, NewType, Protocol, TypeVar, dataclass_transform, get_args, get_origin
 
 import polars as pl
 
@@ -53,8 +53,17 @@ class Table:
         return pl.DataFrame([_series(n, list(map(attrgetter(n), rows)), dtype) for n, dtype in self.schema.items()])
 
 
-TABLES: dict[str, Table] = {}
 TABLE_OF: dict[type, Table] = {}
+
+
+class Queries(Protocol):
+    """How a family asks about stored rows."""
+
+    def tuples(self, query: str, parameters: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
+
+    def rows(self, row_class: type[R], where: str = "true", parameters: Sequence[Any] = ()) -> list[R]: ...
+
+    def of_run(self, row_class: type[R], run_id: str) -> list[R]: ...
 
 
 @dataclass_transform()
@@ -68,7 +77,7 @@ def table(name: str) -> Callable[[type[R]], type[R]]:
             if get_origin(field.type) is Annotated:
                 kind, comment = get_args(field.type)
                 columns[field.name] = Column(field.name, kind if kind in _TYPES else get_args(kind)[0], comment)
-        TABLES[name] = TABLE_OF[row_class] = Table(name, plain.__doc__ or "", row_class, columns)
+        TABLE_OF[row_class] = Table(name, plain.__doc__ or "", row_class, columns)
         declared: type[R] = row_class
         return declared
 

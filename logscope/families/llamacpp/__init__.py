@@ -1,1 +1,33 @@
 """llama.cpp and the programs that wrap it."""
+
+from logscope.families.llamacpp import comparison, tables
+from logscope.families.llamacpp.checks import CHECKS
+from logscope.families.llamacpp.findings import RULES
+from logscope.families.llamacpp.run import LlamaRun
+from logscope.families.llamacpp.summary import setup, summary
+from logscope.runs.family import Family
+
+FAMILY = Family(
+    kind="llamacpp",
+    run=LlamaRun,
+    grammars=("llamacpp/hints", "llamacpp/engine", "llamacpp/server", "llamacpp/ollama"),
+    catch_alls=("llamacpp/chatter",),
+    errors=("llamacpp/failures",),
+    records={"avg_ts": "bench_record", "speed_tg": "batched_record"},
+    tables=(
+        tables.LlamaConfig,
+        tables.LlamaMetadata,
+        tables.LlamaBuffer,
+        tables.Timing,
+        tables.BenchResult,
+        tables.BatchedResult,
+        tables.QualityResult,
+    ),
+    views=__name__,
+    findings=RULES,
+    checks=CHECKS,
+    summary=summary,
+    setup=setup,
+    compared_settings=comparison.settings,
+    compared_timings=comparison.timings,
+)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from logscope.families.llamacpp.causes import failures
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs.findings import Found, RuleSet, counted
 
-RULES = RuleSet()
+RULES = RuleSet(failures=failures)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5
 

@@ -9,7 +9,7 @@ from logscope.families.llamacpp.incidents import Error, Incidents
 from logscope.families.llamacpp.tables import LlamaBuffer, LlamaConfig, LlamaMetadata
 from logscope.families.llamacpp.timings import Timings
 from logscope.records.values import scaled_count, size_mib
-from logscope.runs.open_run import CUT_MARK, OpenRun, Reply
+from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
 from logscope.tables.core import Run
 from logscope.tables.define import TABLE_OF, convert
 
@@ -23,6 +23,54 @@ _FACT_COLUMNS = {
     "file type": "file_type",
     "ftype": "file_type",
 }
+_HINTS = (
+    "no_gpu_backend",
+    "gpu_init_failed",
+    "prompt_reprocessed",
+    "prompt_truncated",
+    "metal_overcommitted",
+    "model_evicted",
+    "debug_build",
+)
+_ERRORS = (
+    "oom_kv_cache",
+    "oom_compute",
+    "oom_weights",
+    "oom_metal",
+    "oom_system",
+    "oom_killed",
+    "oom_abort",
+    "oom_buffer",
+    "allocation_failed",
+    "unknown_architecture",
+    "unknown_tokenizer",
+    "unknown_tensors",
+    "not_gguf",
+    "truncated_file",
+    "missing_file",
+    "prompt_too_long",
+    "kv_cache_full",
+    "kv_cache_tight",
+    "batch_too_small",
+    "assert_batch",
+    "assert_metal_exit",
+    "assert_other",
+    "illegal_instruction",
+    "segfault",
+    "bad_argument",
+    "quantized_v_cache",
+    "no_cuda_kernel",
+    "no_rocm_kernel",
+    "device_lost",
+    "device_error",
+    "missing_library",
+    "port_taken",
+    "device_aborted",
+    "aborted",
+    "request_failed",
+    "decode_failed",
+    "load_failed",
+)
 _PROGRAM = re.compile(r"(batched-bench|bench|server|perplexity|quantize)(?:\.exe)?$")
 _OPTION = re.compile(r""" (-m|--model|-p|--prompt) ("[^"]*"|'[^']*'|[^ ]+)""")
 _NAMED_FILE = re.compile(r"(?:load model|GGUF file) '([^']+)'|(?:does not exist|from file): (.+)")
@@ -54,8 +102,6 @@ def _sampler_settings(text: str) -> dict[str, float]:
 
 class Loading(OpenRun):
     """The first part of LlamaRun."""
-
-    kind = "llamacpp"
 
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
@@ -129,11 +175,11 @@ class Loading(OpenRun):
         self.markers.add(marker)
         return None
 
+    @on("log_start", "backend_init", "verbosity")
     def on_log_start(self, rule: str) -> Reply | None:
         return self.once_per_process(rule)
 
-    on_backend_init = on_verbosity = on_log_start
-
+    @on("command_line")
     def on_command_line(self, command: str | None, typed_command: str | None) -> Reply | None:
         text = (command or typed_command or "").removesuffix(CUT_MARK)
         program = _PROGRAM.search(text.split(" -")[0])
@@ -148,6 +194,7 @@ class Loading(OpenRun):
             self.set("model_path" if option in ("-m", "--model") else "prompt", value.strip("\"'"))
         return None
 
+    @on("build")
     def on_build(self, number: int | None, commit: str | None, compiler: str | None) -> Reply | None:
         if self.once_per_process("build"):
             return Reply.NEXT_RUN
@@ -155,12 +202,15 @@ class Loading(OpenRun):
         self.set("compiler", compiler and compiler.removeprefix("with "))
         return None
 
+    @on("built_with")
     def on_built_with(self, compiler: str) -> None:
         self.set("compiler", compiler)
 
+    @on("seed")
     def on_seed(self, number: int) -> None:
         self.set("seed", number)
 
+    @on("system_info")
     def on_system_info(self, threads: int, batch_threads: int | None, cpus: int, features: str | None) -> Reply | None:
         if self.config.n_cpus is not None and self.has_run:
             return Reply.NEXT_RUN
@@ -170,24 +220,30 @@ class Loading(OpenRun):
         self.set("cpu_features", features)
         return None
 
+    @on("cpu_features")
     def on_cpu_features(self, text: str) -> None:
         self.set("cpu_features", text)
 
+    @on("threadpool")
     def on_threadpool(self, threads: int) -> None:
         self.set("n_threads", threads)
 
+    @on("gpus_found")
     def on_gpus_found(self, number: int) -> Reply | None:
         if self.has_run and (self.did_work or self.buffers or self.incidents.open.errors):
             return Reply.NEXT_RUN
         self.set("n_gpus", number)
         return None
 
+    @on("gpu_named")
     def on_gpu_named(self, name: str) -> None:
         self.set("gpu", name)
 
+    @on("gpu_used")
     def on_gpu_used(self, device: str, described: str, mib: float | None) -> None:
         self.on_device_listed(device, re.sub(r"\) \([^()]*$", "", described[1:-1]), mib)
 
+    @on("device_listed")
     def on_device_listed(self, device: str, name: str, mib: float | None) -> None:
         if device == "CPU":
             self.set("cpu", name)
@@ -197,22 +253,27 @@ class Loading(OpenRun):
             self.free_mib.setdefault(device, mib or 0)
             self.config.gpu_free_mib = sum(self.free_mib.values())
 
+    @on("memory_projected")
     def on_memory_projected(self, mib: float | None, text: str) -> None:
         self.set("host_free_mib" if "host memory" in text else "gpu_free_mib", mib)
 
+    @on("fit_started")
     def on_fit_started(self) -> Reply | None:
         if self.has_run and not self.in_draft:
             return Reply.NEXT_RUN
         self.is_fitting = True
         return None
 
+    @on("fit_ended")
     def on_fit_ended(self) -> None:
         self.is_fitting = False
         self.is_trial = self.is_opened and not self.in_draft
 
+    @on("draft_loading")
     def on_draft_loading(self) -> None:
         self.in_draft = True
 
+    @on("model_opened", "ggml_opened")
     def on_model_opened(self, path: str, number: int | None = None) -> Reply | None:
         if self.in_draft:
             return None
@@ -227,18 +288,18 @@ class Loading(OpenRun):
         self.set_loaded("n_tensors", number)
         return None
 
-    def on_ggml_opened(self, path: str) -> Reply | None:
-        return self.on_model_opened(path)
-
+    @on("metadata")
     def on_metadata(self, key: str, value: str | None, value_type: str) -> None:
         if self.is_main_load:
             whole = None if value and value.endswith(CUT_MARK) else value
             self.metadata[key] = LlamaMetadata(self.id, self.line, key, whole, value_type)
 
+    @on("tensor_type")
     def on_tensor_type(self, key: str, number: int) -> None:
         if self.is_main_load:
             self.tensor_types[key] = number
 
+    @on("model_fact")
     def on_model_fact(self, fact: str, value: str) -> None:
         if fact not in ("vocab_only", "no_alloc"):
             if value != "0" or not self.is_trial:  # a load of the vocabulary alone prints zeros
@@ -246,13 +307,16 @@ class Loading(OpenRun):
         elif value == "1" and not self.in_draft:
             self.is_trial = True
 
+    @on("offloaded")
     def on_offloaded(self, number: int, total: int) -> None:
         self.set_loaded("gpu_layers", number)
         self.set_loaded("gpu_layers_max", total)
 
+    @on("offloading")
     def on_offloading(self, number: int) -> None:
         self.set_loaded("gpu_layers", number)
 
+    @on("buffer")
     def on_buffer(self, device: str, purpose: str | None, mib: float | None) -> None:
         if self.is_later_load:
             return
@@ -265,6 +329,7 @@ class Loading(OpenRun):
             self.buffers = [b for b in self.buffers if (b.device, b.purpose) != (device, purpose)]
         self.buffers.append(LlamaBuffer(self.id, self.line, device, purpose, mib))
 
+    @on("kv_size")
     def on_kv_size(self, mib: float | None, type_k: str | None, type_v: str | None) -> None:
         if not self.is_main_load or "graph_splits" in self.load_columns:
             return
@@ -275,12 +340,15 @@ class Loading(OpenRun):
         self.set_loaded("type_k", type_k)
         self.set_loaded("type_v", type_v)
 
+    @on("graph_splits")
     def on_graph_splits(self, number: int) -> None:
         self.set_loaded("graph_splits", number)
 
+    @on("sampler_settings")
     def on_sampler_settings(self, settings: str) -> None:
         self.sampler = _sampler_settings(settings) | self.sampler
 
+    @on("generate")
     def on_generate(self, number: int, batch: int, predict: int) -> None:
         self.in_draft = False
         self.set("tool", "cli")
@@ -288,28 +356,28 @@ class Loading(OpenRun):
         self.set_loaded("n_batch", batch)
         self.set("n_predict", predict)
 
+    @on("prompt")
     def on_prompt(self, value: str) -> None:
         self.config.prompt, self.lines["prompt"] = value, self.line
 
+    @on(*_HINTS)
     def on_hint(self, rule: str, text: str) -> None:
         if rule in self.hints:
             self.hints[rule].count += 1
         else:
             self.hints[rule] = Hint(self.line, text.removesuffix(CUT_MARK))
 
+    @on(*_ERRORS)
     def on_failure(self, rule: str, text: str) -> None:
         if not self.in_draft and (named := _NAMED_FILE.search(text)):
             self.set("model_path", named[1] or named[2])
         self.incidents.add(Error(rule, self.line, text.removesuffix(CUT_MARK)))
 
+    @on("load_retried")
     def on_load_retried(self) -> None:
         self.incidents.survived()
 
+    @on("trial_failed")
     def on_trial_failed(self) -> None:
         self.incidents.survived()
         self.is_trial = self.is_opened
-
-    def on_harmless_error(self) -> None:
-        """Here so that the line is not taken for a failure."""
-
-    on_quoted_text = on_harmless_error

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from logscope.families.llamacpp import bench
-from logscope.families.llamacpp.serving import Serving, request_ids
+from logscope.families.llamacpp.ollama import Ollama
+from logscope.families.llamacpp.serving import request_ids
 from logscope.families.llamacpp.tables import LlamaConfig, QualityResult, Timing
 from logscope.records.values import csv_cells, key_values, markdown_cells
-from logscope.runs.open_run import OpenRun, Reply
+from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.tables.core import Run
 from logscope.tables.define import assign, convert, to_json
 
@@ -28,7 +29,7 @@ def model_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1].removesuffix(".gguf").removesuffix(".bin")
 
 
-class LlamaRun(Serving):
+class LlamaRun(Ollama):
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
         self.bench_header: list[str] | None = None
@@ -42,26 +43,33 @@ class LlamaRun(Serving):
             slot, task = request_ids(key_values(attributes))
         return self.timings.block_for(column, self.line, slot, task)
 
+    @on("log_end")
     def on_log_end(self) -> None:
         self.has_finished_work = True
 
+    @on("end_of_text")
     def on_end_of_text(self, value: str | None) -> None:
         self.end_of_text_line = self.line
         self.on_hint("end_of_text", value or "")
 
+    @on("prefix_match")
     def on_prefix_match(self, number: int | None) -> None:
         self.set("tool", "python")
         self.cached_tokens = number
 
+    @on("python_detail")
     def on_python_detail(self) -> None:
         self.set("tool", "python")
 
+    @on("load_time")
     def on_load_time(self, ms: float | None) -> None:
         self.timings.block_for("load_ms", self.line).load_ms = ms
 
+    @on("sample_time")
     def on_sample_time(self, ms: float | None) -> None:
         self.timings.block_for("sample_ms", self.line).sample_ms = ms
 
+    @on("prompt_time")
     def on_prompt_time(
         self,
         ms: float | None,
@@ -79,6 +87,7 @@ class LlamaRun(Serving):
         self.did_work = True
         self.incidents.survived()
 
+    @on("eval_time")
     def on_eval_time(
         self,
         ms: float | None,
@@ -94,9 +103,11 @@ class LlamaRun(Serving):
             self.empty_output = self.empty_output or (self.end_of_text_line, self.line)
         self.end_of_text_line = None
 
+    @on("predict_time")
     def on_predict_time(self, ms: float | None) -> None:
         self.timings.block_for("eval_ms", self.line).eval_ms = ms
 
+    @on("total_time")
     def on_total_time(self, ms: float | None, slot: int | None, task: int | None, attributes: str | None) -> None:
         block = self._block("total_ms", slot, task, attributes)
         block.total_ms, block.total_line_no = ms, self.line
@@ -104,11 +115,13 @@ class LlamaRun(Serving):
         if block.prompt_ms is not None or block.eval_ms is not None:
             self._succeeded()
 
+    @on("draft_acceptance")
     def on_draft_acceptance(self, number: int, total: int, slot: int | None, task: int | None) -> None:
         block = self.timings.last_ended if slot is None else self.timings.request(self.line, slot, task)
         if block:
             block.draft_accepted, block.draft_tokens = number, total
 
+    @on("speed_summary")
     def on_speed_summary(self, prompt_rate: float | None, rate: float | None) -> None:
         self.set("tool", "cli")
         self.rows.append(
@@ -116,13 +129,16 @@ class LlamaRun(Serving):
         )
         self._succeeded()
 
+    @on("quantized_file")
     def on_quantized_file(self) -> None:
         self.set("tool", "quantize")
         self._succeeded()
 
+    @on("perplexity")
     def on_perplexity(self, figure: float | None, error: float | None) -> None:
         self.on_quality_statistic("PPL", figure, error)
 
+    @on("quality_statistic")
     def on_quality_statistic(self, metric: str, figure: float | None, error: float | None) -> None:
         self.set("tool", "perplexity")
         self.rows.append(QualityResult(self.id, self.line, metric, figure, error))
@@ -134,27 +150,33 @@ class LlamaRun(Serving):
         self.config.tool = "bench"
         return None
 
+    @on("bench_header")
     def on_bench_header(self, text: str) -> Reply | None:
         self.bench_header = markdown_cells(text)
         return self._benching()
 
+    @on("bench_csv_header")
     def on_bench_csv_header(self, text: str) -> Reply | None:
         delimiter = max(",;", key=text.count)
         self.csv_header = (delimiter, ["_".join(name.lower().split()) for name in csv_cells(text, delimiter)])
         return self._benching()
 
+    @on("batched_header")
     def on_batched_header(self) -> Reply | None:
         return self._benching()
 
+    @on("bench_build")
     def on_bench_build(self, number: int, revision: str) -> None:
         self.set("build_commit", revision)
         self.set("build", number)
 
+    @on("bench_row")
     def on_bench_row(self, text: str, rate: float | None, error: float | None) -> Reply | None:
         return self.on_bench_record(
             bench.markdown_record(text, self.bench_header) | {"avg_ts": rate, "stddev_ts": error}
         )
 
+    @on("csv_row")
     def on_csv_row(self, text: str) -> Reply | None:
         delimiter, names = self.csv_header or (",", [])
         cells = [cell.strip() for cell in csv_cells(text, delimiter)]
@@ -164,11 +186,13 @@ class LlamaRun(Serving):
         # A spreadsheet's row of totals or units names no model.
         return self.on_bench_record(record) if record.get("model_type", True) else Reply.DECLINED
 
+    @on("bench_insert")
     def on_bench_insert(self, columns: str, value: str) -> Reply | None:
         return self.on_bench_record(
             dict(zip(re.findall(r"\w+", columns), re.findall("'([^']*)'", value), strict=False))
         )
 
+    @on("bench_record")
     def on_bench_record(self, values: dict[str, Any]) -> Reply | None:
         if self._benching():
             return Reply.NEXT_RUN
@@ -182,9 +206,11 @@ class LlamaRun(Serving):
         self._succeeded()
         return None
 
+    @on("batched_row")
     def on_batched_row(self, text: str) -> Reply | None:
         return self.on_batched_record(text)
 
+    @on("batched_record")
     def on_batched_record(self, values: str | dict[str, Any]) -> Reply | None:
         if self._benching():
             return Reply.NEXT_RUN

@@ -3,18 +3,20 @@
 from typing import Any
 
 from logscope.families.logits.tables import LogitReference
-from logscope.runs.open_run import OpenRun, Reply
+from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.tables.define import TABLE_OF, assign
 
 _KEYS = set(TABLE_OF[LogitReference].columns) - {"run_id", "line_no", "extra"}
 
 
 class LogitsRun(OpenRun):
-    kind = "logits"
+    is_read = False
 
+    @on("logits_record")
     def on_logits_record(self, values: dict[str, Any]) -> Reply | None:
-        if self.has_events:
+        if self.is_read:
             return Reply.NEXT_RUN
+        self.is_read = True
         row = LogitReference(self.id, self.line)
         assign(row, {key: value for key, value in values.items() if key in _KEYS})
         assign(row, {"extra": {key: value for key, value in values.items() if key not in _KEYS} or None})

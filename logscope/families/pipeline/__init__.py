@@ -1,1 +1,25 @@
 """Model-submission pipelines."""
+
+from logscope.families.pipeline import comparison, tables
+from logscope.families.pipeline.checks import CHECKS
+from logscope.families.pipeline.findings import RULES
+from logscope.families.pipeline.run import PipelineRun
+from logscope.families.pipeline.summary import setup
+from logscope.runs import summaries
+from logscope.runs.family import Family
+
+FAMILY = Family(
+    kind="pipeline",
+    run=PipelineRun,
+    grammars=("pipeline/pipeline", "pipeline/mkmlizer"),
+    catch_alls=("pipeline/page",),
+    records={"submission_id": "submission_record"},
+    tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
+    views=__name__,
+    findings=RULES,
+    checks=CHECKS,
+    summary=summaries.stages,
+    setup=setup,
+    compared_settings=comparison.settings,
+    compared_timings=comparison.timings,
+)

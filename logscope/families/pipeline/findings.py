@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from logscope.families.pipeline.run import Attempt, Mention, PipelineRun
 from logscope.runs.findings import Found, RuleSet, counted, quote, shape_of
 
-RULES = RuleSet()
+RULES = RuleSet(scope="stage")
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 
@@ -49,7 +49,8 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
             message += " The error carries no cause, so this log does not hold it."
             advice = advice or "Read the stage's own logs for that time, and have it log the exception it catches."
         lines = [line for a in failed for line in (a.stage.end_line_no, a.job_failure and a.job_failure[0]) if line]
-        lines += [first.end_line_no + 1] * first.error.endswith(":")  # the cause is on the next line
+        if first.error.endswith(":"):  # the cause is on the next line
+            lines.append(first.end_line_no + 1)
         yield Found(
             first.end_line_no,
             message + (" A later attempt followed." if recovered else ""),

@@ -6,7 +6,7 @@ from typing import Any
 
 from logscope.families.pipeline.header import Header, header_rows
 from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
-from logscope.runs.open_run import CUT_MARK, OpenRun, Reply
+from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
 from logscope.tables.core import Run, Stage, Step
 
 
@@ -59,19 +59,6 @@ class Mention:
 
 
 class PipelineRun(OpenRun):
-    kind = "pipeline"
-    never_first = frozenset(
-        {
-            "header_known",
-            "stage_announced",
-            "retrying",
-            "stress_count",
-            "stress_failed_count",
-            "stress_percentile",
-            "stress_mean",
-        }
-    )
-
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
         self.header: Header = {}
@@ -94,30 +81,36 @@ class PipelineRun(OpenRun):
         self.in_body = True
         return self.running[-1] if self.running else self.outside
 
+    @on("header_start")
     def on_header_start(self, key: str, value: str | None) -> Reply | None:
         if self.in_body or key in self.header:
             return Reply.NEXT_RUN
         self.header[key] = (self.line, value)
         return None
 
+    @on("header_field")
     def on_header_field(self, key: str, value: str | None) -> Reply | None:
         if self.in_body or not self.header:
             return Reply.DECLINED
         self.header[key] = (self.line, value)
         return None
 
+    @on("header_known")
     def on_header_known(self, known_key: str, value: str | None) -> Reply | None:
         return self.on_header_field(known_key, value)
 
+    @on("submission_record")
     def on_submission_record(self, values: dict[str, Any]) -> Reply | None:
         if self.in_body or self.header:
             return Reply.NEXT_RUN
         self.header = {key: (self.line, value) for key, value in values.items()}
         return None
 
+    @on("stage_announced")
     def on_stage_announced(self) -> None:
         self.awaits_stage = True
 
+    @on("stage_started")
     def on_stage_started(self, name: str) -> None:
         before, self.awaits_stage = self.current, False
         if self.running and (before.unanswered or before.job_failure):
@@ -127,6 +120,7 @@ class PipelineRun(OpenRun):
         self.running = [a for a in self.running if a.stage.name != name] + [attempt]
         self.stage_name = name
 
+    @on("stage_completed")
     def on_stage_completed(self, name: str, seconds: float | None, text: str) -> None:
         # A failure that was only inferred has no end line, and gives way to the logged end.
         attempt = next(
@@ -143,6 +137,7 @@ class PipelineRun(OpenRun):
             attempt.stage.duration_s = seconds
             self._end(attempt, "succeeded", self.line)
 
+    @on("retrying")
     def on_retrying(self) -> None:
         attempt = self.current
         attempt.stage.retries += 1
@@ -152,30 +147,36 @@ class PipelineRun(OpenRun):
         if attempt.rounds and attempt.rounds[-1].retry_line is None:
             attempt.rounds[-1].retry_line = self.line
 
+    @on("pipeline_error")
     def on_pipeline_error(self, error: str) -> None:
         follows_signal = not self.running and self.attempts and self.attempts[-1].stage.outcome == "interrupted"
         if not follows_signal:
             self._fail(self.current, (self.line, error.removesuffix(CUT_MARK)))
 
+    @on("signal_received")
     def on_signal_received(self, number: int) -> None:
         for attempt in self.running:
             attempt.signal = number
             self._end(attempt, "interrupted", self.line)
 
+    @on("traceback_started")
     def on_traceback_started(self) -> None:
         self.current.in_traceback = True
 
+    @on("exception")
     def on_exception(self, text: str) -> None:
         attempt = self.current
         if attempt.in_traceback:
             attempt.in_traceback, attempt.exception = False, (self.line, text.removesuffix(CUT_MARK))
 
+    @on("job_started")
     def on_job_started(self, name: str) -> None:
         self.job_names.append(name)
         attempt = self.current
         attempt.exception = attempt.job_failure = None
         self.parts = []
 
+    @on("job_completed")
     def on_job_completed(self, seconds: float | None, status: str, text: str) -> None:
         attempt = self.current
         self._step("job", seconds, within_job=False)
@@ -184,21 +185,27 @@ class PipelineRun(OpenRun):
         elif not "succeeded".startswith(status):
             attempt.job_failure = (self.line, text)
 
+    @on("service_ready")
     def on_service_ready(self, seconds: float | None) -> None:
         self._step("service_ready", seconds, within_job=False)
 
+    @on("downloaded")
     def on_downloaded(self, seconds: float | None) -> None:
         self._step("download", seconds)
 
+    @on("loaded")
     def on_loaded(self, seconds: float | None) -> None:
         self._step("load", seconds)
 
+    @on("saved")
     def on_saved(self, seconds: float | None) -> None:
         self._step("save", seconds)
 
+    @on("quantized")
     def on_quantized(self, seconds: float | None) -> None:
         self._step("quantize", seconds)
 
+    @on("processed")
     def on_processed(self, repo: str, seconds: float | None) -> None:
         self.run.model = self.run.model or repo
         if not self.parts:
@@ -207,9 +214,11 @@ class PipelineRun(OpenRun):
             self.processed.append((self.line, seconds, self.parts))
         self.parts = []
 
+    @on("no_response")
     def on_no_response(self, name: str, error: str | None) -> None:
         self.no_responses.append(Mention(self.line, name, error or ""))
 
+    @on("status_change")
     def on_status_change(self, name: str, status: str, reason: str | None, text: str) -> None:
         self.in_body = True
         if name != self.header.get("submission_id", (0, name))[1]:
@@ -218,21 +227,27 @@ class PipelineRun(OpenRun):
             self.run.name = self.run.name or name
             self.rows.append(StatusChange(self.id, self.line, status, reason))
 
+    @on("stress_answered")
     def on_stress_answered(self, seconds: float | None) -> None:
         self._request(seconds, True)
 
+    @on("stress_unanswered")
     def on_stress_unanswered(self) -> None:
         self._request(None, False)
 
+    @on("stress_count")
     def on_stress_count(self, number: int) -> None:
         self._summary("requests", number)
 
+    @on("stress_failed_count")
     def on_stress_failed_count(self, number: int) -> None:
         self._summary("failed", number)
 
+    @on("stress_percentile")
     def on_stress_percentile(self, number: int, seconds: float | None) -> None:
         self._summary(f"p{number}", seconds)
 
+    @on("stress_mean")
     def on_stress_mean(self, seconds: float | None) -> None:
         self._summary("mean", seconds)
 

@@ -1,1 +1,0 @@
-"""Tables become findings and checks; runs become explanations, comparisons and reports."""

@@ -1,0 +1,106 @@
+"""What two llama.cpp runs are compared by: like with like."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from logscope.families.llamacpp.tables import BatchedResult, BenchResult, LlamaConfig, Timing
+from logscope.runs.comparison import Change, change, flattened, unpaired
+from logscope.runs.stats import Sample
+from logscope.tables.define import TABLE_OF, Queries
+
+BENCH_DEFAULT_REPETITIONS = 5
+_PAIRED_SHARE = 0.75
+_MOST_REQUESTS = 100_000
+_NOT_SETTINGS = {"run_id", "line_no", "host_free_mib", "gpu_free_mib", "test_time", "n_prompt", "n_gen", "n_depth"}
+_FOLLOW_FROM_OTHERS = {"build_commit", "build_number", "model_size", "model_n_params", "size", "params"}
+
+
+def settings(reader: Queries, run_id: str) -> dict[str, Any]:
+    (config,) = reader.of_run(LlamaConfig, run_id)
+    values = flattened({name: getattr(config, name) for name in TABLE_OF[LlamaConfig].columns}, "sampler")
+    rows = [json.loads(row.settings or "{}") for row in reader.of_run(BenchResult, run_id)]
+    for name in {name: None for row in rows for name in row}:
+        values[name] = ", ".join(dict.fromkeys(str(row[name]) for row in rows if name in row))
+    values.pop("build_number", None)  # a bench row's word for `build`
+    return {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
+
+
+def timings(reader: Queries, ids: tuple[str, str]) -> list[Change]:
+    return [*_timing_changes(reader, ids), *_bench_changes(reader, ids)]
+
+
+def _timing_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
+    first = f"run_id = ? QUALIFY row_number() OVER (ORDER BY line_no) <= {_MOST_REQUESTS}"
+    a, b = (reader.rows(Timing, first, [run_id]) for run_id in ids)
+    yield from unpaired("ms", *({"load": [t.load_ms for t in side[:1] if t.load_ms]} for side in (a, b)))
+    pairs = _pairs(a, b)
+    if len(pairs) < max(2, _PAIRED_SHARE * max(len(a), len(b))):
+        yield from unpaired("ms/token", *map(_per_token, (a, b)))
+        return
+    for name, column in (("prompt", "prompt_ms"), ("generation", "eval_ms"), ("request", "total_ms")):
+        times = [
+            (getattr(x, column), getattr(y, column)) for x, y in pairs if getattr(x, column) and getattr(y, column)
+        ]
+        if len(times) > 1:
+            margin = Sample.of([y - x for x, y in times]).margin
+            a_wins, b_wins = sum(x < y for x, y in times), sum(y < x for x, y in times)
+            note = f"paired; {'A' if a_wins > b_wins else 'B'} is faster in {max(a_wins, b_wins)} of {len(times)}"
+            of_a, of_b = (Sample.of(side) for side in zip(*times, strict=True))
+            yield from change(name, "ms", of_a, of_b, margin, note)
+
+
+def _pairs(a: list[Timing], b: list[Timing]) -> list[tuple[Timing, Timing]]:
+    """Requests of the same lengths, in the order they came."""
+    waiting = defaultdict(list)
+    for timing in reversed(b):
+        waiting[timing.prompt_tokens, timing.eval_tokens].append(timing)
+    return [(t, same.pop()) for t in a if t.prompt_tokens and (same := waiting[t.prompt_tokens, t.eval_tokens])]
+
+
+def _per_token(timings: list[Timing]) -> dict[str, list[float]]:
+    def cost(ms: float | None, tokens: int | None, rate: float | None) -> float | None:
+        return ms / tokens if ms and tokens else 1000 / rate if rate and ms is None else None
+
+    return {
+        "prompt": [c for t in timings if (c := cost(t.prompt_ms, t.prompt_tokens, t.prompt_tokens_per_s))],
+        "generation": [c for t in timings if (c := cost(t.eval_ms, t.eval_tokens, t.eval_tokens_per_s))],
+    }
+
+
+def _bench_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
+    sides = [[(row, json.loads(row.settings or "{}")) for row in reader.of_run(BenchResult, run_id)] for run_id in ids]
+    swept = [_swept([settings for _, settings in side]) for side in sides]
+    stated = [{name for _, settings in side for name in settings} for side in sides]
+    # A setting that a run sweeps must match; one that is fixed in both is the difference under test.
+    keys = sorted((swept[0] | swept[1]) & stated[0] & stated[1])
+    grouped: list[dict[Hashable, list[tuple[BenchResult, dict[str, Any]]]]] = [defaultdict(list), defaultdict(list)]
+    for side, groups in zip(sides, grouped, strict=True):
+        for row, settings in side:
+            if row.tokens_per_s:
+                groups[", ".join([str(row.test), *(f"{key}={settings.get(key)}" for key in keys)])].append(
+                    (row, settings)
+                )
+    for name, rows in grouped[0].items():
+        both = (rows, grouped[1].get(name, []))
+        if both[1] and not any(_swept([settings for _, settings in side]) for side in both):
+            yield from change(str(name), "tokens/s", _bench_sample(both[0]), _bench_sample(both[1]))
+    batched = [defaultdict[str, list[float]](list) for _ in ids]
+    for run_id, rates in zip(ids, batched, strict=True):
+        for r in reader.of_run(BatchedResult, run_id):
+            rates[f"pp{r.pp}+tg{r.tg} x{r.b}"] += [r.s_per_s] if r.s_per_s else []
+    # A repeated row is another model's table, which the rows do not name.
+    yield from unpaired("tokens/s", *({k: v for k, v in rates.items() if len(v) == 1} for rates in batched))
+
+
+def _swept(rows: list[dict[str, Any]]) -> set[str]:
+    names = {name for row in rows for name in row} - _NOT_SETTINGS - _FOLLOW_FROM_OTHERS
+    return {name for name in names if len({str(row.get(name)) for row in rows}) > 1}
+
+
+def _bench_sample(rows: list[tuple[BenchResult, dict[str, Any]]]) -> Sample:
+    if len(rows) > 1 or rows[0][0].samples:
+        return Sample.of([rate for row, _ in rows for rate in row.samples or [row.tokens_per_s or 0] if rate] or [0])
+    row = rows[0][0]
+    return Sample(row.tokens_per_s or 0, row.stddev or 0, BENCH_DEFAULT_REPETITIONS if row.stddev else 1)

@@ -1,0 +1,54 @@
+"""What `explain` and `report` say of a llama.cpp run, besides its findings."""
+
+from logscope.families.llamacpp.tables import LlamaConfig
+from logscope.runs.family import Setup
+from logscope.runs.findings import counted
+from logscope.runs.summaries import WANTED, Sentences, row_counts
+from logscope.tables.define import Queries
+
+_REPORTED = (
+    "tool", "build", "build_commit", "compiler", "command", "model_path", "architecture", "file_type", "n_params",
+    "n_ctx", "n_batch", "n_ubatch", "n_slots", "n_threads", "n_cpus", "gpu", "gpu_layers", "gpu_layers_max",
+    "flash_attn", "type_k", "type_v", "kv_size_mib", "cpu_features", "sampler",
+)  # fmt: skip
+
+
+def setup(reader: Queries, run_id: str) -> Setup:
+    (config,) = reader.of_run(LlamaConfig, run_id)
+    return Setup({name: getattr(config, name) for name in _REPORTED}, prompts=[config.prompt] if config.prompt else [])
+
+
+def summary(reader: Queries, run_ids: list[str]) -> Sentences:
+    yield from _settings(reader, run_ids)
+    yield from _timings(reader, run_ids)
+    yield from row_counts(reader, run_ids, "bench_results", "bench row")
+    yield from row_counts(reader, run_ids, "batched_results", "batched-bench row")
+    yield from row_counts(reader, run_ids, "http_requests", "HTTP request")
+    query = f"""SELECT run_id, metric, value FROM quality_results
+        WHERE {WANTED} AND metric IN ('PPL', 'Mean PPL(Q)', 'Mean KLD') ORDER BY line_no"""
+    yield from ((run_id, f"{metric} {value}.") for run_id, metric, value in reader.tuples(query, [run_ids]))
+
+
+def _settings(reader: Queries, run_ids: list[str]) -> Sentences:
+    query = f"""SELECT run_id, concat_ws(', ', architecture, file_type, n_layer || ' layers', 'context ' || n_ctx,
+        n_threads || if(n_threads = 1, ' thread', ' threads'), nullif(gpu_layers, 0) || ' layers offloaded')
+        FROM llama_configs WHERE {WANTED}"""
+    return ((run_id, f"Settings: {settings}.") for run_id, settings in reader.tuples(query, [run_ids]) if settings)
+
+
+def _timings(reader: Queries, run_ids: list[str]) -> Sentences:
+    query = f"""SELECT run_id, count(*), count(slot), max(load_ms),
+        sum(prompt_ms), sum(prompt_tokens), median(prompt_tokens_per_s),
+        sum(eval_ms), sum(eval_tokens), median(eval_tokens_per_s) FROM timings WHERE {WANTED} GROUP BY 1"""
+    for run_id, count, served, load, *figures in reader.tuples(query, [run_ids]):
+        parts = [f"load {load / 1000:,.2f} s"] if load else []
+        parts += filter(None, (_phase("prompt", *figures[:3]), _phase("generation", *figures[3:])))
+        yield run_id, f"{counted(count, 'request' if served else 'timing block')}: {', '.join(parts) or 'no time'}."
+
+
+def _phase(name: str, ms: float | None, tokens: int | None, rate: float | None) -> str | None:
+    speed = f"{rate:,.2f} tokens/s" if rate else ""
+    if not ms:
+        return f"{name} {speed}" if speed else None
+    length = f" for {counted(tokens, 'token')}" if tokens else ""
+    return f"{name} {ms / 1000:,.2f} s{length}" + (f" ({speed})" if speed else "")

@@ -1,0 +1,28 @@
+-- One row per timing block or bench row, with its model, build, device and rates.
+CREATE VIEW speeds AS
+WITH places AS (
+    SELECT run_id, coalesce(build_commit, build::VARCHAR) AS build, gpu, cpu,
+        CASE
+            WHEN run_id IN (SELECT run_id FROM findings WHERE kind = 'gpu_unused') THEN coalesce(cpu, 'CPU')
+            WHEN gpu_layers = 0 THEN coalesce(cpu, 'CPU')
+            WHEN gpu IS NOT NULL OR gpu_layers > 0 THEN coalesce(gpu, 'GPU')
+            WHEN cpu IS NOT NULL OR run_id IN (SELECT run_id FROM llama_buffers WHERE device LIKE 'CPU%' AND purpose = 'kv')
+                THEN coalesce(cpu, 'CPU')
+        END AS device
+    FROM llama_configs
+)
+SELECT run_id, t.line_no, r.model, build, device, prompt_tokens_per_s,
+    CASE WHEN eval_tokens IS DISTINCT FROM 1 THEN eval_tokens_per_s END AS eval_tokens_per_s
+FROM timings t JOIN runs r USING (run_id) JOIN places USING (run_id)
+UNION ALL
+SELECT run_id, b.line_no, b.model, coalesce(settings ->> 'build_commit', build),
+    CASE WHEN b.gpu_layers = 0 OR backend IN ('CPU', 'BLAS') THEN coalesce(cpu, 'CPU') ELSE coalesce(gpu, backend) END,
+    CASE WHEN n_gen = 0 THEN tokens_per_s END, CASE WHEN n_prompt = 0 THEN tokens_per_s END
+FROM bench_results b JOIN places USING (run_id);
+
+-- Median tokens a second by model, build and device.
+CREATE VIEW token_rates AS
+SELECT s.model, build, device, count(DISTINCT run_id) AS runs, count(*) AS measurements,
+    median(prompt_tokens_per_s) AS prompt_tokens_per_s, median(eval_tokens_per_s) AS eval_tokens_per_s
+FROM speeds s JOIN unique_runs USING (run_id)
+GROUP BY s.model, build, device;

@@ -1,0 +1,62 @@
+"""How one timing changed between two runs."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from logscope.runs.stats import Sample, difference_margin
+
+SINGLE_FIGURE_NOISE = 0.02
+
+
+@dataclass(frozen=True)
+class Change:
+    """`percent` is the change in time from A to B, also where the figures are rates: above 0 is slower."""
+
+    name: str
+    unit: str
+    a: float
+    b: float
+    percent: float
+    low: float | None  # the 95% interval of `percent`, where there are repeats
+    high: float | None
+    verdict: str  # slower, faster or no_change
+    note: str | None = None
+
+
+def change(
+    name: str, unit: str, a: Sample, b: Sample, margin: float | None = None, note: str | None = None
+) -> Iterator[Change]:
+    is_rate = unit.endswith("/s")
+    if a.mean <= 0 or (is_rate and b.mean <= 0):
+        return
+    if margin is None and max(a.count, b.count) > 1:
+        margin = difference_margin(a, b)
+
+    def as_percent(figure: float) -> float:
+        return 100 * ((a.mean / max(figure, 1e-9) if is_rate else figure / a.mean) - 1)
+
+    percent, low, high = as_percent(b.mean), None, None
+    if margin is not None:
+        low, high = sorted((as_percent(b.mean - margin), as_percent(b.mean + margin)))
+        high = None if is_rate and margin >= b.mean else high  # a rate that may be zero has no longest time
+    # Without repeats, allow what separate measurements differ by and the log's last digit.
+    noise = margin if margin is not None else max(SINGLE_FIGURE_NOISE * a.mean, 0.0101)
+    verdict = "no_change" if abs(b.mean - a.mean) <= noise else "slower" if percent > 0 else "faster"
+    yield Change(name, unit, a.mean, b.mean, percent, low, high, verdict, note)
+
+
+def unpaired(unit: str, a: dict[str, list[float]], b: dict[str, list[float]]) -> Iterator[Change]:
+    for name in a:
+        if a[name] and b.get(name):
+            yield from change(name, unit, Sample.of(a[name]), Sample.of(b[name]))
+
+
+def flattened(settings: dict[str, Any], *nested: str) -> dict[str, Any]:
+    """Each key of the JSON settings named in `nested` becomes a setting, unless it is one already."""
+    flat = {name: value for name, value in settings.items() if name not in nested}
+    for name in nested:
+        if isinstance(inner := json.loads(settings.get(name) or "{}"), dict):
+            flat |= {f"{name}.{key}": value for key, value in inner.items() if key not in flat}
+    return flat

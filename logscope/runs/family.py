@@ -1,0 +1,87 @@
+"""What a family of logs declares. The core knows a family through this alone."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from logscope.match.grammar import Grammar, builtin
+from logscope.runs.checks import CheckSet
+from logscope.runs.comparison import Change
+from logscope.runs.findings import RuleSet
+from logscope.runs.open_run import OpenRun, Reply
+from logscope.tables.define import Queries
+
+SHARED_GRAMMARS = ("shared/progress", "shared/http", "shared/common")
+SHARED_ERRORS = ("shared/shapes",)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a bug report shows of a run, and the values in it that are private."""
+
+    settings: Mapping[str, object] = field(default_factory=dict)
+    users: Sequence[str] = ()
+    prompts: Sequence[str] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    method: Callable[..., Reply | None]
+    parameters: Mapping[str, Any]  # with their defaults
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Grammars are named by their path under grammars/, and tried in the order given."""
+
+    kind: str
+    run: type[OpenRun]
+    grammars: tuple[str, ...] = ()
+    catch_alls: tuple[str, ...] = ()  # tried after every family's `grammars`
+    errors: tuple[str, ...] = ()  # a second reading of each line, so that no rule can hide an error
+    records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
+    tables: tuple[type, ...] = ()
+    views: str | None = None  # the package that holds its views.sql
+    findings: RuleSet = field(default_factory=RuleSet)
+    checks: CheckSet = field(default_factory=CheckSet)
+    # Sentences about each of these runs, as (run id, sentence).
+    summary: Callable[[Queries, list[str]], Iterable[tuple[str, str]]] = lambda *_: ()
+    setup: Callable[[Queries, str], Setup] = lambda *_: Setup()
+    compared_settings: Callable[[Queries, str], Mapping[str, object]] = lambda *_: {}
+    compared_timings: Callable[[Queries, tuple[str, str]], Iterable[Change]] = lambda *_: ()
+
+    @cached_property
+    def handlers(self) -> dict[str, Handler]:
+        """By rule. A handler that names an unknown rule or field is an error here, before any line is read."""
+        offered: dict[str, list[set[str]]] = {rule: [{"values"}] for rule in self.records.values()}
+        for grammar in (*line_grammars([self]), *error_grammars([self])):
+            for rule in grammar.rules:
+                offered.setdefault(rule.name, []).append({"text", "rule", *rule.groups})
+        handlers = {}
+        for owner in reversed(self.run.__mro__):
+            for name, declared in vars(owner).items():
+                if rules := getattr(declared, "handles", ()):
+                    handlers |= dict.fromkeys(rules, _checked(getattr(self.run, name), rules, offered))
+        return handlers
+
+
+def _checked(method: Callable[..., Any], rules: Sequence[str], offered: dict[str, list[set[str]]]) -> Handler:
+    if unknown := [rule for rule in rules if rule not in offered]:
+        raise TypeError(f"{method.__qualname__} handles {unknown[0]}, which is no rule of its family")
+    _, *parameters = inspect.signature(method).parameters.values()
+    for parameter in parameters:
+        has_it = [parameter.name in fields for rule in rules for fields in offered[rule]]
+        if not (all(has_it) if parameter.default is parameter.empty else any(has_it)):
+            raise TypeError(f"{method.__qualname__} wants {parameter.name}, which is no field of {' or '.join(rules)}")
+    return Handler(method, {parameter.name: parameter.default for parameter in parameters})
+
+
+def line_grammars(families: Sequence[Family]) -> list[Grammar]:
+    names = [*SHARED_GRAMMARS, *(n for f in families for n in f.grammars), *(n for f in families for n in f.catch_alls)]
+    return [builtin(name) for name in dict.fromkeys(names)]
+
+
+def error_grammars(families: Sequence[Family]) -> list[Grammar]:
+    return [builtin(name) for name in dict.fromkeys([*(n for f in families for n in f.errors), *SHARED_ERRORS])]

@@ -1,0 +1,29 @@
+"""Match single lines against the grammars."""
+
+import polars as pl
+
+from logscope.families import FAMILIES
+from logscope.match.engines import compiled, reference
+from logscope.match.prefixes import peel
+from logscope.runs.family import error_grammars, line_grammars
+
+
+def messages_of(text):
+    return peel(pl.DataFrame({"message": text.split("\n")}), compiled)["message"].unique(maintain_order=True).to_list()
+
+
+def matched(lines, engine=compiled, grammars=None):
+    """Each line's rule and fields, or None."""
+    found = {
+        row.pop("index"): (rule.name, row)
+        for rule, frame in engine(pl.Series(lines), grammars or line_grammars(FAMILIES))
+        for row in frame.to_dicts()
+    }
+    return [found.get(index) for index in range(len(lines))]
+
+
+def assert_engines_agree(lines, grammars=None):
+    for among in [grammars] if grammars else [line_grammars(FAMILIES), error_grammars(FAMILIES)]:
+        pairs = zip(lines, matched(lines, compiled, among), matched(lines, reference, among), strict=True)
+        differing = [(line, ours, larks) for line, ours, larks in pairs if ours != larks]
+        assert not differing, differing[:5]
