@@ -1,7 +1,6 @@
 """How a finding's rule is declared. docs/findings.md is generated from these declarations."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,8 +10,6 @@ from logscope.tables.core import Finding
 from logscope.tables.define import to_json
 
 _LONGEST_QUOTE = 300
-# A quoted word, or any word with a digit, a path separator or the joints of a name in it.
-_VARIABLE = re.compile(r"""'[^' ]*'|"[^" ]*"|[^\s'"(),=:]*(?:[0-9/\\_]|[a-z][-.][a-z])[^\s'"(),=]*""")
 
 
 @dataclass(slots=True)
@@ -87,12 +84,6 @@ class RuleSet:
 @lru_cache(maxsize=4096)
 def _fingerprint(rule: str, signature: str) -> str:
     return hashlib.sha256(f"{rule} {signature}".encode()).hexdigest()[:12]
-
-
-@lru_cache(maxsize=1024)
-def shape_of(error: str) -> str:
-    """An error without its names, paths and numbers."""
-    return _VARIABLE.sub("*", quote(error))
 
 
 def quote(text: str) -> str:

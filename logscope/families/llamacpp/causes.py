@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from logscope.families.llamacpp.incidents import TENTATIVE, Incident
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.findings import Found, Rule, quote, shape_of
+from logscope.runs.findings import Found, Rule, quote
+from logscope.runs.fingerprint import shape_of
 from logscope.tables.core import Finding
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from logscope.families.pipeline.run import Attempt, Mention, PipelineRun
-from logscope.runs.findings import Found, RuleSet, counted, quote, shape_of
+from logscope.runs.findings import Found, RuleSet, counted, quote
+from logscope.runs.fingerprint import shape_of
 
 RULES = RuleSet(scope="stage")
 UNACCOUNTED_SHARE = 0.3
