@@ -1,13 +1,12 @@
 """Methods that answer questions."""
 
-from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 import polars as pl
 
 from logscope.answers import compare, explain, lookup, report
+from logscope.answers.times import When, moment
 from logscope.api.base import Base, PathLike, one_of
-from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.ingest.upgrade import up_to_date
 from logscope.store.reader import Parameters
@@ -24,16 +23,11 @@ class Asking(Base):
         with up_to_date(self.path) as reader:
             return reader.select(query, parameters, limit, timeout_s)
 
-    def runs(
-        self, *, outcome: str | None = None, kind: str | None = None, since: date | str | None = None
-    ) -> pl.DataFrame:
+    def runs(self, *, outcome: str | None = None, kind: str | None = None, since: When | None = None) -> pl.DataFrame:
         """Runs, the newest first, each with the kind of its root cause. `since` leaves out those with no date."""
         one_of("outcome", outcome, "succeeded", "failed", "incomplete")
         one_of("kind", kind, *FAMILY_OF)
-        try:
-            start = datetime.fromisoformat(since) if isinstance(since, str) else since
-        except ValueError:
-            raise LogscopeError(f"since is a date such as 2026-01-31, not {since!r}") from None
+        start = moment(since)
         with up_to_date(self.path) as reader:
             return lookup.runs(reader, outcome, kind, start)
 
