@@ -1,5 +1,6 @@
 """Altair charts. Each says in words or shapes what it says in colour."""
 
+from collections.abc import Callable
 from typing import Any
 
 import altair as alt
@@ -22,6 +23,15 @@ _STATES = {
 
 def show(chart: Any, **options: Any) -> Any:
     return st.altair_chart(chart, width="stretch", **options)
+
+
+def side_by_side(*panels: tuple[str, pl.DataFrame, Callable[[pl.DataFrame], Any]]) -> None:
+    """Each panel is a title, rows, and what makes a chart of them. One with no rows is left out."""
+    if shown := [(title, chart(rows)) for title, rows, chart in panels if not rows.is_empty()]:
+        for place, (title, chart) in zip(st.columns(len(shown)), shown, strict=True):
+            with place:
+                st.subheader(title)
+                show(chart)
 
 
 def _ink() -> str:
@@ -57,10 +67,9 @@ def stage_spread(stages: pl.DataFrame) -> Any:
     ).properties(height=alt.Step(_ROW_PX + 4))
 
 
-def bars(frame: pl.DataFrame, name: str, value: str, title: str) -> Any:
-    base = alt.Chart(frame).encode(
-        y=_rows(name, frame[name].to_list()), x=alt.X(f"{value}:Q", title=title), tooltip=_tips(frame)
-    )
+def bars(frame: pl.DataFrame, name: str, value: str, title: str | None = None) -> Any:
+    x = alt.X(f"{value}:Q", title=title or label(value))
+    base = alt.Chart(frame).encode(y=_rows(name, frame[name].to_list()), x=x, tooltip=_tips(frame))
     figures = base.mark_text(align="left", dx=4, color=_ink()).encode(text=alt.Text(f"{value}:Q", format=",.4~r"))
     picked = alt.selection_point(name="picked", fields=[name])
     return alt.layer(base.mark_bar(color=BLUE).add_params(picked), figures).properties(height=alt.Step(_ROW_PX))
@@ -99,12 +108,10 @@ def waterfall(rows: pl.DataFrame) -> Any:
     ).properties(height=alt.Step(_ROW_PX))
 
 
-def lines(
-    frame: pl.DataFrame, x: str, y: str, titles: tuple[str, str], series: str | None = None, *, joined: bool = True
-) -> Any:
+def points(frame: pl.DataFrame, x: str, y: str, series: str | None = None, *, joined: bool = False) -> Any:
     chart = alt.Chart(frame).encode(
-        x=alt.X(f"{x}:Q", title=titles[0], axis=alt.Axis(tickMinStep=1)),
-        y=alt.Y(f"{y}:Q", title=titles[1]),
+        x=alt.X(f"{x}:Q", title=label(x), axis=alt.Axis(tickMinStep=1)),
+        y=alt.Y(f"{y}:Q", title=label(y)),
         color=alt.value(BLUE),
         tooltip=_tips(frame),
     )
@@ -113,9 +120,9 @@ def lines(
         chart = chart.encode(
             color=alt.Color(f"{series}:N", legend=legend, scale=alt.Scale(range=[BLUE, ORANGE, GREEN, RED, GREY]))
         )
-    points = chart.mark_point(filled=True, size=60 if len(frame) < 60 else 14, opacity=0.9)
-    points = points.encode(shape=alt.Shape(f"{series}:N", legend=legend)) if series else points
-    return (chart.mark_line() + points if joined else points).properties(height=280)
+    dots = chart.mark_point(filled=True, size=60 if len(frame) < 60 else 14, opacity=0.9)
+    dots = dots.encode(shape=alt.Shape(f"{series}:N", legend=legend)) if series else dots
+    return (chart.mark_line() + dots if joined else dots).properties(height=280)
 
 
 def loading_curve(frames: pl.DataFrame) -> Any:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import streamlit as st
 
+from logscope.answers.pages import fleet
 from logscope.app import ui
 from logscope.errors import LogscopeError
 from logscope.store.reader import reading
@@ -13,9 +14,8 @@ st.set_page_config(page_title="logscope", layout="wide")
 try:
     if not os.path.exists(ui.database().path):
         ui.database().ingest()
-    is_empty = ui.query("SELECT 1 FROM runs LIMIT 1").is_empty()
     # Where the app opens stays fixed for a visit, so that the first log added does not move the pages.
-    opens_on = st.session_state.setdefault("opens_on", "add" if is_empty else "overview")
+    opens_on = st.session_state.setdefault("opens_on", "overview" if ui.ask(fleet.has_runs) else "add")
     titles = {
         "overview": "Overview",
         "run": "Run",

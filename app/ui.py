@@ -5,18 +5,20 @@ into a label or anything else that Streamlit reads as Markdown.
 """
 
 import os
-from collections.abc import Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, Concatenate, NoReturn, ParamSpec, TypeVar
 
 import polars as pl
 import streamlit as st
 
 import logscope
+from logscope.answers.pages import figures, fleet, one_run
 from logscope.api import Database
 from logscope.safe_text import printable
-from logscope.store.reader import Parameters
+from logscope.store.reader import Reader, reading
 
-MOST_CHOICES = 200
+P = ParamSpec("P")
+T = TypeVar("T")
 BADGES = {
     "failed": ":red-badge[:material/close: Failed]",
     "succeeded": ":green-badge[:material/check: Succeeded]",
@@ -35,6 +37,7 @@ _UNITS = {
 }
 _NAMES = {
     "line_no": "Line",
+    "depth": "Context (tokens)",
     "eval_ms": "Generation (ms)",
     "eval_tokens": "Generated tokens",
     "n_params": "Parameters",
@@ -44,17 +47,15 @@ _NAMES = {
     "started_at": "Started",
     "eval_tokens_per_s": "Generation (tokens/s)",
 }
-RUN_COLUMNS = """r.run_id, r.name, r.kind, r.outcome, r.started_at, parse_filename(path) AS file,
-    (SELECT replace(arg_min(f.kind, f.line_no), '_', ' ') FROM findings f
-        WHERE f.run_id = r.run_id AND severity = 'failure') AS root_cause"""
 
 
 def database() -> Database:
     return logscope.open()
 
 
-def query(sql: str, parameters: Parameters = ()) -> pl.DataFrame:
-    return database().sql(sql, parameters)
+def ask(question: Callable[Concatenate[Reader, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    with reading(database().path) as reader:
+        return question(reader, *arguments, **options)
 
 
 def is_read_only() -> bool:
@@ -86,20 +87,24 @@ def table(frame: pl.DataFrame, **options: Any) -> Any:
     return st.dataframe(frame, hide_index=True, column_config=columns, placeholder="", **options)
 
 
-def facts(values: dict[str, Any]) -> None:
-    known = [
-        (name, str(value)) for name, value in values.items() if value is not None and name not in ("run_id", "line_no")
-    ]
-    table(pl.DataFrame(known, schema=["setting", "value"], orient="row"))
+def titled_table(title: str, frame: pl.DataFrame) -> None:
+    if not frame.is_empty():
+        st.subheader(title)
+        table(frame)
+
+
+def settings(table_name: str, run_id: str) -> None:
+    if not (known := ask(figures.settings, run_id, table_name)).is_empty():
+        with st.expander("Settings"):
+            table(known)
 
 
 def run_table(runs: pl.DataFrame, key: str) -> None:
     """Picking a row opens its run."""
     st.caption("Tick a row to open its run.")
     order = ("name", "outcome", "root_cause", "kind", "started_at", "file")
-    if picked := table(
-        runs, key=key, on_select="rerun", selection_mode="single-row", column_order=order
-    ).selection.rows:
+    shown = table(runs, key=key, on_select="rerun", selection_mode="single-row", column_order=order)
+    if picked := shown.selection.rows:
         open_run(runs["run_id"][picked[0]])
 
 
@@ -112,30 +117,25 @@ def link_to_run(caption: str, run_id: str, line: int | None = None) -> None:
     st.page_link("views/run.py", label=caption, icon=":material/arrow_forward:", query_params=parameters)
 
 
+def link_to_group(fingerprint: str) -> None:
+    st.page_link("views/failures.py", label="All runs", icon=":material/list:", query_params={"group": fingerprint})
+
+
 def needs_runs() -> None:
-    if query("SELECT 1 FROM runs LIMIT 1").is_empty():
+    if not ask(fleet.has_runs):
         st.info("No runs are stored yet.")
         st.page_link("views/add.py", label="Add logs", icon=":material/upload:")
         st.stop()
 
 
-def pick_run(title: str, parameter: str, *, like: str | None = None, widths: Sequence[int] = (1, 3)) -> str:
+def pick_run(title: str, parameter: str, *, like: str = "") -> str:
     """A searchable choice that is kept in the URL. `like` puts runs that resemble that one first."""
-    search, choice = st.columns(widths)
+    search, choice = st.columns([1, 3])
     words = search.text_input(
         f"Find {title.lower() if title == 'Run' else title}", key=f"find_{parameter}", placeholder="Name, file or id"
     )
     wanted = st.query_params.get(parameter, "")
-    found = query(
-        f"""SELECT run_id, concat_ws('  ·  ', name, outcome, parse_filename(path) || ':' || line_no) AS caption
-        FROM runs JOIN sources USING (source_id)
-        WHERE contains(lower(concat_ws(' ', name, model, path, run_id)), lower($1))
-        ORDER BY run_id = $2 DESC, run_id = $3, name = (SELECT name FROM runs WHERE run_id = $3) DESC NULLS LAST,
-            kind = (SELECT kind FROM runs WHERE run_id = $3) DESC NULLS LAST, (outcome = 'failed') = ($3 = '') DESC,
-            started_at DESC NULLS LAST, path, line_no LIMIT {MOST_CHOICES}""",
-        [words, wanted, like or ""],
-    )
-    captions: dict[str, str] = dict(found.rows())
+    captions = ask(one_run.choices, words, wanted, like)
     if not captions or (wanted and not words and wanted not in captions):
         st.warning("No run matches." if words else "The run in this link is not in the database.")
     if not captions:

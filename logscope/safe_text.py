@@ -36,5 +36,5 @@ def to_csv(frame: pl.DataFrame) -> str:
             column = column.map_elements(str, pl.String)
         elif column.dtype == pl.String or isinstance(column.dtype, pl.Categorical | pl.Enum):
             column = column.cast(pl.String).str.replace(_FORMULA, "'$0")
-        columns.append(column.alias("'" * bool(re.match(_FORMULA, column.name)) + column.name))
+        columns.append(column.alias(re.sub(_FORMULA, r"'\g<0>", column.name)))
     return printable(pl.DataFrame(columns).write_csv())

@@ -1,20 +1,26 @@
 """What many tests need."""
 
+import io
 import json
+import os
 import socket
 import subprocess
 import sys
 import time
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import polars as pl
 
+from logscope import cli
 from logscope.families import TABLES
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.match.engines import compiled, reference
 from logscope.match.grammar import builtin
 from logscope.match.prefixes import peel
 from logscope.runs.assemble import GRAMMARS
+from logscope.store.reader import reading
 from logscope.tables.core import Source
 
 ROOT = Path(__file__).parent.parent
@@ -31,7 +37,23 @@ def rows(database, query, *parameters):
     return database.sql(query, parameters).rows()
 
 
-def run(*arguments, **options):
+def id_of(database, name):
+    query = "SELECT run_id FROM runs JOIN sources USING (source_id) WHERE parse_filename(path) = ? ORDER BY line_no"
+    return rows(database, query, name)[0][0]
+
+
+def run(*arguments, input="", cwd=".", env=None, text=True):
+    """The command in this process, with the options and result of `subprocess.run`."""
+    stdin, stdout, stderr = (io.TextIOWrapper(io.BytesIO(data), "utf-8") for data in (input.encode(), b"", b""))
+    environment = mock.patch.dict(os.environ, env or {}, clear=env is not None)
+    with mock.patch("sys.stdin", stdin), redirect_stdout(stdout), redirect_stderr(stderr), chdir(cwd), environment:
+        status = cli.run([str(word) for word in arguments])
+    printed = [stream.detach().getvalue() for stream in (stdout, stderr)]
+    return subprocess.CompletedProcess(arguments, status, *(data.decode() if text else data for data in printed))
+
+
+def run_process(*arguments, **options):
+    """For tests of the process itself: its signals, limits, pipes and imports."""
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
@@ -44,9 +66,10 @@ def parsed(text):
 def contents(database, without=(), skip=()):
     """Every table's rows in a fixed order, for comparing two databases."""
     found = {}
-    for name in TABLES.keys() - set(skip):
-        frame = database.sql(f"FROM {name}").drop("file_stamp", "modified_at", *without, strict=False)
-        found[name] = sorted(json.dumps(row, default=str) for row in frame.rows())
+    with reading(database.path) as reader:
+        for name in TABLES.keys() - set(skip):
+            frame = reader.select(f"FROM {name}").drop("file_stamp", "modified_at", *without, strict=False)
+            found[name] = sorted(json.dumps(row, default=str) for row in frame.rows())
     return found
 
 

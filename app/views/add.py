@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from logscope.answers.pages import one_run
 from logscope.app import ui
 from logscope.errors import LogscopeError
 
@@ -27,7 +28,8 @@ if is_sent:
         try:
             found = ui.database().ingest_bytes(name, data)
             run_ids += found
-            problems += [f"{name}: stored, but no grammar finds a run in it"] * (not found)
+            if not found:
+                problems.append(f"{name}: stored, but no grammar finds a run in it")
         except LogscopeError as error:
             problems.append(str(error))
     if not logs:
@@ -35,9 +37,5 @@ if is_sent:
     if problems:
         ui.refused(LogscopeError("\n".join(problems)))
     if run_ids:
-        first = ui.query(
-            "SELECT run_id FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY outcome = 'failed' DESC, "
-            "line_no LIMIT 1",
-            [run_ids],
-        ).item()
+        first = ui.ask(one_run.first_to_show, run_ids)
         ui.link_to_run("Open the explanation of the others", first) if problems else ui.open_run(first)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 import streamlit as st
 
+from logscope.answers.pages import one_run
 from logscope.app import charts, jobs, ui
 from logscope.errors import LogscopeError
 
@@ -45,10 +46,7 @@ def start() -> None:
         "repeats": boxes[3].number_input("Repeats", 1, 100, 5),
         "budget": boxes[4].number_input("Budget (s)", 5, 36000, 300),
     }
-    stages = ui.query("SELECT name FROM stages WHERE run_id = ? GROUP BY 1 ORDER BY min(line_no)", [run_id])[
-        "name"
-    ].to_list()
-    if stages:
+    if stages := ui.ask(one_run.stage_names, run_id):
         options["stage"] = st.selectbox(
             "Stage", stages, index=None, placeholder="The failed one, else all that can be replayed"
         )
@@ -114,20 +112,13 @@ else:
         st.info("The last replay was cancelled.")
     start()
 
-earlier = ui.query(
-    "SELECT replayed_at, verdict, result FROM replays WHERE run_id = ? ORDER BY replayed_at DESC LIMIT 10", [run_id]
-)
+earlier = ui.ask(one_run.replays, run_id)
 if not earlier.is_empty():
     st.subheader("Replays of this run")
 for number, (when, verdict, result) in enumerate(earlier.rows()):
     with st.expander(f"{when:%Y-%m-%d %H:%M:%S} UTC: {verdict.replace('_', ' ')}", expanded=number == 0):
         show(json.loads(result))
-others = ui.query(
-    """SELECT run_id, name AS run, replace(verdict, '_', ' ') AS verdict, mode, device, replayed_at
-        FROM replays JOIN runs USING (run_id)
-    WHERE run_id <> ? ORDER BY replayed_at DESC LIMIT 100""",
-    [run_id],
-)
+others = ui.ask(one_run.replays_of_others, run_id)
 if not others.is_empty():
     st.subheader("Replays of other runs")
     if rows := ui.table(

@@ -3,7 +3,8 @@
 import streamlit as st
 
 from logscope.answers.explain import Point
-from logscope.app import run_charts, ui
+from logscope.answers.pages import one_run
+from logscope.app import families, ui
 from logscope.safe_text import printable
 
 PAGE_LINES = 60
@@ -13,9 +14,7 @@ MOST_FINDINGS = 20
 ui.needs_runs()
 run_id = ui.pick_run("Run", "id")
 (explanation,) = ui.database().explain(run_id)
-source_id, line_count = ui.query(
-    "SELECT source_id, line_count FROM runs JOIN sources USING (source_id) WHERE run_id = ?", [run_id]
-).row(0)
+source_id, line_count = ui.ask(one_run.source, run_id)
 points = [*filter(None, [explanation.root_cause]), *explanation.findings]
 asked = st.query_params.get("line", "")
 asked_line = min(max(int(asked), 1), line_count) if asked.isdecimal() and len(asked) < 12 else None
@@ -27,11 +26,9 @@ def go_to(line: int | None) -> None:
 
 def finding(point: Point, number: int) -> None:
     with st.container(border=True, gap="xsmall"):
-        title = (
-            "Root cause: " * (point is explanation.root_cause)
-            + point.kind.replace("_", " ")
-            + " (inferred)" * point.inferred
-        )
+        title = point.kind.replace("_", " ") + (" (inferred)" if point.inferred else "")
+        if point is explanation.root_cause:
+            title = f"Root cause: {title}"
         with st.container(horizontal=True, vertical_alignment="center"):
             st.markdown(f"{ui.BADGES[point.severity]} **{title}**")
             st.button(
@@ -54,8 +51,7 @@ def log() -> None:
     st.subheader("Log")
     search, pager, close = st.columns([3, 1, 1], vertical_alignment="bottom")
     words = search.text_input("Search the log", key=f"search_{run_id}")
-    where = "source_id = $1 AND contains(lower(text), lower($2))"
-    count = ui.query(f"SELECT count(*) FROM lines WHERE {where}", [source_id, words]).item() if words else line_count
+    count = ui.ask(one_run.count_lines, source_id, words) if words else line_count
     # Pages are laid out so that one begins just above the line of interest.
     shift = 0 if words else -max(0, focus - 1 - LINES_ABOVE) % PAGE_LINES
     pages = max(1, -(-(count + shift) // PAGE_LINES))
@@ -63,13 +59,7 @@ def log() -> None:
     page = pager.number_input(f"Page, of {pages:,}", 1, pages, first_page, key=f"page_{run_id}_{focus}_{words}")
     if asked_line:
         close.button("Back to the findings", on_click=go_to, args=(None,))
-    start = (page - 1) * PAGE_LINES - shift
-    window = (
-        f"ORDER BY line_no LIMIT {PAGE_LINES} OFFSET {start}"
-        if words
-        else f"AND line_no BETWEEN {start + 1} AND {start + PAGE_LINES} ORDER BY line_no"
-    )
-    rows = ui.query(f"SELECT line_no, left(text, 2000) FROM lines WHERE {where} {window}", [source_id, words]).rows()
+    rows = ui.ask(one_run.lines, source_id, words, skip=(page - 1) * PAGE_LINES - shift, count=PAGE_LINES)
     marked = {focus, *(e.line_no for point in points if point.line_no == focus for e in point.evidence)}
     shown = "\n".join(f"{'▶' if line in marked else ' '} {line:>5}  {text}" for line, text in rows)
     st.code(printable(shown) or "No line matches.", language=None)
@@ -96,20 +86,11 @@ else:
             for number, point in enumerate(notes, len(main)):
                 finding(point, number)
 
-{"pipeline": run_charts.pipeline, "llamacpp": run_charts.llamacpp, "logits": run_charts.logits}[explanation.kind](
-    run_id
-)
+families.draw(explanation.kind, run_id)
 
-checks = ui.query(
-    """SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM checks WHERE run_id = ?
-    ORDER BY verdict = 'mismatch' DESC, line_no LIMIT 500""",
-    [run_id],
-)
-if not checks.is_empty():
-    wrong = len(explanation.mismatches)
-    with st.expander(
-        f"Checks: {explanation.checks_ok:,} figures add up" + f", {wrong} do not" * bool(wrong), expanded=bool(wrong)
-    ):
+if not (checks := ui.ask(one_run.checks, run_id)).is_empty():
+    wrong = f", {len(explanation.mismatches)} do not" if explanation.mismatches else ""
+    with st.expander(f"Checks: {explanation.checks_ok:,} figures add up{wrong}", expanded=bool(wrong)):
         ui.table(checks)
 if not asked_line:
     log()

@@ -3,9 +3,10 @@
 import polars as pl
 import streamlit as st
 
+from logscope.answers.pages.editor import EXAMPLES, columns, comments
 from logscope.app import charts, ui
-from logscope.app.examples import EXAMPLES
 from logscope.errors import LogscopeError
+from logscope.runs.findings import counted
 from logscope.safe_text import to_csv
 
 MOST_ROWS = 10_000
@@ -15,18 +16,10 @@ TIME_LIMIT_S = 20
 st.title("SQL")
 editor, schema = st.columns([3, 2])
 with schema:
-    described = ui.query(
-        """SELECT table_name, comment FROM duckdb_tables() WHERE table_name <> 'logscope_format'
-        UNION ALL SELECT view_name, comment FROM duckdb_views() WHERE NOT internal ORDER BY 1"""
-    )
-    comments: dict[str, str] = dict(described.rows())
-    name = st.selectbox("Schema", comments, index=list(comments).index("runs"))
-    ui.text(comments[name])
-    columns = (
-        "SELECT column_name AS column, lower(data_type) AS type, comment AS meaning FROM duckdb_columns() "
-        "WHERE table_name = ? AND NOT internal"
-    )
-    ui.table(ui.query(columns, [name]), height=250)
+    described = ui.ask(comments)
+    name = st.selectbox("Schema", described, index=list(described).index("runs"))
+    ui.text(described[name])
+    ui.table(ui.ask(columns, name), height=250)
 with editor:
     example = st.selectbox("Example", EXAMPLES)
     with st.form("query", border=False):
@@ -38,11 +31,8 @@ try:
 except LogscopeError as error:
     ui.refused(error)
     st.stop()
-st.caption(
-    f"The first {MOST_ROWS:,} rows; `logscope sql` gives all."
-    if len(result) > MOST_ROWS
-    else f"{len(result):,} row{'s' * (len(result) != 1)}"
-)
+is_cut = len(result) > MOST_ROWS
+st.caption(f"The first {MOST_ROWS:,} rows; `logscope sql` gives all." if is_cut else counted(len(result), "row"))
 result = result.head(MOST_ROWS)
 st.dataframe(result, hide_index=True, placeholder="")
 st.download_button(
@@ -60,6 +50,7 @@ if numbers and len(plain) > 1 and len(result):
     y = right.selectbox("Show", numbers, index=int(numbers[0] == x and len(numbers) > 1))
     pairs = result.select(by=pl.nth(result.columns.index(x)), value=pl.nth(result.columns.index(y)).cast(pl.Float64))
     if x in numbers:
-        charts.show(charts.lines(pairs.cast(pl.Float64).head(5000), "by", "value", (x, y), joined=False))
+        chart = charts.points(pairs.cast(pl.Float64).head(5000), "by", "value")
+        charts.show(chart.encode(x=chart.encoding.x.title(x), y=chart.encoding.y.title(y)))
     else:
         charts.show(charts.bars(pairs.with_columns(pl.col("by").cast(pl.String)).head(MOST_BARS), "by", "value", y))

@@ -6,15 +6,32 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
+
+
+def run(arguments: Sequence[str]) -> int:
+    """One command, with its exit status. It leaves the process as it finds it."""
+    from logscope.cli.commands import app
+    from logscope.errors import LogscopeError
+
+    try:
+        app(arguments, prog_name="logscope")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except LogscopeError as error:
+        from logscope.cli.output import tell
+
+        tell(f"error: {error}")
+        return 1
+    finally:
+        sys.stdout.flush()
+    return 0
 
 
 def main() -> None:
     # Imports and grammars make many lasting objects, and collecting among them is a tenth of a short command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    from logscope.cli.commands import app
-    from logscope.errors import LogscopeError
-
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -22,15 +39,7 @@ def main() -> None:
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, signal.default_int_handler)
     try:
-        try:
-            app()
-        finally:
-            sys.stdout.flush()
-    except LogscopeError as error:
-        from logscope.cli.output import tell
-
-        tell(f"error: {error}")
-        sys.exit(1)
+        sys.exit(run(sys.argv[1:]))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except BaseException as error:

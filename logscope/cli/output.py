@@ -56,7 +56,10 @@ def print_json(value: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. On a terminal the widest are cut to fit; in a pipe nothing is."""
+    """Aligned columns. On a terminal the widest are cut to fit; in a pipe nothing is.
+
+    Not a rich table, which takes fifty times as long and cannot cut a path from its start.
+    """
     values = list(rows)
     is_numeric = [all(isinstance(row[n], int | float | None) for row in values) for n in range(len(header))]
     cells = [[printable(_cell(value)).replace("\n", "\\n") for value in row] for row in (header, *values)]

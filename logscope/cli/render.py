@@ -29,8 +29,11 @@ def counts(summary: "IngestSummary") -> str:
         f"Stored {counted(summary.files, 'file')}: {counted(summary.runs, 'run')}, {summary.failed_runs:,} failed; "
         f"{counted(summary.lines, 'line')}, {summary.unrecognised_lines:,} unrecognised."
     )
-    text += f" {counted(summary.unchanged, 'file')} unchanged." * bool(summary.unchanged)
-    return text + f" Skipped {counted(summary.skipped_binary, 'binary file')}." * bool(summary.skipped_binary)
+    if summary.unchanged:
+        text += f" {counted(summary.unchanged, 'file')} unchanged."
+    if summary.skipped_binary:
+        text += f" Skipped {counted(summary.skipped_binary, 'binary file')}."
+    return text
 
 
 def explanation(e: Explanation) -> None:
@@ -47,7 +50,7 @@ def explanation(e: Explanation) -> None:
         if point.severity == "note":
             notes.setdefault(point.message, []).append(point.line_no)
     for message, lines in notes.items():
-        say(f"Note (line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}): {message}")
+        say(f"Note ({'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines))}): {message}")
     if e.summary:
         say(e.summary)
     for check in e.mismatches:
@@ -63,7 +66,7 @@ def explanation(e: Explanation) -> None:
 
 def _point(title: str, point: Point) -> None:
     say()
-    say(f"{title}: {point.kind}{' (inferred)' * point.inferred}", tone=point.severity)
+    say(f"{title}: {point.kind}{' (inferred)' if point.inferred else ''}", tone=point.severity)
     say(point.message, indent=2)
     for line in point.evidence:
         say(f"{line.line_no:>6} | {_cut(line.text, _LONGEST_EVIDENCE)}", wrap=False)

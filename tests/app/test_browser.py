@@ -1,8 +1,10 @@
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser import dashboard
 from tests.helpers import SAMPLES, rows, run, sample
 
+pytestmark = pytest.mark.heavy
 # While a page runs again, Streamlit can show an element twice, so checks take the first.
 expect.set_options(timeout=90_000)
 

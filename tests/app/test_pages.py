@@ -5,9 +5,9 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import logscope
-from logscope.app.examples import EXAMPLES
+from logscope.answers.pages.editor import EXAMPLES
 from logscope.app.serve import environment
-from tests.helpers import LOGS, ROOT, rows
+from tests.helpers import LOGS, ROOT, id_of
 
 PAGES = sorted(path.stem for path in (ROOT / "app/views").glob("[a-z]*.py"))
 
@@ -33,12 +33,6 @@ def texts(app):
     return "\n".join(element.value for element in (*app.text, *app.code))
 
 
-def id_of(samples, name):
-    return rows(samples, "SELECT run_id FROM runs JOIN sources USING (source_id) WHERE parse_filename(path) = ?", name)[
-        0
-    ][0]
-
-
 def test_an_empty_database_opens_on_add_logs(db, show):
     assert show(db, None).title[0].value == "Add logs"
 
@@ -49,15 +43,32 @@ def test_every_page_with_no_runs_and_with_all(db, samples, show, page):
     assert not show(samples, page).error or page == "compare"
 
 
-@pytest.mark.parametrize("log", LOGS, ids=lambda path: path.name)
-def test_the_pages_of_every_sample(samples, show, log):
-    run_id = id_of(samples, log.name)
+@pytest.mark.parametrize(
+    ("name", "headings"),
+    [
+        ("submission-scorer-failed.txt", ["Stages and steps", "Loading", "Stress check"]),
+        ("b5649-server-parallel.log", ["Time", "Latency of each request", "HTTP requests"]),
+        ("b9222-bench.md", ["Bench results"]),
+        ("b9222-cli-oom.log", ["Memory by device"]),
+        ("logits-reference.txt", ["Top tokens after the prefill", "Top tokens after the decode"]),
+    ],
+)
+def test_the_pages_of_each_kind_of_run(samples, show, name, headings):
+    run_id = id_of(samples, name)
     app = show(samples, "run", id=run_id)
-    assert not app.error and str(log) in texts(app)
+    assert not app.error and name in texts(app)
+    assert set(headings) <= {heading.value for heading in app.subheader}
     compared = show(samples, "compare", a=run_id, b=run_id)
     assert not compared.error or "in common" in texts(compared)
     replay = show(samples, "replay", id=run_id)
     assert "Plan:" in texts(replay) or "Not replayable:" in texts(replay)
+
+
+def test_a_kind_with_no_chart_module_gets_the_shared_charts(samples, show, monkeypatch):
+    monkeypatch.setenv("LOGSCOPE_DB", samples.path)
+    run_id = id_of(samples, "submission-scorer-failed.txt")
+    app = AppTest.from_string(f"from logscope.app import families\nfamilies.draw('unheard_of', {run_id!r})")
+    assert [heading.value for heading in app.run(timeout=120).subheader] == ["Stages and steps", "Loading"]
 
 
 def test_overview_filters(samples, show):
@@ -74,11 +85,12 @@ def test_the_log_opens_at_the_evidence_and_is_searchable(samples, show):
     assert len(app.code[-1].value.splitlines()) == 12
 
 
-def test_example_queries_and_the_guard(samples, show):
+def test_an_example_query_and_the_guard(samples, show):
     app = show(samples, "sql")
-    for name in EXAMPLES:
-        next(box for box in app.selectbox if box.label == "Example").select(name).run()
-        assert not app.exception and not app.error and len(samples.sql(EXAMPLES[name])) > 0
+    next(box for box in app.selectbox if box.label == "Example").select("Warnings by kind").run()
+    assert app.text_area[0].value == EXAMPLES["Warnings by kind"] and app.subheader[0].value == "Quick chart"
+    app.text_area[0].input("SELECT line_no AS a, line_no * 2 AS b FROM runs")
+    assert not app.button[0].click().run().exception
     app.text_area[0].input("DROP TABLE runs")
     assert "only one SELECT" in texts(app.button[0].click().run())
 

@@ -10,8 +10,9 @@ import typer.main
 
 import logscope
 from logscope.cli.commands import app
+from logscope.cli.output import print_table
 from scripts import write_docs
-from tests.helpers import ROOT, SAMPLES, run
+from tests.helpers import ROOT, SAMPLES, run, run_process
 
 FAILED = SAMPLES / "submission-scorer-failed.txt"
 
@@ -25,7 +26,7 @@ def test_help_and_version_load_nothing_heavy():
 
 
 def test_ingest_stores_the_rest_and_exits_1_for_a_missing_path(tmp_path):
-    done = run("ingest", "nowhere.log", FAILED, cwd=tmp_path)
+    done = run_process("ingest", "nowhere.log", FAILED, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, "error: nowhere.log: No such file or directory\n")
     assert done.stdout == "Stored 1 file: 1 run, 1 failed; 233 lines, 0 unrecognised.\n"
     assert (tmp_path / "logscope.duckdb").exists()
@@ -51,29 +52,23 @@ def test_sql_formats(samples):
     assert json.loads(printed["json"]) == [json.loads(printed["jsonl"])] == [row]
     assert printed["csv"].splitlines()[1].startswith('\'=1+1,-2,"[1,2]",\\x1b[2J[red],')
     assert "\\x1b[2J[red]" in printed["table"] and all("\x1b" not in text for text in printed.values())
-    parquet = subprocess.run(
-        [sys.executable, "-m", "logscope", "sql", query, "--db", samples.path, "--format", "parquet"],
-        capture_output=True,
-    )
+    parquet = run("sql", query, "--db", samples.path, "--format", "parquet", text=False)
     assert pl.read_parquet(io.BytesIO(parquet.stdout))["n"].item() == -2
 
 
+def test_a_table_is_fitted_to_a_terminal_and_whole_in_a_pipe(capsys, monkeypatch):
+    path = "/" + "folder/" * 20 + "a.log"
+    monkeypatch.setenv("COLUMNS", "30")
+    print_table(("n", "path"), [(10, path)])
+    assert capsys.readouterr().out.splitlines()[-1] == f"10  {path}"
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_table(("n", "path"), [(10, path)])
+    assert capsys.readouterr().out.splitlines()[-1] == "10  …der/folder/folder/a.log"
+
+
 def test_runs_filters(samples):
-    found = json.loads(
-        run(
-            "runs",
-            "--outcome",
-            "failed",
-            "--kind",
-            "pipeline",
-            "--since",
-            "2025-01-01",
-            "--db",
-            samples.path,
-            "--format",
-            "json",
-        ).stdout
-    )
+    filters = ("--outcome", "failed", "--kind", "pipeline", "--since", "2025-01-01")
+    found = json.loads(run("runs", *filters, "--db", samples.path, "--format", "json").stdout)
     assert [(row["name"], row["cause"]) for row in found] == [("example-chat_10001_v18", "stage_error")]
 
 

@@ -11,6 +11,8 @@ from distributed import Client, LocalCluster
 import logscope
 from tests.helpers import COMMAND, contents, run, sample, wait_until
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -44,12 +46,6 @@ def test_a_worker_killed_midway_loses_and_doubles_nothing(cluster, db, fleet, tm
         assert process.wait() == 0
     db.ingest(fleet)
     assert contents(logscope.open(folder)) == contents(db)
-
-
-def test_a_part_counts_only_once_it_is_complete(samples, tmp_path):
-    samples.export(tmp_path / "out")
-    shutil.copy(next((tmp_path / "out/runs").iterdir()), tmp_path / "out/runs/unfinished-0-00000.parquet")
-    assert len(logscope.open(tmp_path / "out").runs()) == len(samples.runs())
 
 
 def test_a_database_file_is_no_place_for_workers(cluster, samples, fleet):

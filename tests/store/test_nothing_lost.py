@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
@@ -47,9 +48,9 @@ def finished(logs, tmp_path_factory):
 def test_sigkill_at_many_points(db, logs, finished, spawn):
     seconds, expected = finished
     counts = []
-    for step in range(1, 13):
+    for share in (0.3, 0.4, 0.45, 0.5, 0.6):  # each goes on from what the last has stored
         process = spawn(*INGEST, *logs, "--db", db.path)
-        time.sleep(seconds * (0.1 + step / 24))
+        time.sleep(seconds * share)
         process.kill()
         process.wait()
         if os.path.exists(db.path):
@@ -98,6 +99,12 @@ def test_two_pipes_at_once(db, spawn):
     for process in processes:
         process.communicate()
     assert rows(db, "SELECT count(*), sum(line_count) FROM sources") == [(2, 60_000)]
+
+
+def test_a_part_counts_only_once_it_is_complete(samples, tmp_path):
+    samples.export(tmp_path / "out")
+    shutil.copy(next((tmp_path / "out/runs").iterdir()), tmp_path / "out/runs/unfinished-0-00000.parquet")
+    assert len(logscope.open(tmp_path / "out").runs()) == len(samples.runs())
 
 
 def test_a_long_transaction_lets_go_of_the_batches_it_has_written(db):

@@ -1,4 +1,8 @@
-"""Example queries for the SQL page. The tests run each one."""
+"""What stands beside the SQL editor: the schema, and example queries."""
+
+import polars as pl
+
+from logscope.store.reader import Reader
 
 EXAMPLES = {
     "Median and p90 duration per stage": "SELECT stage, p50_s, p90_s, attempts\nFROM stage_stats\nORDER BY p50_s DESC",
@@ -18,3 +22,16 @@ EXAMPLES = {
         "SELECT path, line_no, text\nFROM lines JOIN sources USING (source_id)\nWHERE text ILIKE '%memory%'\nLIMIT 100"
     ),
 }
+
+
+def comments(reader: Reader) -> dict[str, str]:
+    """What each table and view holds, by name."""
+    query = """SELECT table_name, comment FROM duckdb_tables() WHERE table_name <> 'logscope_format'
+        UNION ALL SELECT view_name, comment FROM duckdb_views() WHERE NOT internal ORDER BY 1"""
+    return dict(reader.tuples(query))
+
+
+def columns(reader: Reader, table: str) -> pl.DataFrame:
+    query = """SELECT column_name AS column, lower(data_type) AS type, comment AS meaning FROM duckdb_columns()
+        WHERE table_name = ? AND NOT internal"""
+    return reader.select(query, [table])
