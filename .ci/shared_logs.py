@@ -7,7 +7,8 @@ import pytest
 
 import logscope
 from tests.families.test_samples import *  # noqa: F403 - the same answers must hold for the real logs
-from tests.helpers import assert_engines_agree, messages_of, rows
+from tests.grammars import assert_engines_agree, messages_of
+from tests.helpers import rows
 
 SHARED = Path(__file__).parents[2] / "shared"
 CORPUS = SHARED / "corpus"

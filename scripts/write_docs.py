@@ -5,11 +5,8 @@ from pathlib import Path
 
 import duckdb
 
-from logscope.diagnose import checks
-from logscope.families import TABLES
+from logscope.families import FAMILIES, TABLES
 from logscope.families.llamacpp import causes
-from logscope.families.llamacpp import findings as llamacpp
-from logscope.families.pipeline import findings as pipeline
 from logscope.runs.stalls import STALL
 from logscope.store import schema
 
@@ -43,14 +40,12 @@ def _findings_page() -> str:
         "# Findings and checks",
         f"{_GENERATED} Both are worked out during ingest and are rows of `findings` and `checks`.",
     ]
-    for title, rules in (
-        ("Pipelines", [*pipeline.RULES.finders, STALL]),
-        ("Slow or empty llama.cpp runs", llamacpp.RULES.finders),
-    ):
-        parts += [
-            f"## {title}",
-            _table("Rule | Kind | Severity | When", ((f"`{r.name}`", r.kind, r.severity, r.summary) for r in rules)),
-        ]
+    rules_of = {f"`{family.kind}` runs": [*family.findings.finders] for family in FAMILIES} | {"Any run": [STALL]}
+    for title, rules in rules_of.items():
+        if rules:
+            rows = ((f"`{rule.name}`", rule.kind, rule.severity, rule.summary) for rule in rules)
+            parts += [f"## {title}", _table("Rule | Kind | Severity | When", rows)]
+    checks = {name: text for family in FAMILIES for name, text in family.checks.descriptions.items()}
     parts += [
         "## llama.cpp failures",
         "What follows an error decides. It is harmless where the same load or request goes on to succeed; refused "
@@ -65,7 +60,7 @@ def _findings_page() -> str:
         "An identity allows only the log's rounding, carried through the arithmetic. "
         "Figures measured separately allow 2%. "
         "A check is `unverifiable` where the log lacks an input.",
-        _table("Check | Derived from", ((f"`{name}`", text) for name, text in checks.DESCRIPTIONS.items())),
+        _table("Check | Derived from", ((f"`{name}`", text) for name, text in checks.items())),
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -10,6 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A module that is heavy as a whole may import what `make check` does not install."""
+    if config.getoption("markexpr") == "not heavy" and collection_path.suffix == ".py":
+        return "\npytestmark = pytest.mark.heavy\n" in collection_path.read_text("utf-8") or None
+    return None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -16,10 +16,6 @@ import polars as pl
 from logscope import cli
 from logscope.families import TABLES
 from logscope.ingest.batch import Carry, Chunk, Options, parse
-from logscope.match.engines import compiled, reference
-from logscope.match.grammar import builtin
-from logscope.match.prefixes import peel
-from logscope.runs.assemble import GRAMMARS
 from logscope.store.reader import reading
 from logscope.tables.core import Source
 
@@ -71,27 +67,6 @@ def contents(database, without=(), skip=()):
             frame = reader.select(f"FROM {name}").drop("file_stamp", "modified_at", *without, strict=False)
             found[name] = sorted(json.dumps(row, default=str) for row in frame.rows())
     return found
-
-
-def messages_of(text):
-    return peel(pl.DataFrame({"message": text.split("\n")}), compiled)["message"].unique(maintain_order=True).to_list()
-
-
-def matched(lines, engine=compiled, grammars=None):
-    """Each line's rule and fields, or None."""
-    grammars = grammars or [builtin(name) for name in GRAMMARS]
-    found = {
-        row.pop("index"): (rule.name, row)
-        for rule, frame in engine(pl.Series(lines), grammars)
-        for row in frame.to_dicts()
-    }
-    return [found.get(index) for index in range(len(lines))]
-
-
-def assert_engines_agree(lines, grammars=None):
-    pairs = zip(lines, matched(lines, compiled, grammars), matched(lines, reference, grammars), strict=True)
-    differing = [(line, ours, larks) for line, ours, larks in pairs if ours != larks]
-    assert not differing, differing[:5]
 
 
 def free_port():

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 import logscope
-from logscope.cli.options import RUN_HELP, Db, Rows, Run, Text
+from logscope.cli.options import RUN_HELP, Db, Kind, Rows, Run, Text
 
 commands = typer.Typer()
 
@@ -26,7 +26,7 @@ def sql(
 @commands.command()
 def runs(
     outcome: Annotated[Literal["succeeded", "failed", "incomplete"] | None, typer.Option(help="Only these.")] = None,
-    kind: Annotated[Literal["pipeline", "llamacpp", "logits"] | None, typer.Option(help="Only these.")] = None,
+    kind: Kind = None,
     since: Annotated[str | None, typer.Option(metavar="DATE", help="Started on or after, such as 2026-01-31.")] = None,
     db: Db = None,
     form: Rows = "table",

@@ -4,6 +4,15 @@ from typing import Annotated, Literal
 
 import typer
 
+
+def _known_kind(kind: str) -> str:
+    from logscope.families import FAMILY_OF  # late, so that --help is quick
+
+    if kind not in FAMILY_OF:
+        raise typer.BadParameter(f"{kind!r} is not one of {', '.join(FAMILY_OF)}.")
+    return kind
+
+
 RUN_HELP = "A run id or its unique prefix, a run's name, or a log's path."
 Db = Annotated[
     str | None,
@@ -12,6 +21,10 @@ Db = Annotated[
     ),
 ]
 Run = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
+Kind = Annotated[
+    str | None,
+    typer.Option("--kind", parser=_known_kind, metavar="FAMILY", help="Only these, such as pipeline or llamacpp."),
+]
 Text = Annotated[Literal["text", "json"], typer.Option("--format", help="json is for programs.")]
 Rows = Annotated[
     Literal["table", "csv", "json", "jsonl", "parquet"],

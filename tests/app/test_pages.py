@@ -60,7 +60,12 @@ def test_the_pages_of_each_kind_of_run(samples, show, name, headings):
     assert set(headings) <= {heading.value for heading in app.subheader}
     compared = show(samples, "compare", a=run_id, b=run_id)
     assert not compared.error or "in common" in texts(compared)
-    replay = show(samples, "replay", id=run_id)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["submission-scorer-failed.txt", "b9222-cli-oom.log", "logits-reference.txt"])
+def test_the_replay_page_shows_a_plan_or_a_reason(samples, show, name):
+    replay = show(samples, "replay", id=id_of(samples, name))
     assert "Plan:" in texts(replay) or "Not replayable:" in texts(replay)
 
 

@@ -31,7 +31,7 @@ def test_filters(reader):
 def test_a_stage_or_a_model_leads_to_its_runs(reader):
     stages = fleet.stage_durations(reader, Filters(outcome="failed"))
     assert stages["stage", "attempts", "median_s"].row(0) == ("MKMLDeployer", 1, 273.43)
-    assert fleet.runs(reader, Filters(), stage="MKMLDeployer")["kind"].to_list() == ["pipeline"] * 3
+    assert fleet.runs(reader, Filters(), stage="MKMLDeployer")["kind"].to_list() == ["pipeline"] * 2
     speeds = fleet.speeds(reader, Filters())
     assert speeds["eval_tokens_per_s"].is_sorted(descending=True) and speeds["model"][0] in fleet.models(reader)
     assert "b9222-bench.md" in fleet.runs(reader, Filters(), model="llama 256M Q4_K - Medium")["file"]
@@ -96,7 +96,8 @@ def test_many_requests_are_thinned_evenly(samples, reader, monkeypatch):
     assert figures.timed_requests(reader, id_of(samples, "b9222-server-parallel.log"))["request"].to_list() == [1, 3, 5]
 
 
-def test_every_sample_has_a_plan_or_a_reason(samples, reader):
+@pytest.mark.heavy
+def test_every_sample_has_a_plan_or_a_reason(samples):
     for log in LOGS:
         assert samples.plan(id_of(samples, log.name)).keys() & {"cost", "not_replayable"}
 

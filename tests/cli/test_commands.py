@@ -92,6 +92,7 @@ def test_the_regression_gate(samples):
         (("sql", "SELEC 1"), 1, "syntax error"),
         (("runs", "--since", "soon"), 1, "a date such as"),
         (("runs", "--outcome", "fine"), 2, "Invalid value"),
+        (("runs", "--kind", "nginx"), 2, "'nginx' is not one of llamacpp, "),
         (("ingest", FAILED, "--grammar", "none.lark"), 1, "none.lark: No such file"),
         (("replay",), 2, "give a run"),
         (("forget", "nothing"), 1, "no such run"),

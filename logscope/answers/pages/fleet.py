@@ -15,8 +15,7 @@ _CHOSEN = """WITH chosen AS (
         AND ($4::DATE IS NULL OR started_at >= $4) AND ($5::DATE IS NULL OR started_at::DATE <= $5)
 )"""
 _RUN_COLUMNS = """r.run_id, r.name, r.kind, r.outcome, r.started_at, parse_filename(path) AS file,
-    (SELECT replace(arg_min(f.kind, f.line_no), '_', ' ') FROM findings f
- WHERE f.run_id = r.run_id AND severity = 'failure') AS root_cause"""
+    (SELECT replace(f.kind, '_', ' ') FROM findings f WHERE f.run_id = r.run_id AND is_root) AS root_cause"""
 
 
 class Filters(NamedTuple):
