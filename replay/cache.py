@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
+
 from logscope.errors import LogscopeError
 from logscope.replay.request import NotReplayable
 from logscope.tables.define import convert
@@ -39,8 +41,6 @@ def clear() -> int:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    import psutil
-
     try:
         folder().mkdir(parents=True, exist_ok=True)
         for old in folder().glob("scratch-*-*"):  # left by a process that was killed outright

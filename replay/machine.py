@@ -3,12 +3,22 @@
 import os
 import platform
 import re
-import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import psutil
 
 _USABLE_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str
+    cpu: str | None
+    cores: int
+    gpu: str | None
+    engine: str | None = None
 
 
 def cores() -> int:
@@ -17,21 +27,15 @@ def cores() -> int:
 
 def usable_memory_mib() -> int:
     """What a worker may take without pushing the machine, or its container, into swap."""
-    import psutil
-
     free = psutil.virtual_memory().available
     limit = _read("/sys/fs/cgroup/memory.max").strip()
     return int(_USABLE_SHARE * min(free, int(limit) if limit.isdigit() else free)) >> 20
 
 
-def describe() -> dict[str, Any]:
-    cpu = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
-    return {
-        "system": f"{platform.system()} {platform.machine()}",
-        "cpu": cpu[1] if cpu else platform.processor() or None,
-        "cores": cores(),
-        "gpu": _nvidia_gpu(),
-    }
+def describe(engine: str | None = None) -> Machine:
+    named = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
+    cpu = named[1] if named else platform.processor() or None
+    return Machine(f"{platform.system()} {platform.machine()}", cpu, cores(), _nvidia_gpu(), engine)
 
 
 def same_name(a: str | None, b: str | None) -> bool:
@@ -41,15 +45,11 @@ def same_name(a: str | None, b: str | None) -> bool:
 
 
 def _nvidia_gpu() -> str | None:
-    if not shutil.which("nvidia-smi"):
-        return None
     try:
-        asked = subprocess.run(
-            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], capture_output=True, text=True, timeout=20
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        names = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True, timeout=20)
+    except (OSError, subprocess.SubprocessError):
         return None
-    return asked.stdout.partition("\n")[0].strip() or None if asked.returncode == 0 else None
+    return names.partition("\n")[0].strip() or None
 
 
 def _read(path: str) -> str:

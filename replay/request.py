@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from logscope.errors import LogscopeError
 from logscope.tables.define import convert
 
-Plan = dict[str, Any]  # plain JSON, since a worker has nothing of logscope
 Progress = Callable[[str], None]
 PathLike = str | os.PathLike[str]
 

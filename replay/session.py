@@ -1,24 +1,20 @@
-"""One replay from start to finish: plan, carry out, judge, store."""
+"""One replay from start to finish: choose an engine, plan, measure, judge, store."""
 
 import json
-import time
 import uuid
-from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
-from logscope.families.logits.tables import LogitReference
-from logscope.replay.llamacpp import execute as llama_execute
-from logscope.replay.llamacpp import logged as llama_logged
-from logscope.replay.llamacpp import logits
-from logscope.replay.llamacpp import plan as llama_plan
-from logscope.replay.pipeline import execute as pipeline_execute
-from logscope.replay.pipeline import judge as pipeline_judge
-from logscope.replay.pipeline import plan as pipeline_plan
-from logscope.replay.request import NotReplayable, Plan, Progress, Request
+from logscope.replay.engine import Budget, Engine
+from logscope.replay.judge import judge
+from logscope.replay.llamacpp import library, logits, remote
+from logscope.replay.pipeline import execute as pipeline
+from logscope.replay.plans import Plan, as_data
+from logscope.replay.request import NotReplayable, Progress, Request
 from logscope.replay.results import ReplayResult
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
@@ -27,73 +23,90 @@ from logscope.tables.core import Replay, Run
 from logscope.tables.define import to_json
 
 __all__ = ["Request", "judge_file", "plan", "replay"]
-PLAN_VERSION = 1
-_CarryOut = Callable[[Plan, float, Progress], ReplayResult]
+AnyEngine = Engine[Any, Any]
+# The first that takes a run replays it.
+ENGINES: list[AnyEngine] = [remote.ENGINE, library.ENGINE, logits.ENGINE, pipeline.ENGINE]
 
 
-def _steps(database: str, run: Run, request: Request) -> tuple[Callable[[], Plan], _CarryOut]:
-    """How this kind of run is planned and carried out. The database is closed again before either."""
+def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, Any]:
+    """The engine and what it has read. The database is closed again before any work."""
     with reading(database) as reader:
-        if run.kind == "pipeline":
-            submission = pipeline_plan.load(reader, run)
-            return lambda: pipeline_plan.make(submission, request), pipeline_execute.carry_out
-        if run.kind == "logits":
-            (row,) = reader.of_run(LogitReference, run.run_id)
-            return lambda: logits.make(row, request), lambda p, end, _: logits.carry_out(p, row, end - time.monotonic())
-        logged = llama_logged.load(reader, run, request)
-    return lambda: llama_plan.make(logged, request), lambda p, end, show: llama_execute.carry_out(
-        p, logged, request, end, show
-    )
+        for engine in ENGINES:
+            if run.kind in engine.kinds and engine.takes(logged := engine.load(reader, run, request), request):
+                return engine, logged
+    raise NotReplayable(f"No engine replays a run of kind {run.kind}.")
 
 
-def _planned(make: Callable[[], Plan], run: Run, request: Request) -> Plan:
-    head = {"version": PLAN_VERSION, "run_id": run.run_id, "budget_s": request.budget}
+def _planned(engine: AnyEngine, logged: Any, run: Run, request: Request) -> Plan:
+    made: Plan = engine.plan(logged, request)
+    return replace(made, run_id=run.run_id, budget_s=request.budget)
+
+
+def _refused(run: Run, request: Request, reason: NotReplayable) -> Plan:
+    return Plan(run_id=run.run_id, budget_s=request.budget, mode=None, device=None, not_replayable=str(reason))
+
+
+def plan(database: str, run: Run, request: Request) -> dict[str, Any]:
     try:
-        return head | make()
+        return dict(as_data(_planned(*engine_for(database, run, request), run, request)))
     except NotReplayable as reason:
-        return head | {"mode": None, "device": None, "not_replayable": str(reason)}
-
-
-def plan(database: str, run: Run, request: Request) -> Plan:
-    return _planned(_steps(database, run, request)[0], run, request)
+        return dict(as_data(_refused(run, request, reason)))
 
 
 def replay(database: str, run: Run, request: Request, progress: Progress) -> ReplayResult:
-    deadline = time.monotonic() + request.budget
-    make, carry_out = _steps(database, run, request)
-    planned = _planned(make, run, request)
+    budget, planned = Budget.of(request.budget, progress), None
     try:
-        if "not_replayable" in planned:
-            raise NotReplayable(planned["not_replayable"])
-        result = carry_out(planned, deadline, progress)
+        engine, logged = engine_for(database, run, request)
+        planned = _planned(engine, logged, run, request)
+        result = judge(planned, engine.measure(planned, logged, budget.share(0.5) if request.try_fix else budget))
+        if request.try_fix:
+            _try_fix(engine, logged, planned, request, budget, result)
     except NotReplayable as reason:
-        result = ReplayResult("not_replayable", str(reason), planned["mode"], planned["device"])
+        planned = planned or _refused(run, request, reason)
+        result = ReplayResult("not_replayable", str(reason), planned.mode, planned.device)
     return _stored(database, planned, result)
+
+
+def _try_fix(engine: AnyEngine, logged: Any, first: Plan, request: Request, budget: Budget, to: ReplayResult) -> None:
+    if not engine.fix:
+        to.notes.append("No fix was tried: --try-fix is for llama.cpp runs. Change a setting with --set.")
+        return
+    try:
+        changes = engine.fix(first, logged)
+        described = ", ".join(f"{key} = {value}" for key, value in changes.items())
+        budget.progress(f"Trying the fix: {described}")
+        fixed = engine.plan(logged, replace(request, settings={**(request.settings or {}), **changes}))
+        to.fix, to.after_fix = described, judge(fixed, engine.measure(fixed, logged, budget))
+    except (LogscopeError, NotReplayable) as error:
+        to.notes.append(f"No fix was tried: {error}")
 
 
 def judge_file(database: str, path: str) -> ReplayResult:
     """The plan inside the file is only read: nothing in it is run."""
     try:
-        measured = json.loads(Path(path).read_text("utf-8"))
-        planned = measured["plan"]
-        if planned["version"] > PLAN_VERSION:
-            raise LogscopeError(f"{path}: its plan is from a newer logscope")
-        result, run_id = pipeline_judge.judge(planned, measured), str(planned["run_id"])
-    except OSError as error:
-        raise LogscopeError(f"{path}: {error.strerror}") from error
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+        planned, evidence = pipeline.read_result(json.loads(Path(path).read_text("utf-8")))
+        result = judge(planned, evidence)
+    except (OSError, LogscopeError) as error:
+        raise LogscopeError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
         raise LogscopeError(f"{path}: not the result of a torch worker ({type(error).__name__}: {error})") from error
     with reading(database) as reader:
-        if not reader.of_run(Run, run_id):
-            raise LogscopeError(f"{path}: its run, {run_id}, is not in {database}")
+        if not reader.of_run(Run, planned.run_id):
+            raise LogscopeError(f"{path}: its run, {planned.run_id}, is not in {database}")
     return _stored(database, planned, result)
 
 
 def _stored(database: str, planned: Plan, result: ReplayResult) -> ReplayResult:
-    run_id, replay_id, now = str(planned["run_id"]), uuid.uuid4().hex[:16], datetime.now(UTC).replace(tzinfo=None)
-    result.run_id, result.replay_id = run_id, replay_id
+    result.run_id, result.replay_id = planned.run_id, uuid.uuid4().hex[:16]
     row = Replay(
-        replay_id, run_id, now, result.mode, result.device, result.verdict, to_json(planned), to_json(asdict(result))
+        replay_id=result.replay_id,
+        run_id=planned.run_id,
+        replayed_at=datetime.now(UTC).replace(tzinfo=None),
+        mode=result.mode,
+        device=result.device,
+        verdict=result.verdict,
+        plan=to_json(as_data(planned)),
+        result=to_json(asdict(result)),
     )
     with writing(database) as writer:
         writer.write(Transaction([], iter([{"replays": TABLES["replays"].frame([row])}])))

@@ -8,12 +8,15 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from logscope.replay import cache, machine
-from logscope.replay.request import Plan, Progress
+from logscope.replay.engine import SPENT, Budget
+from logscope.replay.plans import as_data
 
 _POLL_S = 0.2
 _LOG_BYTES_KEPT = 4 << 20
@@ -25,28 +28,26 @@ class Ending:
     stopped_for: str | None  # "time" or "memory", where it was we who stopped it
     seconds: float
     log: str
-    result: dict[str, Any] = field(default_factory=dict)  # what the worker had saved by then
+
+    @property
+    def last_line(self) -> str:
+        return self.log.strip().rpartition("\n")[2][:300]
 
     @property
     def trouble(self) -> str | None:
         if self.stopped_for:
-            return (
-                "The budget was spent."
-                if self.stopped_for == "time"
-                else "The worker ran out of memory and was stopped."
-            )
+            return SPENT if self.stopped_for == "time" else "The worker ran out of memory and was stopped."
         if self.code < 0:
             return f"The worker was killed by a signal: {signal.strsignal(-self.code)}."
-        last = self.log.strip().rpartition("\n")[2][:300]
-        return f"The worker exited with status {self.code}: {last}" if self.code else None
+        return f"The worker exited with status {self.code}: {self.last_line}" if self.code else None
 
 
-def run_worker(script: Path, plan: Plan, seconds: float, progress: Progress = lambda _: None) -> Ending:
-    """A worker is `python SCRIPT PLAN RESULT`; it saves RESULT again after every step."""
+def run_worker(script: Path, plan: object, budget: Budget, memory_mib: int | None) -> tuple[Ending, dict[str, Any]]:
+    """A worker is `python SCRIPT PLAN RESULT`. It saves RESULT after every step, so a part survives its end."""
     with cache.scratch() as folder:
         plan_file, result_file = folder / "plan.json", folder / "result.json"
         # It aims to finish by itself a little before it would be stopped.
-        plan_file.write_text(json.dumps(plan | {"budget_s": max(0.0, 0.95 * seconds - 1)}))
+        plan_file.write_text(json.dumps(as_data(plan) | {"budget_s": max(0.0, 0.95 * budget.left - 1)}))
         shown = None
 
         def saved() -> dict[str, Any]:
@@ -55,12 +56,10 @@ def run_worker(script: Path, plan: Plan, seconds: float, progress: Progress = la
         def show() -> None:
             nonlocal shown
             if (step := saved().get("progress")) and step != shown:
-                progress(shown := step)
+                budget.progress(shown := step)
 
         command = [sys.executable, "-P", str(script), str(plan_file), str(result_file)]
-        ending = run(command, folder, seconds, plan.get("memory_mib"), each_poll=show)
-        ending.result = saved()
-        return ending
+        return run(command, folder, budget.left, memory_mib, each_poll=show), saved()
 
 
 def run(
@@ -100,8 +99,6 @@ def run(
 
 def _own_memory(pid: int) -> int:
     """Of a process and its children, less mapped files, which the system can drop."""
-    import psutil
-
     total = 0
     with suppress(psutil.Error):
         parent = psutil.Process(pid)

@@ -1,62 +1,67 @@
 """Write a logits file for a model, and replay one."""
 
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 from logscope.errors import LogscopeError
 from logscope.families.logits.tables import LogitReference
 from logscope.replay import machine
+from logscope.replay.engine import SPENT, Budget, Engine
+from logscope.replay.judge import exact, fact
 from logscope.replay.llamacpp import models
-from logscope.replay.request import NotReplayable, Plan, Request, require
-from logscope.replay.results import Measure, ReplayResult, exact
+from logscope.replay.llamacpp.plans import Settings
+from logscope.replay.plans import Cost, Plan, from_data
+from logscope.replay.request import NotReplayable, Request, require
+from logscope.replay.results import Evidence, Measure, Outcome
 from logscope.replay.supervise import run_worker
 from logscope.tables.define import TABLE_OF
 
 # Two engines differ by about 1e-4 on one quantised file; two quantisations of a model by 1e-2 or more.
 MOST_NORMALISED_ERROR = 1e-3
-_INPUTS = {"prefill_token_ids": [3, 5, 7, 11], "decode_token_id": 13, "smoke_text": "a"}
 _REFERENCE_S = 1800
 
 
-def _plan(model: str, inputs: dict[str, Any], device: str = "cpu") -> Plan:
-    threads, length = machine.cores(), len(inputs["prefill_token_ids"]) + 1
-    settings = {
-        "n_ctx": length,
-        "n_threads": threads,
-        "n_threads_batch": threads,
-        "flash_attn": False,
-        "gpu_layers": 999 * (device == "cuda"),
-    }
-    return {
-        "task": "logits",
-        "mode": "model",
-        "device": device,
-        "model": model,
-        "inputs": inputs,
-        "settings": settings,
-        "memory_mib": machine.usable_memory_mib(),
-    }
+@dataclass(frozen=True)
+class Inputs:
+    prefill_token_ids: list[int]
+    decode_token_id: int
+    smoke_text: str
+
+
+@dataclass(kw_only=True)
+class LogitsPlan(Plan):
+    task: str = "logits"
+    model: str
+    inputs: Inputs
+    settings: Settings
+    memory_mib: int
+
+
+def _plan(model: str, inputs: Inputs, device: str = "cpu") -> LogitsPlan:
+    threads, length, layers = machine.cores(), len(inputs.prefill_token_ids) + 1, 0 if device == "cpu" else 999
+    settings = Settings(n_ctx=length, n_threads=threads, n_threads_batch=threads, flash_attn=False, gpu_layers=layers)
+    memory_mib = machine.usable_memory_mib()
+    return LogitsPlan(mode="model", device=device, model=model, inputs=inputs, settings=settings, memory_mib=memory_mib)
 
 
 def reference(model: str) -> dict[str, Any]:
-    require("llama_cpp", "psutil")
-    ending = run_worker(models.WORKER, _plan(models.given(model), _INPUTS), _REFERENCE_S)
-    if "logits" not in ending.result:
+    require("llama_cpp")
+    plan = _plan(models.given(model), Inputs([3, 5, 7, 11], 13, "a"))
+    ending, result = run_worker(models.WORKER, plan, Budget.of(_REFERENCE_S), plan.memory_mib)
+    if "logits" not in result:
         failure = models.read_log(ending.log).failure
         raise LogscopeError(f"{model}: {failure.message if failure else ending.trouble}")
-    values = ending.result["logits"] | {"schema_version": 1, "all_logits_finite": True}
+    values = result["logits"] | {"schema_version": 1, "all_logits_finite": True}
     for key in ("prefill_last_logits", "decode_logits"):
         values[key] = [float(f"{x:.9g}") if math.isfinite(x) else None for x in values[key]]
         values["all_logits_finite"] &= None not in values[key]
     return {key: values[key] for key in TABLE_OF[LogitReference].columns if key in values}
 
 
-def make(row: LogitReference, request: Request) -> Plan:
-    if (
-        not (row.prefill_token_ids and row.prefill_last_logits and row.decode_logits)
-        or row.decode_token_id is None
-        or None in row.prefill_token_ids
-    ):
+def _make(row: LogitReference, request: Request) -> LogitsPlan:
+    tokens = row.prefill_token_ids
+    if not (tokens and row.prefill_last_logits and row.decode_logits) or row.decode_token_id is None or None in tokens:
         raise NotReplayable("The file lacks its tokens or its logits.")
     if not request.model:
         raise NotReplayable(
@@ -64,7 +69,7 @@ def make(row: LogitReference, request: Request) -> Plan:
             f"architecture {row.model_type}, "
             f"a vocabulary of {row.vocab_size} ({row.tokenizer_model} tokenizer), file type {row.file_type}."
         )
-    require("llama_cpp", "psutil")
+    require("llama_cpp")
     model = models.given(request.model)
     inspection = models.inspect(model)
     if inspection.log.failure:
@@ -79,41 +84,26 @@ def make(row: LogitReference, request: Request) -> Plan:
     }
     if found := models.unequal(pairs):
         raise models.refusal(model, found)
-    inputs = {
-        "prefill_token_ids": row.prefill_token_ids,
-        "decode_token_id": row.decode_token_id,
-        "smoke_text": row.smoke_text or "",
-    }
-    cost = {"tokens": len(row.prefill_token_ids) + 1, "disk_mib": 0, "most_seconds": request.budget}
-    return _plan(model, inputs, device) | {
-        "machine": machine.describe() | {"engine": inspection.facts["engine"]},
-        "notes": [f"Model: {model}."],
-        "cost": cost,
-    }
-
-
-def carry_out(plan: Plan, row: LogitReference, seconds: float) -> ReplayResult:
-    ending = run_worker(models.WORKER, plan, seconds)
-    result = ReplayResult(
-        "inconclusive",
-        ending.trouble or "",
-        plan["mode"],
-        plan["device"],
-        notes=list(plan["notes"]),
-        machine=plan["machine"],
+    return replace(
+        _plan(model, Inputs(tokens, row.decode_token_id, row.smoke_text or ""), device),
+        machine=machine.describe(inspection.facts.engine),
+        notes=[f"Model: {model}."],
+        cost=Cost(tokens=len(tokens) + 1, disk_mib=0, most_seconds=request.budget),
     )
-    if "logits" not in ending.result:
-        return result
-    ours = ending.result["logits"]
-    for name, logged in (("prefill_last_logits", row.prefill_last_logits), ("decode_logits", row.decode_logits)):
-        result.measures += _compared(name, logged or [], ours[name])
-    if row.smoke_token_ids and row.smoke_token_ids != ours["smoke_token_ids"]:
-        result.notes.append(f"The smoke text tokenises to {ours['smoke_token_ids']}, not to {row.smoke_token_ids}.")
-    if wrong := [f"{m.name} of {m.of}" for m in result.measures if m.verdict == "mismatch"]:
-        result.verdict, result.reason = "not_reproduced", f"The logits differ: {', '.join(wrong)}."
-    else:
-        result.verdict, result.reason = "reproduced", "The logits agree, and so does the top token."
-    return result
+
+
+def _measure(plan: LogitsPlan, row: LogitReference, budget: Budget) -> Evidence:
+    ending, result = run_worker(models.WORKER, plan, budget, plan.memory_mib)
+    if "logits" not in result:
+        return Evidence(gaps=[ending.trouble or SPENT])
+    ours, found = from_data(LogitReference, result["logits"] | {"run_id": "", "line_no": 0}), Evidence()
+    found.facts += _compared("prefill_last_logits", row.prefill_last_logits or [], ours.prefill_last_logits or [])
+    found.facts += _compared("decode_logits", row.decode_logits or [], ours.decode_logits or [])
+    if row.smoke_token_ids and row.smoke_token_ids != ours.smoke_token_ids:
+        found.notes.append(f"The smoke text tokenises to {ours.smoke_token_ids}, not to {row.smoke_token_ids}.")
+    if wrong := [f"{m.name} of {m.of}" for m in found.facts if m.verdict == "mismatch"]:
+        return replace(found, outcomes=[Outcome("not_reproduced", f"The logits differ: {', '.join(wrong)}.")])
+    return replace(found, outcomes=[Outcome("reproduced", "The logits agree, and so does the top token.")])
 
 
 def _compared(of: str, logged: list[float], replayed: list[float]) -> list[Measure]:
@@ -121,15 +111,18 @@ def _compared(of: str, logged: list[float], replayed: list[float]) -> list[Measu
         return exact("count", len(logged), len(replayed), of=of)
     if broken := sum(x is None or not math.isfinite(x) for x in (*logged, *replayed)):
         return exact("non_finite", 0, broken, of=of)
-    largest = max(abs(a - b) for a, b in zip(logged, replayed, strict=True))
-    error = math.fsum((a - b) * (a - b) for a, b in zip(logged, replayed, strict=True)) / (
-        math.fsum(a * a for a in logged) or 1
-    )
-    verdict = "confirmed" if error <= MOST_NORMALISED_ERROR else "mismatch"
+    gaps = [abs(a - b) for a, b in zip(logged, replayed, strict=True)]
+    error = math.fsum(gap * gap for gap in gaps) / (math.fsum(a * a for a in logged) or 1)
+    agrees = error <= MOST_NORMALISED_ERROR
     theirs, ours = (values.index(max(values)) for values in (logged, replayed))
-    is_tie = verdict == "confirmed" and logged[theirs] - logged[ours] <= largest
+    is_tie = agrees and logged[theirs] - logged[ours] <= max(gaps)
     return [
-        Measure("max_abs_difference", None, largest, None, None, verdict, of),
-        Measure("normalised_error", None, error if math.isfinite(error) else None, None, None, verdict, of),
-        Measure("top_token", theirs, ours, None, None, "confirmed" if theirs == ours or is_tie else "mismatch", of),
+        fact("max_abs_difference", None, max(gaps), agrees, of),
+        fact("normalised_error", None, error if math.isfinite(error) else None, agrees, of),
+        fact("top_token", theirs, ours, theirs == ours or is_tie, of),
     ]
+
+
+ENGINE = Engine(
+    kinds=("logits",), load=lambda reader, run, _: reader.of_run(LogitReference, run.run_id)[0], plan=_make, measure=_measure
+)

@@ -10,6 +10,8 @@ from typing import Any
 from logscope.errors import LogscopeError
 from logscope.families.llamacpp.tables import LlamaConfig, LlamaMetadata
 from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.replay.engine import Budget
+from logscope.replay.plans import from_data
 from logscope.replay.request import PathLike
 from logscope.replay.supervise import run_worker
 from logscope.tables.core import Finding, Source
@@ -34,8 +36,19 @@ class EngineLog:
 
 
 @dataclass(frozen=True)
+class Facts:
+    """Of the engine, and of the model if it could be read."""
+
+    engine: str
+    features: str
+    has_gpu: bool
+    n_params: int | None = None
+    size_bytes: int | None = None
+
+
+@dataclass(frozen=True)
 class Inspection:
-    facts: dict[str, Any]  # of the engine, and of the model if it could be read
+    facts: Facts
     log: EngineLog
 
 
@@ -53,18 +66,18 @@ def read_log(text: str) -> EngineLog:
 
 def inspect(model: str | None) -> Inspection:
     """In a worker, because a damaged file can crash the engine."""
-    ending = run_worker(WORKER, {"task": "inspect", "model": model}, _INSPECT_S)
-    if "engine" not in ending.result:
+    ending, result = run_worker(WORKER, {"task": "inspect", "model": model}, Budget.of(_INSPECT_S), None)
+    if "engine" not in result:
         raise LogscopeError(f"llama-cpp-python does not start. {ending.trouble}")
-    return Inspection(ending.result, read_log(ending.log))
+    return Inspection(from_data(Facts, result), read_log(ending.log))
 
 
 def device_for(asked: str, inspection: Inspection, *, wanted: bool) -> str:
-    if asked == "cuda" and not inspection.facts["has_gpu"]:
+    if asked == "cuda" and not inspection.facts.has_gpu:
         raise LogscopeError(
             f"--device cuda: llama-cpp-python sees no GPU. Check the driver with nvidia-smi, then run: {CUDA_FIX}"
         )
-    return asked if asked != "auto" else "cuda" if wanted and inspection.facts["has_gpu"] else "cpu"
+    return asked if asked != "auto" else "cuda" if wanted and inspection.facts.has_gpu else "cpu"
 
 
 def given(model: PathLike) -> str:

@@ -14,6 +14,8 @@ import numpy as np
 
 from logscope.families.llamacpp import shapes
 from logscope.families.llamacpp.tables import LlamaConfig
+from logscope.replay import cache
+from logscope.replay.engine import Budget
 from logscope.replay.request import NotReplayable, Progress
 from logscope.tables.define import convert
 
@@ -113,11 +115,8 @@ def _assign_types(dims: shapes.Tensors, counts: dict[str, int]) -> dict[str, str
     """The log counts tensors by type and does not say which has which."""
 
     def rank(name: str) -> int:
-        name = (
-            "output."
-            if name.startswith("token_embd") and "output.weight" not in dims
-            else re.sub(r"blk\.\d+\.", "", name)
-        )
+        is_output = name.startswith("token_embd") and "output.weight" not in dims
+        name = "output." if is_output else re.sub(r"blk\.\d+\.", "", name)
         return next((place for place, pattern in enumerate(_FAVOURED) if re.match(pattern, name)), len(_FAVOURED))
 
     waiting = sorted((name for name in dims if _is_matrix(name, dims[name])), key=rank)
@@ -136,22 +135,17 @@ def _assign_types(dims: shapes.Tensors, counts: dict[str, int]) -> dict[str, str
 
 def _approach_size(dims: shapes.Tensors, kinds: dict[str, str], size: float) -> None:
     """Swap tensors' types, keeping the counts, while that brings the size nearer the logged one."""
+
+    def growth(shape: tuple[int, ...], old: str, new: str) -> int:
+        return _bytes(math.prod(shape), new) - _bytes(math.prod(shape), old)
+
     for _ in dims:
         excess = sum(_bytes(math.prod(dims[name]), kind) for name, kind in kinds.items()) - size
         if abs(excess) < 0.002 * size:
             return
         classes = {(dims[name], kind): name for name, kind in kinds.items() if _is_matrix(name, dims[name])}
         swaps = [
-            (
-                abs(
-                    excess
-                    + sum(
-                        _bytes(math.prod(d), new) - _bytes(math.prod(d), old) for d, old, new in ((p, x, y), (q, y, x))
-                    )
-                ),
-                a,
-                b,
-            )
+            (abs(excess + growth(p, x, y) + growth(q, y, x)), a, b)
             for (p, x), a in classes.items()
             for (q, y), b in classes.items()
             if p[0] % _block(y)[0] == 0 and q[0] % _block(x)[0] == 0
@@ -160,6 +154,15 @@ def _approach_size(dims: shapes.Tensors, kinds: dict[str, str], size: float) -> 
         if after >= abs(excess):
             return
         kinds[a], kinds[b] = kinds[b], kinds[a]
+
+
+def ensure(twin: Twin, budget: Budget) -> None:
+    def on_step(text: str) -> None:
+        if budget.left < 0:
+            raise NotReplayable("The budget was spent before the twin was written; raise --budget.")
+        budget.progress(text)
+
+    cache.ensure(twin.key, twin.size, lambda path: write(twin, path, on_step))
 
 
 def write(twin: Twin, path: Path, progress: Progress = lambda _: None) -> None:

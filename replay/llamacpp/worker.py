@@ -3,6 +3,8 @@
 The engine's log goes to stderr, where logscope reads it with the grammars that read any other.
 """
 
+from __future__ import annotations
+
 import ctypes
 import json
 import os
@@ -12,13 +14,29 @@ import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import llama_cpp as engine
 
-Settings = dict[str, Any]
+if TYPE_CHECKING:
+    from logscope.replay.llamacpp.logits import LogitsPlan
+    from logscope.replay.llamacpp.plans import Item, LlamaPlan, Settings
+
+SAMPLER = {"temp": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "typical_p": 1, "repeat_last_n": 64}
 CONTEXT_KEYS = ("n_ctx", "n_batch", "n_ubatch", "n_threads", "n_threads_batch")
 MOST_LOADS = 3
+
+
+class Record(SimpleNamespace):
+    """Stands in for logscope's dataclasses: a field that the JSON leaves out is None."""
+
+    def __getattr__(self, name: str) -> Any:
+        return None
+
+
+def merged(*layers: object) -> Any:
+    return Record(**{key: value for layer in layers for key, value in vars(layer).items()})
 
 
 class Failed(Exception):
@@ -32,7 +50,7 @@ class OutOfTime(Exception):
 class Model:
     def __init__(self, path: str, settings: Settings, *, vocab_only: bool = False) -> None:
         params = engine.llama_model_default_params()
-        params.n_gpu_layers, params.vocab_only = settings.get("gpu_layers", 0), vocab_only
+        params.n_gpu_layers, params.vocab_only = settings.gpu_layers or 0, vocab_only
         no_devices = (ctypes.c_void_p * 1)()
         if not params.n_gpu_layers:  # or a GPU build would still hand large batches to the GPU
             params.devices = ctypes.addressof(no_devices)
@@ -41,6 +59,9 @@ class Model:
             raise Failed("unable to load model")
         self.vocab = engine.llama_model_get_vocab(self.handle)
         self.n_vocab: int = engine.llama_vocab_n_tokens(self.vocab)
+
+    def sizes(self) -> dict[str, int]:
+        return {"n_params": engine.llama_model_n_params(self.handle), "size_bytes": engine.llama_model_size(self.handle)}
 
     def tokenize(self, text: str, *, add_start: bool = True) -> list[int]:
         data = text.encode()
@@ -51,37 +72,30 @@ class Model:
         template = engine.llama_model_chat_template(self.handle, None)
         message = engine.llama_chat_message(b"user", prompt.encode())
         text = ctypes.create_string_buffer(2 * len(prompt.encode()) + 4096)
-        length = (
-            engine.llama_chat_apply_template(template, ctypes.pointer(message), 1, True, text, len(text))
-            if template
-            else -1
-        )
-        if length < 0:
+        length = engine.llama_chat_apply_template(template, ctypes.pointer(message), 1, True, text, len(text))
+        if not template or length < 0:
             raise Failed("the model has no chat template that llama.cpp knows")
         return text.raw[:length].decode()
 
     def metadata(self, key: str) -> str | None:
         text = ctypes.create_string_buffer(256)
-        return (
-            text.value.decode()
-            if engine.llama_model_meta_val_str(self.handle, key.encode(), text, len(text)) >= 0
-            else None
-        )
+        length = engine.llama_model_meta_val_str(self.handle, key.encode(), text, len(text))
+        return text.value.decode() if length >= 0 else None
 
 
 class Context:
     def __init__(self, model: Model, settings: Settings) -> None:
         params = engine.llama_context_default_params()
         for key in CONTEXT_KEYS:
-            if key in settings:
-                setattr(params, key, settings[key])
-        params.n_seq_max, params.no_perf = settings.get("n_slots", 1), False
+            if (value := getattr(settings, key)) is not None:
+                setattr(params, key, value)
+        params.n_seq_max, params.no_perf = settings.n_slots or 1, False
         params.swa_full = False  # as llama.cpp's own tools have it
         params.type_k, params.type_v = (
-            getattr(engine, f"GGML_TYPE_{settings.get(k, 'f16').upper()}") for k in ("type_k", "type_v")
+            getattr(engine, f"GGML_TYPE_{(kind or 'f16').upper()}") for kind in (settings.type_k, settings.type_v)
         )
-        if "flash_attn" in settings:
-            params.flash_attn_type = int(settings["flash_attn"])
+        if settings.flash_attn is not None:
+            params.flash_attn_type = int(settings.flash_attn)
         self.model, self.settings = model, settings
         self.handle = engine.llama_init_from_model(model.handle, params)
         if not self.handle:
@@ -123,20 +137,18 @@ class Context:
         return list(engine.llama_get_logits_ith(self.handle, -1)[: self.model.n_vocab])
 
     def sampler(self, seed: int) -> Any:
-        s = self.settings
-        penalties = (s.get("repeat_penalty", 1), s.get("frequency_penalty", 0), s.get("presence_penalty", 0))
-        links = [
-            engine.llama_sampler_init_penalties(self.model.n_vocab, max(0, s.get("repeat_last_n", 64)), *penalties)
-        ]
-        if s.get("temp", 0.8) <= 0:
+        s = merged(Record(**SAMPLER), self.settings)
+        penalties = (s.repeat_penalty or 1, s.frequency_penalty or 0, s.presence_penalty or 0)
+        links = [engine.llama_sampler_init_penalties(self.model.n_vocab, max(0, s.repeat_last_n), *penalties)]
+        if s.temp <= 0:
             links.append(engine.llama_sampler_init_greedy())
         else:
             links += [
-                engine.llama_sampler_init_top_k(s.get("top_k", 40)),
-                engine.llama_sampler_init_typical(s.get("typical_p", 1), 1),
-                engine.llama_sampler_init_top_p(s.get("top_p", 0.95), 1),
-                engine.llama_sampler_init_min_p(s.get("min_p", 0.05), 1),
-                engine.llama_sampler_init_temp(s.get("temp", 0.8)),
+                engine.llama_sampler_init_top_k(s.top_k),
+                engine.llama_sampler_init_typical(s.typical_p, 1),
+                engine.llama_sampler_init_top_p(s.top_p, 1),
+                engine.llama_sampler_init_min_p(s.min_p, 1),
+                engine.llama_sampler_init_temp(s.temp),
                 engine.llama_sampler_init_dist(seed % 2**32),
             ]
         chain = engine.llama_sampler_chain_init(engine.llama_sampler_chain_default_params())
@@ -149,39 +161,41 @@ class Context:
         engine.llama_free(self.handle)
 
 
-def time_item(context: Context, item: dict[str, Any]) -> dict[str, float]:
+def time_item(context: Context, item: Item) -> dict[str, float]:
     """One pass over a request, on random tokens. End-of-text does not stop it, so the counts are exact."""
-    vocabulary, depth = range(context.model.n_vocab), item["depth"]
+    vocabulary, depth = range(context.model.n_vocab), item.depth
     if not (depth and context.length() >= depth and engine.llama_memory_seq_rm(context.memory, 0, depth, -1)):
         context.clear()
         context.read(random.choices(vocabulary, k=depth))
-    prompt_ms = context.read(random.choices(vocabulary, k=item["prompt_tokens"]))
+    prompt_ms = context.read(random.choices(vocabulary, k=item.prompt_tokens))
     after_prompt, eval_ms = context.length(), 0.0
-    sampler = context.sampler(context.settings.get("seed", 0))
+    sampler = context.sampler(context.settings.seed or 0)
     room = engine.llama_n_ctx_seq(context.handle)
     shifted = 0
-    for step in range(item["decodes"]):
+    for step in range(item.decodes):
         started = time.perf_counter()
-        has_logits = step or item["prompt_tokens"]
+        has_logits = step or item.prompt_tokens
         token = engine.llama_sampler_sample(sampler, context.handle, -1) if has_logits else random.choice(vocabulary)
-        eval_ms += (time.perf_counter() - started) * 1000 if item["times_sampling"] else 0
-        if item["shifts_context"] and context.length() >= room:  # as the CLI does, drop half
+        eval_ms += (time.perf_counter() - started) * 1000 if item.times_sampling else 0
+        if item.shifts_context and context.length() >= room:  # as the CLI does, drop half
             shifted += room - room // 2
-            for sequence in range(item["concurrency"]):
+            for sequence in range(item.concurrency):
                 engine.llama_memory_seq_rm(context.memory, sequence, room // 2, -1)
         # Other slots generate in the same batch, as they did on the server.
-        eval_ms += context.decode([(token, context.length(s), s) for s in range(item["concurrency"])], all_logits=True)
+        eval_ms += context.decode([(token, context.length(s), s) for s in range(item.concurrency)], all_logits=True)
     engine.llama_sampler_free(sampler)
-    for sequence in range(1, item["concurrency"]):
+    for sequence in range(1, item.concurrency):
         engine.llama_memory_seq_rm(context.memory, sequence, 0, -1)
-    counts = {"prompt_tokens": after_prompt - depth, "decodes": context.length() + shifted - after_prompt}
-    return {"prompt_ms": prompt_ms, "eval_ms": eval_ms, **counts}
+    read, decodes = after_prompt - depth, context.length() + shifted - after_prompt
+    counts = {"prompt_tokens": read, "eval_tokens": decodes + int(item.times_sampling)}
+    rate = 1000 * (read + decodes) / ((prompt_ms + eval_ms) or 1)
+    return {"prompt_ms": prompt_ms, "eval_ms": eval_ms, "tokens_per_s": rate, **counts}
 
 
 def first_tokens(context: Context, prompt: str, seeds: list[int]) -> dict[str, Any]:
     """For each seed, whether the text ends at once; and how the first seed's text begins."""
     model = context.model
-    is_chat = context.settings.get("chat_template")
+    is_chat = context.settings.chat_template
     tokens = model.tokenize(model.as_chat(prompt) if is_chat else prompt)
     context.clear()
     context.read(tokens)
@@ -204,9 +218,9 @@ def first_tokens(context: Context, prompt: str, seeds: list[int]) -> dict[str, A
 
 
 class Worker:
-    def __init__(self, plan: dict[str, Any], result_file: Path) -> None:
+    def __init__(self, plan: LlamaPlan, result_file: Path) -> None:
         self.plan, self.result_file = plan, result_file
-        self.deadline = time.monotonic() + plan["budget_s"]
+        self.deadline = time.monotonic() + plan.budget_s
         self.result: dict[str, Any] = {"items": {}, "load_ms": []}
         self.context: Context | None = None
 
@@ -218,22 +232,19 @@ class Worker:
         old = self.context
         if old and old.settings == settings and not again:
             return old
-        keeps_model = old and not again and old.settings.get("gpu_layers") == settings.get("gpu_layers")
+        keeps_model = old and not again and old.settings.gpu_layers == settings.gpu_layers
         if old:
             old.close()
             if not keeps_model:
                 engine.llama_model_free(old.model.handle)
         self.save("Loading the model")
         started = time.perf_counter()
-        model = old.model if old and keeps_model else Model(self.plan["model"], settings)
+        model = old.model if old and keeps_model else Model(self.plan.model, settings)
         self.context = context = Context(model, settings)
         context.read([0, 0])  # a logged load time includes this first touch of the weights
         if not keeps_model:
             self.result["load_ms"].append((time.perf_counter() - started) * 1000)
-        self.result |= {
-            "n_params": engine.llama_model_n_params(model.handle),
-            "size_bytes": engine.llama_model_size(model.handle),
-        }
+        self.result |= model.sizes()
         return context
 
     def inspect(self) -> None:
@@ -244,22 +255,18 @@ class Worker:
         self.result["features"] = engine.llama_print_system_info().decode()
         self.result["has_gpu"] = bool(engine.llama_supports_gpu_offload())
         self.save()
-        if self.plan.get("model"):
-            model = Model(self.plan["model"], {}, vocab_only=True)
-            self.result |= {
-                "n_params": engine.llama_model_n_params(model.handle),
-                "size_bytes": engine.llama_model_size(model.handle),
-            }
+        if self.plan.model:
+            self.result |= Model(self.plan.model, merged(), vocab_only=True).sizes()
 
-    def logits(self) -> None:
-        context = self.loaded(self.plan["settings"])
-        model, values = context.model, dict(self.plan["inputs"])
-        if not all(0 <= token < model.n_vocab for token in (*values["prefill_token_ids"], values["decode_token_id"])):
+    def logits(self, plan: LogitsPlan) -> None:
+        context, inputs = self.loaded(plan.settings), plan.inputs
+        model, values = context.model, dict(vars(inputs))
+        if not all(0 <= token < model.n_vocab for token in (*inputs.prefill_token_ids, inputs.decode_token_id)):
             raise Failed("a token id is outside the model's vocabulary")
         context.clear()
-        context.read(values["prefill_token_ids"])
+        context.read(inputs.prefill_token_ids)
         values["prefill_last_logits"] = context.logits()
-        context.read([values["decode_token_id"]])
+        context.read([inputs.decode_token_id])
         values["decode_logits"] = context.logits()
         for name, key in (("bos", "bos"), ("eos", "eos"), ("pad", "padding")):
             values[f"{name}_token_id"] = getattr(engine, f"llama_vocab_{name}")(model.vocab)
@@ -272,40 +279,37 @@ class Worker:
             "tokenizer_model": model.metadata("tokenizer.ggml.model"),
             "vocab_size": model.n_vocab,
             "eog_token_ids": [token for token in range(model.n_vocab) if engine.llama_vocab_is_eog(model.vocab, token)],
-            "smoke_token_ids": model.tokenize(values["smoke_text"], add_start=False) if has_vocabulary else [],
+            "smoke_token_ids": model.tokenize(inputs.smoke_text, add_start=False) if has_vocabulary else [],
         }
 
     def replay(self) -> None:
-        plan, items = self.plan, self.plan["items"]
-        context = self.loaded(plan["settings"] | (items[0]["settings"] if items else {}))
-        if plan.get("prompt") is not None:
+        plan, items = self.plan, self.plan.items
+        context = self.loaded(merged(plan.settings, items[0].settings))
+        if plan.prompt is not None:
             self.save("Sampling the first token")
-            self.result["prompt_tokens"] = len(context.model.tokenize(plan["prompt"]))
-            if plan["seeds"]:
-                self.result["output"] = first_tokens(context, plan["prompt"], plan["seeds"])
+            self.result["prompt_tokens"] = len(context.model.tokenize(plan.prompt))
+            if plan.seeds:
+                self.result["output"] = first_tokens(context, plan.prompt, plan.seeds)
         for number, item in enumerate(items):
             self.repeat(item, len(items) - number)
-        while plan["times_load"] and len(self.result["load_ms"]) < min(MOST_LOADS, plan["repeats"]):
+        while plan.times_load and len(self.result["load_ms"]) < min(MOST_LOADS, plan.repeats):
             if time.monotonic() + 3 * max(self.result["load_ms"]) / 1000 > self.deadline:
                 break
             self.loaded(context.settings, again=True)
 
-    def repeat(self, item: dict[str, Any], items_left: int) -> None:
-        context = self.loaded(self.plan["settings"] | item["settings"])
+    def repeat(self, item: Item, items_left: int) -> None:
+        context = self.loaded(merged(self.plan.settings, item.settings))
         share_ends = time.monotonic() + (self.deadline - time.monotonic()) / items_left
         # Better one request measured than none, so the first may take the whole budget.
         context.deadline = share_ends if self.result["items"] else self.deadline
         try:
-            self.save(f"{item['name']}: warming up")
-            time_item(
-                context,
-                item
-                | {"depth": 0, "prompt_tokens": min(item["prompt_tokens"], 16), "decodes": min(item["decodes"], 2)},
-            )
-            for repeat in range(self.plan["repeats"]):
-                self.save(f"{item['name']}: repeat {repeat + 1} of {self.plan['repeats']}")
+            self.save(f"{item.name}: warming up")
+            short = Record(depth=0, prompt_tokens=min(item.prompt_tokens, 16), decodes=min(item.decodes, 2))
+            time_item(context, merged(item, short))
+            for repeat in range(self.plan.repeats):
+                self.save(f"{item.name}: repeat {repeat + 1} of {self.plan.repeats}")
                 figures = time_item(context, item)
-                self.result["items"].setdefault(item["name"], []).append(figures)
+                self.result["items"].setdefault(item.name, []).append(figures)
                 if time.monotonic() + (figures["prompt_ms"] + figures["eval_ms"]) / 1000 > share_ends:
                     break
         except OutOfTime:
@@ -319,20 +323,20 @@ def leave_with_parent(parent: int) -> None:
 
 
 def main(plan_file: Path, result_file: Path) -> int:
-    plan = json.loads(plan_file.read_text())
+    plan = json.loads(plan_file.read_text(), object_hook=lambda values: Record(**values))
     if parent := os.environ.get("LOGSCOPE_PARENT"):
         threading.Thread(target=leave_with_parent, args=(int(parent),), daemon=True).start()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if plan.get("memory_mib") and plan.get("device") == "cpu" and sys.platform == "linux":
+    if plan.memory_mib and plan.device == "cpu" and sys.platform == "linux":
         # With this an oversized buffer is refused at once, as on a smaller machine. CUDA cannot start under it.
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        limit = plan["memory_mib"] << 20
+        limit = plan.memory_mib << 20
         resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
     engine.llama_log_set(engine.llama_log_callback(), None)  # the engine's own logger
     engine.llama_backend_init()
     worker = Worker(plan, result_file)
     try:
-        {"inspect": worker.inspect, "logits": worker.logits, "replay": worker.replay}[plan["task"]]()
+        {"inspect": worker.inspect, "logits": lambda: worker.logits(plan), "replay": worker.replay}[plan.task]()
     except Failed as error:
         print(f"\nworker: {error}", file=sys.stderr)
         return 1
