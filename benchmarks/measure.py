@@ -74,7 +74,7 @@ def peak(costs: list[Cost]) -> str:
 
 def heading(*columns: str) -> None:
     here = machine.describe()
-    print(f"\n{here['cpu']}, {here['cores']} cores, {here['system']}\n")
+    print(f"\n{here.cpu}, {here.cores} cores, {here.system}\n")
     row(*columns)
     print("|---" * len(columns) + "|")
 

@@ -56,6 +56,9 @@ class Sent:
     model: str
     passes: dict[str, list[list[Answer]]] = field(default_factory=dict)  # by batch
 
+    def answers(self, *batches: str) -> list[Answer]:
+        return [answer for batch in batches for done in self.passes.get(batch, []) for answer in done]
+
 
 class Server:
     """Talks to the named host alone: no proxy and no redirect."""
@@ -135,6 +138,6 @@ def send(url: str, timeout_s: float, batches: list[Batch], budget: Budget) -> Se
                 budget.progress(f"{batch.name}: pass {repeat + 1} of {batch.passes}")
                 answers = [a for wave, count in waves(batch.requests) for a in server.at_once(wave, budget)[:count]]
                 sent.passes.setdefault(batch.name, []).append(answers)
-    if not first.seconds and not any(a.seconds for passes in sent.passes.values() for done in passes for a in done):
+    if not first.seconds and not any(a.seconds for a in sent.answers(*sent.passes)):
         raise NotReplayable(f"{url} answered no request: {first.error or SPENT}")
     return sent

@@ -27,24 +27,28 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
     return ReplayResult(
         verdict=outcome.verdict,
         reason=outcome.reason,
-        mode=plan.mode,
-        device=plan.device,
+        mode=evidence.mode or plan.mode,
+        device=evidence.device or (None if plan.device == "auto" else plan.device),
         measures=[*map(timing, evidence.timings), *evidence.facts],
         notes=[note for note in dict.fromkeys([*plan.notes, *evidence.notes, *said]) if note != outcome.reason],
-        machine=as_data(plan.machine) or {},
+        machine=as_data(evidence.machine or plan.machine) or {},
     )
 
 
 def _overall(evidence: Evidence) -> Outcome:
     if telling := [outcome for outcome in evidence.outcomes if not outcome.is_routine]:
         return min(telling, key=lambda outcome: outcome.verdict == "reproduced")
-    deciding = [timing(timed).verdict for timed in evidence.timings if timed.decides]
+    deciding = [timing(timed).verdict for timed in evidence.timings if timed.decides and timed.logged]
     if not deciding:
         spoilt = [Outcome("inconclusive", reason) for reason in (*evidence.other_work, *evidence.gaps)]
-        return [*spoilt, *evidence.outcomes, Outcome("inconclusive", "Nothing that the log timed could be measured.")][0]
+        return [*spoilt, *evidence.outcomes, Outcome("inconclusive", "Nothing that the log timed could be measured.")][
+            0
+        ]
     verdict = _agreement([verdict for verdict in deciding if verdict != "not_comparable"])
     if verdict == "not_comparable":
-        return Outcome(verdict, f"Both figures are shown, but they cannot be compared: {'; '.join(evidence.differences)}.")
+        return Outcome(
+            verdict, f"Both figures are shown, but they cannot be compared: {'; '.join(evidence.differences)}."
+        )
     if evidence.other_work:
         return Outcome("inconclusive", evidence.other_work[0])
     if evidence.gaps and verdict == "confirmed":
@@ -100,7 +104,9 @@ def exact(
     return [fact(name, logged, replayed, abs(logged - replayed) <= allowed, of)]
 
 
-def ending(subject: str, *, logged: str | None, cause: str | None, error: str | None, unfinished: str | None) -> Outcome:
+def ending(
+    subject: str, *, logged: str | None, cause: str | None, error: str | None, unfinished: str | None
+) -> Outcome:
     """Whether work ended as the log says. `logged` and `cause` name the two failures; None is no failure."""
     if cause and cause == logged:
         return Outcome("reproduced", f"{subject} failed again with the same cause ({cause}). {error}")

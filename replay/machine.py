@@ -46,7 +46,9 @@ def same_name(a: str | None, b: str | None) -> bool:
 
 def _nvidia_gpu() -> str | None:
     try:
-        names = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True, timeout=20)
+        names = subprocess.check_output(
+            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True, timeout=20
+        )
     except (OSError, subprocess.SubprocessError):
         return None
     return names.partition("\n")[0].strip() or None

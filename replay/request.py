@@ -30,6 +30,7 @@ class Request:
     stage: str | None = None
     model_config: PathLike | None = None
     config: PathLike | None = None
+    llama_cpp: PathLike | None = None
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from logscope.replay.machine import Machine
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -63,3 +65,8 @@ class Evidence:
     gaps: list[str] = field(default_factory=list)  # work that was not measured; it rules out `confirmed`
     other_work: list[str] = field(default_factory=list)  # work that was not the log's; it rules out any timing verdict
     notes: list[str] = field(default_factory=list)
+    peak_mib: int | None = None
+    # Where the work settled what the plan left open.
+    mode: str | None = None
+    device: str | None = None
+    machine: Machine | None = None

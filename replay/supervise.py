@@ -28,6 +28,7 @@ class Ending:
     stopped_for: str | None  # "time" or "memory", where it was we who stopped it
     seconds: float
     log: str
+    peak_mib: int | None = None
 
     @property
     def last_line(self) -> str:
@@ -68,7 +69,7 @@ def run(
     seconds: float,
     memory_mib: int | None = None,
     *,
-    cwd: Path | None = None,
+    cwd: str | None = None,
     stdin: str = "",
     each_poll: Callable[[], None] = lambda: None,
 ) -> Ending:

@@ -61,8 +61,12 @@ def _timed(plan: LlamaPlan, measured: Measured, trouble: str | None) -> Evidence
 def _emptiness(output: Output) -> Outcome:
     empty, tried = sum(output.empty), len(output.empty)
     if empty:
-        return Outcome("reproduced", f"The output came back empty{f' for {empty} of {tried} seeds' if tried > 1 else ''}.")
-    return Outcome("not_reproduced", f"The model answered{f' for all {tried} seeds' if tried > 1 else ''}: {output.text!r}")
+        return Outcome(
+            "reproduced", f"The output came back empty{f' for {empty} of {tried} seeds' if tried > 1 else ''}."
+        )
+    return Outcome(
+        "not_reproduced", f"The model answered{f' for all {tried} seeds' if tried > 1 else ''}: {output.text!r}"
+    )
 
 
 def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[Measure]:
@@ -78,7 +82,9 @@ def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[M
 
 
 def other_work(facts: list[Measure]) -> list[str]:
-    wrong = [m.name for m in facts if m.verdict == "mismatch" and m.name in ("n_params", "prompt_tokens", "eval_tokens")]
+    wrong = [
+        m.name for m in facts if m.verdict == "mismatch" and m.name in ("n_params", "prompt_tokens", "eval_tokens")
+    ]
     return [f"The replay's {name} is not the log's, so the work was not the same." for name in wrong]
 
 

@@ -49,7 +49,9 @@ def load(reader: Reader, run: Run, request: Request) -> Logged:
     (config,) = reader.of_run(LlamaConfig, run.run_id)
     findings = reader.of_run(Finding, run.run_id)
     metadata = {row.key: row.value for row in reader.of_run(LlamaMetadata, run.run_id)}
-    items, count = work.requests(reader, config, work.MOST_ENDPOINT_REQUESTS if request.endpoint else work.MOST_REQUESTS)
+    items, count = work.requests(
+        reader, config, work.MOST_ENDPOINT_REQUESTS if request.endpoint else work.MOST_REQUESTS
+    )
     (source,) = reader.rows(Source, "source_id = ?", [run.source_id])
     lines = [line for finding in findings if finding.severity == "failure" for line in finding.evidence]
     errors = reader.tuples(

@@ -124,5 +124,8 @@ def _compared(of: str, logged: list[float], replayed: list[float]) -> list[Measu
 
 
 ENGINE = Engine(
-    kinds=("logits",), load=lambda reader, run, _: reader.of_run(LogitReference, run.run_id)[0], plan=_make, measure=_measure
+    kinds=("logits",),
+    load=lambda reader, run, _: reader.of_run(LogitReference, run.run_id)[0],
+    plan=_make,
+    measure=_measure,
 )

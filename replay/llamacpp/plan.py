@@ -101,7 +101,9 @@ def _add_prompt(plan: LlamaPlan, logged: Logged) -> None:
         plan.prompt = str(prompt)
         plan.seeds = list(range(first, first + (1 if is_greedy else SEEDS_TRIED))) if was_empty else []
     elif was_empty and plan.mode == "model":
-        plan.notes.append("The empty output was not tested: that needs the prompt, which the log lacks (--set prompt=TEXT).")
+        plan.notes.append(
+            "The empty output was not tested: that needs the prompt, which the log lacks (--set prompt=TEXT)."
+        )
     elif was_empty:
         plan.notes.append("The empty output was not tested: that needs the real model (--model).")
 
@@ -118,7 +120,10 @@ def _engine_notes(logged: Logged, facts: models.Facts) -> list[str]:
 
 
 def _model_notes(model: str, logged: LlamaConfig, file: LlamaConfig) -> list[str]:
-    pairs = {"model_name": (logged.model_name, file.model_name), "tensor_types": (logged.tensor_types, file.tensor_types)}
+    pairs = {
+        "model_name": (logged.model_name, file.model_name),
+        "tensor_types": (logged.tensor_types, file.tensor_types),
+    }
     differing = [f"The file's {key} is {b}; the log has {a}." for key, (a, b) in pairs.items() if a and b and a != b]
     return [f"Model: {model}.", *differing]
 

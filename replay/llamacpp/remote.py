@@ -32,7 +32,9 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
     if not items:
         raise NotReplayable("The log has no request with token counts to send.")
     differences = settings.hardware_differences(run.config, here) if endpoint.is_this_machine(url) else []
-    calls = [endpoint.Call(item.prompt_tokens, max(1, item.logged.eval_tokens or 1), item.concurrency) for item in items]
+    calls = [
+        endpoint.Call(item.prompt_tokens, max(1, item.logged.eval_tokens or 1), item.concurrency) for item in items
+    ]
     passes = 1 if overflow else request.repeats
     tokens = passes * sum(call.prompt_tokens + call.output_tokens for call in calls)
     return RemotePlan(

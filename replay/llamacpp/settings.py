@@ -95,7 +95,9 @@ def _fit_threads(item: Item, config: LlamaConfig, notes: list[str]) -> None:
 def _fit_device(item: Item, config: LlamaConfig, plan: LlamaPlan) -> None:
     layers, gpu = item.settings.gpu_layers, plan.machine.gpu if plan.machine else None
     if layers and plan.device == "cpu":
-        item.differences.append(f"the log ran on a GPU{f' ({config.gpu})' if config.gpu else ''} and the replay on the CPU")
+        item.differences.append(
+            f"the log ran on a GPU{f' ({config.gpu})' if config.gpu else ''} and the replay on the CPU"
+        )
         plan.notes.append(f"Not matched: gpu_layers = {layers}; ran on the CPU.")
         item.settings |= Settings(gpu_layers=0)
     elif plan.device == "cuda" and not layers:

@@ -86,7 +86,9 @@ def bench_rows(rows: list[BenchResult], model: str, facts: models.Facts) -> tupl
             others[f"{row.model}: {difference}"] = None
         elif row.tokens_per_s and (row.n_prompt or row.n_gen):
             items.append(_bench_item(row, stated))
-            unmatched |= {f"{key} = {stated[key]}" for key, usual in _BENCH_NEUTRAL.items() if stated.get(key, usual) != usual}
+            unmatched |= {
+                f"{key} = {stated[key]}" for key, usual in _BENCH_NEUTRAL.items() if stated.get(key, usual) != usual
+            }
     if others and not items:
         raise models.refusal(model, list(others))
     return items, [f"Not matched: {setting}." for setting in sorted(unmatched)]

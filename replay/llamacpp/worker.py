@@ -61,7 +61,10 @@ class Model:
         self.n_vocab: int = engine.llama_vocab_n_tokens(self.vocab)
 
     def sizes(self) -> dict[str, int]:
-        return {"n_params": engine.llama_model_n_params(self.handle), "size_bytes": engine.llama_model_size(self.handle)}
+        return {
+            "n_params": engine.llama_model_n_params(self.handle),
+            "size_bytes": engine.llama_model_size(self.handle),
+        }
 
     def tokenize(self, text: str, *, add_start: bool = True) -> list[int]:
         data = text.encode()

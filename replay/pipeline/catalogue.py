@@ -3,6 +3,7 @@
 from typing import Any
 
 from logscope.replay.machine import same_name
+from logscope.replay.pipeline.plans import Serving
 
 _KEYS = (
     "num_hidden_layers",
@@ -68,11 +69,9 @@ def gpu_limits(name: str) -> tuple[float, float] | None:
     return next((limits for known, limits in _GPUS.items() if same_name(known, name)), None)
 
 
-def least_latency_s(
-    limits: tuple[float, float], gpus: int, parameters: int, serving: dict[str, Any], batch: int
-) -> float:
+def least_latency_s(limits: tuple[float, float], gpus: int, parameters: int, serving: Serving, batch: int) -> float:
     """At one byte a weight: the prompt at the peak rate, then each token bound by bandwidth or by arithmetic."""
     bandwidth, rate = limits[0] * 1e9 * gpus, limits[1] * 1e12 * gpus
-    prompt = 2 * parameters * serving["max_input_tokens"] * batch / rate
-    step = max(parameters / bandwidth, 2 * parameters * serving["best_of"] * batch / rate)
-    return float(prompt + (serving["max_output_tokens"] - 1) * step)
+    prompt = 2 * parameters * serving.max_input_tokens * batch / rate
+    step = max(parameters / bandwidth, 2 * parameters * serving.best_of * batch / rate)
+    return float(prompt + (serving.max_output_tokens - 1) * step)

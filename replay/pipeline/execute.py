@@ -1,88 +1,100 @@
-"""Carry a pipeline plan out: bound commands first, then torch or the endpoint."""
+"""The engine for pipeline runs: bound commands first, then torch or the endpoint."""
 
 import json
-import time
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from logscope.errors import LogscopeError
 from logscope.replay import cache, endpoint, machine, supervise
-from logscope.replay.pipeline.judge import judge
-from logscope.replay.request import Plan, Progress, require
-from logscope.replay.results import ReplayResult
+from logscope.replay.engine import Budget, Engine
+from logscope.replay.pipeline import evidence, plan
+from logscope.replay.pipeline.plans import LENGTHS, Done, Job, Measured, PipelinePlan
+from logscope.replay.plans import PLAN_VERSION, from_data
+from logscope.replay.request import require
+from logscope.replay.results import Evidence
 
 WORKER = Path(__file__).with_name("worker.py")
+_MOST_CURVE_PASSES = 3
 
 
-def carry_out(plan: Plan, deadline: float, progress: Progress) -> ReplayResult:
-    require("psutil", *(("torch", "transformers") if plan["mode"] in ("model", "twin") else ()))
-    commands = {job["name"]: _command(job, deadline, progress) for job in plan["jobs"] if job["kind"] == "command"}
-    measured: dict[str, Any] = {"machine": machine.describe(), "jobs": {}}
-    if plan["mode"] == "endpoint":
-        measured |= _requests(plan, deadline, progress)
-    elif plan["mode"] != "command":
-        progress("Starting torch")
-        limit = {"memory_mib": plan.get("memory_mib") or machine.usable_memory_mib()}
-        ending = supervise.run_worker(WORKER, plan | limit, deadline - time.monotonic(), progress)
-        if "refused" in ending.result:
-            raise LogscopeError(ending.result["refused"])
-        measured |= {"error": ending.trouble} | ending.result
-    measured["jobs"] |= commands
-    return judge(plan, measured)
+def _measure(planned: PipelinePlan, _: plan.Logged, budget: Budget) -> Evidence:
+    if planned.mode in ("model", "twin"):
+        require("torch", "transformers")
+    commands = {job.name: _command(job, budget) for job in planned.jobs if job.kind == "command"}
+    if planned.mode == "command":
+        measured = Measured()
+    else:
+        measured = _requests(planned, budget) if planned.endpoint else _with_torch(planned, budget)
+    return evidence.of_run(
+        planned, replace(measured, jobs=measured.jobs | commands, machine=measured.machine or machine.describe())
+    )
 
 
-def _command(job: dict[str, Any], deadline: float, progress: Progress) -> dict[str, Any]:
+def read_result(data: dict[str, Any]) -> tuple[PipelinePlan, Evidence]:
+    """What the torch worker wrote on another machine."""
+    if from_data(int, data["plan"]["version"]) > PLAN_VERSION:
+        raise LogscopeError("its plan is from a newer logscope")
+    planned, measured = from_data(PipelinePlan, data["plan"]), from_data(Measured, data)
+    if measured.refused:
+        raise LogscopeError(f"the worker refused the plan: {measured.refused}")
+    return planned, evidence.of_run(planned, measured)
+
+
+def _with_torch(planned: PipelinePlan, budget: Budget) -> Measured:
+    budget.progress("Starting torch")
+    limited = replace(planned, memory_mib=planned.memory_mib or machine.usable_memory_mib())
+    ending, result = supervise.run_worker(WORKER, limited, budget, limited.memory_mib)
+    measured = from_data(Measured, result)
+    if measured.refused:
+        raise LogscopeError(measured.refused)
+    return replace(measured, error=measured.error or ending.trouble, peak_mib=ending.peak_mib)
+
+
+def _command(job: Job, budget: Budget) -> Done:
     """The log's values reach the command on stdin only, never as arguments."""
-    progress(f"{job['name']}: running {job['command'][0]}")
+    budget.progress(f"{job.name}: running {job.command[0]}")
     with cache.scratch() as scratch:
         try:
-            ending = supervise.run(
-                job["command"],
-                scratch,
-                deadline - time.monotonic(),
-                cwd=Path(job["folder"]),
-                stdin=json.dumps(job["parameters"]),
-            )
+            ending = supervise.run(job.command, scratch, budget.left, cwd=job.folder, stdin=json.dumps(job.parameters))
         except OSError as error:
-            raise LogscopeError(f"{job['command'][0]}, bound to {job['name']}: {error.strerror}") from error
-    if ending.stopped_for == "time":
-        return {}
-    last = ending.log.strip().rpartition("\n")[2][:300]
-    return {"samples": [ending.seconds]} | ({"error": f"exit status {ending.code}: {last}"} if ending.code else {})
+            raise LogscopeError(f"{job.command[0]}, bound to {job.name}: {error.strerror}") from error
+    if ending.stopped_for:
+        return Done()
+    return Done([ending.seconds], f"exit status {ending.code}: {ending.last_line}" if ending.code else None)
 
 
-def _requests(plan: Plan, deadline: float, progress: Progress) -> dict[str, Any]:
+def _requests(planned: PipelinePlan, budget: Budget) -> Measured:
     """Send the stress rounds and the curve, and give the answers the shape of the torch worker's result."""
-    serving = dict(plan["serving"])
-    request = {"prompt_tokens": serving.pop("max_input_tokens"), "output_tokens": serving.pop("max_output_tokens")}
-    copies = serving.pop("best_of")
-    request["sampling"] = {key: value for key, value in serving.items() if key != "top_k" or value > 0} | (
-        {"n": copies} if copies > 1 else {}
-    )
-    sends, places = [], dict[str, tuple[str, str | None]]()
-    for job in plan["jobs"]:
-        if job["kind"] == "stress":
-            one_by_one = [request | {"concurrency": 1}] * sum(map(len, job["rounds"]))
-            sends.append({"name": job["name"], "requests": one_by_one, "passes": 1})
-            places[job["name"]] = (job["name"], None)
-        for size in (point["batch_size"] for point in job.get("points", [])):
-            at_once = [request | {"concurrency": size}] * size
-            sends.append({"name": f"batch {size}", "requests": at_once, "passes": min(3, plan["repeats"])})
-            places[f"batch {size}"] = (job["name"], str(size))
-    ending = endpoint.send(plan, sends, deadline - time.monotonic(), progress)
-    jobs: dict[str, Any] = {}
-    notes = [f"{plan['endpoint']} ({ending.result['model'] or 'model not named'}) stood in for the platform's service."]
-    for name, passes in ending.result["passes"].items():
-        stage, size = places[name]
-        answers = [answer for done in passes for answer in done]
-        seconds, errors = ([answer[key] for answer in answers if key in answer] for key in ("seconds", "error"))
-        out = jobs.setdefault(stage, {"samples": {} if size else []})
-        if seconds:
-            out["samples"] = out["samples"] | {size: seconds} if size else seconds
-        if errors:
-            out["error"] = f"{len(errors)} of {len(answers)} requests failed; the first: {errors[0]}"
-        if any("HTTP 400" in error for error in errors):
-            notes.append("If the server has too few slots or too little context, --set best_of or max_input_tokens.")
-        if any(answer.get("choices", copies) != copies for answer in answers):
-            notes.append(f"Not matched: best_of = {copies}; the server gave another number of answers.")
-    return {"jobs": jobs, "error": ending.trouble, "notes": list(dict.fromkeys(notes))}
+    serving, url = planned.serving, planned.endpoint or ""
+    sampling = {key: value for key, value in asdict(serving).items() if key not in LENGTHS}
+    if serving.top_k <= 0:
+        del sampling["top_k"]
+    if serving.best_of > 1:
+        sampling["n"] = serving.best_of
+    call = endpoint.Call(serving.max_input_tokens, serving.max_output_tokens, sampling=sampling)
+    batches = [endpoint.Batch(job.name, [call] * len(job.latencies), 1) for job in planned.jobs if job.rounds]
+    sizes = [point.batch_size for job in planned.jobs for point in job.points]
+    passes = min(_MOST_CURVE_PASSES, planned.repeats)
+    batches += [endpoint.Batch(f"batch {size}", [replace(call, concurrency=size)] * size, passes) for size in sizes]
+    sent = endpoint.send(url, planned.timeout_s or endpoint.DEFAULT_TIMEOUT_S, batches, budget)
+    jobs = {job.name: _done(sent.answers(job.name)) for job in planned.jobs if job.rounds}
+    if sizes:
+        jobs[plan.CURVE] = _done(sent.answers(*(f"batch {size}" for size in sizes)))
+        by_size = {str(size): _done(sent.answers(f"batch {size}")).samples for size in sizes}
+        jobs[plan.CURVE].samples = {size: seconds for size, seconds in by_size.items() if seconds}
+    notes, answers = [f"{url} ({sent.model}) stood in for the platform's service."], sent.answers(*sent.passes)
+    if any("HTTP 400" in (answer.error or "") for answer in answers):
+        notes.append("If the server has too few slots or too little context, --set best_of or max_input_tokens.")
+    if any(answer.choices not in (None, serving.best_of) for answer in answers):
+        notes.append(f"Not matched: best_of = {serving.best_of}; the server gave another number of answers.")
+    return Measured(jobs, notes=notes)
+
+
+def _done(answers: list[endpoint.Answer]) -> Done:
+    errors = [answer.error for answer in answers if answer.error]
+    error = f"{len(errors)} of {len(answers)} requests failed; the first: {errors[0]}" if errors else None
+    return Done([answer.seconds for answer in answers if answer.seconds], error)
+
+
+ENGINE = Engine(kinds=("pipeline",), load=plan.load, plan=plan.make, measure=_measure)

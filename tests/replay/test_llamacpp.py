@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import logscope
 from logscope.families.llamacpp.shapes import LAYERS
-from logscope.replay.endpoint_worker import waves
+from logscope.replay.endpoint import Call, waves
 from logscope.replay.llamacpp import models
 from tests.helpers import COMMAND, SAMPLES, free_port, rows, run, sample, wait_until
 from tests.models import smol_gguf
@@ -150,13 +150,13 @@ def test_an_endpoint_gets_the_logged_lengths(db, server):
 
 
 def test_each_request_goes_out_at_its_own_concurrency():
-    requests = [{"id": number, "concurrency": size} for number, size in enumerate((1, 1, 2, 2, 2, 1))]
-    sent = [([request["id"] for request in wave], count) for wave, count in waves(requests)]
+    requests = [Call(number, 1, size) for number, size in enumerate((1, 1, 2, 2, 2, 1))]
+    sent = [([call.prompt_tokens for call in wave], count) for wave, count in waves(requests)]
     assert sent == [([0], 1), ([1], 1), ([2, 3], 2), ([4, 4], 1), ([5], 1)]
 
 
 def test_cuda_runs_or_says_how_to_get_it(db):
-    if models.inspect(None).facts["has_gpu"]:
+    if models.inspect(None).facts.has_gpu:
         assert db.replay(OK, device="cuda", repeats=1).device == "cuda"
     else:
         with pytest.raises(logscope.LogscopeError, match="DGGML_CUDA=on"):

@@ -12,6 +12,7 @@ import torch
 
 import logscope
 from logscope.replay.pipeline import catalogue, execute
+from logscope.replay.pipeline.plans import Serving
 from tests.helpers import SAMPLES, rows, sample
 from tests.models import SMOL
 
@@ -98,7 +99,8 @@ def test_the_samples_shape_and_its_gpus_limit(db, write):
     assert catalogue.parameter_count(plan["model_config"]) == 23_572_403_200
     config = worker.AutoConfig.for_model(**plan["model_config"])
     assert (worker.count_of(config), len(worker.weights_of(config))) == (23_572_403_200, 363)
-    least = catalogue.least_latency_s(catalogue.gpu_limits("NVIDIA RTX A6000"), 1, 24_096_691_200, plan["serving"], 1)
+    serving = Serving(**plan["serving"])
+    least = catalogue.least_latency_s(catalogue.gpu_limits("NVIDIA RTX A6000"), 1, 24_096_691_200, serving, 1)
     assert least == pytest.approx(2 * 24.0967 * 768 / 154_800 + 63 * 24.0967 / 768, rel=1e-4)
 
 
@@ -132,14 +134,7 @@ def test_quantisation_is_real():
 )
 def test_the_sampler_follows_the_logged_settings(settings, allowed):
     server = object.__new__(worker.Server)
-    server.serving = {
-        "temperature": 1,
-        "top_k": 0,
-        "top_p": 1,
-        "min_p": 0,
-        "presence_penalty": 0,
-        "frequency_penalty": 0,
-    } | settings
+    server.serving = Serving(**settings)
     torch.manual_seed(0)
     logits, counts = (
         torch.tensor([0.45, 0.3, 0.2, 0.05]).log().repeat(500, 1),
