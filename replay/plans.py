@@ -52,8 +52,8 @@ def _typed(kind: Any, data: Any) -> Any:
     origin, inner = get_origin(kind) or kind, get_args(kind)
     if origin is UnionType:
         return None if data is None and NoneType in inner else _typed(inner[0], data)
-    expected = dict if is_dataclass(kind) else {Any: object, float: int | float}.get(origin, origin)
-    if not isinstance(data, expected):
+    expected: Any = dict if is_dataclass(kind) else {Any: object, float: int | float}.get(origin, origin)
+    if not issubclass(type(data), expected):
         raise TypeError(f"{str(data)[:40]} is no {origin.__name__}")
     if origin is list:
         return [_typed(inner[0], own) for own in data]

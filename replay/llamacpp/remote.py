@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from logscope.errors import LogscopeError
 from logscope.replay import endpoint, judge, machine
+from logscope.replay.endpoint import Batch
 from logscope.replay.engine import SPENT, Budget, Engine
 from logscope.replay.llamacpp import evidence, logged, plan, settings, work
 from logscope.replay.llamacpp.plans import Figures, Item
@@ -18,7 +19,7 @@ from logscope.runs.findings import counted
 class RemotePlan(Plan):
     endpoint: str
     timeout_s: float
-    jobs: list[endpoint.Batch]
+    jobs: list[Batch]
     items: list[Item]
     failure: str | None
 

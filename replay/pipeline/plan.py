@@ -168,7 +168,8 @@ def _with_engine(plan: PipelinePlan, header: Submission, request: Request, chang
         timeout_s = changes.get("timeout_s", endpoint.DEFAULT_TIMEOUT_S)
         model = os.fspath(request.model) if request.model else None
         return replace(plan, mode="endpoint", endpoint=request.endpoint, timeout_s=timeout_s, model=model)
-    plan = replace(plan, device=request.device, **{key: changes.get(key) for key in ("proxy_layers", "memory_mib")})
+    plan.device = request.device
+    plan.proxy_layers, plan.memory_mib = changes.get("proxy_layers"), changes.get("memory_mib")
     if request.model:
         return replace(plan, mode="model", model=_model(os.fspath(request.model)))
     config = _model_config(request.model_config) if request.model_config else _known_shape(header, plan.notes)

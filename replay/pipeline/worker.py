@@ -21,6 +21,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,6 @@ from huggingface_hub import snapshot_download  # noqa: E402
 from safetensors import safe_open  # noqa: E402
 from safetensors.torch import save_file  # noqa: E402
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache  # noqa: E402
-from transformers import __version__ as transformers_version  # noqa: E402
 
 MOST_PROXY_LAYERS, MOST_PASSES = 4, 3
 PROXY_BYTES = 4e9
@@ -50,8 +50,7 @@ class Record(SimpleNamespace):
         return None
 
 
-def records(text: str) -> Any:
-    return json.loads(text, object_hook=lambda values: Record(**values))
+records = json.JSONDecoder(object_hook=lambda values: Record(**values)).decode
 
 
 def now(device: str) -> float:
@@ -116,9 +115,8 @@ class Server:
 
     def prefill(self, batch: int, length: int) -> tuple[Any, Any]:
         cache = DynamicCache()
-        return self.forward(
-            torch.randint(self.model.config.vocab_size, (batch, length), device=self.device), cache
-        ), cache
+        tokens = torch.randint(self.model.config.vocab_size, (batch, length), device=self.device)
+        return self.forward(tokens, cache), cache
 
     def sample(self, logits: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
         s = self.serving
@@ -156,10 +154,8 @@ class Server:
         total = batch * (inside * deeper * s.max_input_tokens / length + outside)
         depth = s.max_input_tokens + s.max_output_tokens // 2  # attention's cost grows evenly, so take the middle
         for layer in cache.layers:
-            grown = (
-                x.repeat(rows, 1, depth // length + 1, 1)[:, :, :depth].contiguous() for x in (layer.keys, layer.values)
-            )
-            layer.keys, layer.values = grown
+            grown = (x.repeat(rows, 1, depth // length + 1, 1)[:, :, :depth] for x in (layer.keys, layer.values))
+            layer.keys, layer.values = (x.contiguous() for x in grown)
         logits = logits.repeat(rows, 1)
         self.generate(logits, cache, 1)
         _, inside, outside = self.split(lambda: self.generate(logits, cache, SHORT_STEPS))
@@ -269,14 +265,13 @@ class Worker:
         return proxy
 
     def prepare(self) -> None:
-        """Settle on the user's weights, a twin or a proxy."""
         cpu, source = re.search(r"model name\s*: (.*)", system_file("cpuinfo")), self.plan.model
         self.result.machine = Record(
             system=f"{platform.system()} {platform.machine()}",
             cpu=cpu[1] if cpu else platform.processor(),
             cores=torch.get_num_threads(),
             gpu=torch.cuda.get_device_name() if self.device == "cuda" else None,
-            engine=f"torch {torch.__version__}, transformers {transformers_version}, {dtype_for(self.device)}",
+            engine=f"torch {torch.__version__}, transformers {version('transformers')}, {dtype_for(self.device)}",
         )
         if source:
             config = AutoConfig.from_pretrained(source, trust_remote_code=False)
@@ -357,8 +352,7 @@ class Worker:
 
     def run(self) -> None:
         if self.plan.device == "cuda" and self.device != "cuda":
-            fix = "Check the driver with nvidia-smi, then run: pip install --force-reinstall torch"
-            self.result.refused = f"--device cuda: torch sees no GPU. {fix}"
+            self.result.refused = "--device cuda: torch sees no GPU. Check nvidia-smi, then pip install a CUDA torch."
             return
         try:
             self.prepare()
@@ -385,9 +379,9 @@ def leave_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def cold_start(folder: str, device: str, serving: Serving) -> None:
-    ready, least = time.time(), vars(serving) | {"max_input_tokens": 16, "max_output_tokens": 1, "best_of": 1}
-    Server(folder, device, type(serving)(**least)).answer(1)
+def cold_start(folder: str, device: str, serving: Any) -> None:
+    ready, serving.max_input_tokens, serving.max_output_tokens, serving.best_of = time.time(), 16, 1, 1
+    Server(folder, device, serving).answer(1)
     print(json.dumps([ready, time.time()]))
 
 
