@@ -6,20 +6,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logscope.errors import LogscopeError
+from logscope.families import FAMILIES, FAMILY_OF
 from logscope.families.llamacpp.causes import CAUSES
 from logscope.match.engines import verify
 from logscope.match.grammar import builtin, builtin_text, load
-from logscope.runs.assemble import GRAMMARS, handler_for
-from tests.helpers import LOGS, assert_engines_agree, matched, messages_of
+from logscope.runs.family import error_grammars, line_grammars
+from tests.grammars import assert_engines_agree, matched, messages_of
+from tests.helpers import LOGS
+
+ERRORS = error_grammars(FAMILIES)
+GRAMMARS = [grammar.name for grammar in (*line_grammars(FAMILIES), *ERRORS)]
 
 
 def examples(name):
-    blocks = re.findall(r"((?://> .*\n)+)(\w+):", builtin_text(name))
+    blocks = re.findall(r"((?://> .*\n)+)(?://! .*\n)*(\w+):", builtin_text(name))
     return [(rule, line.removeprefix("//> ")) for block, rule in blocks for line in block.splitlines()]
 
 
 def among(name):
-    return [builtin("shared/prefixes")] if name == "shared/prefixes" else None
+    if name == "shared/prefixes":
+        return [builtin(name)]
+    return ERRORS if builtin(name) in ERRORS else None
 
 
 @pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
@@ -63,11 +70,8 @@ def test_generated_stage_lines(name, seconds):
 
 
 def test_every_error_has_a_cause():
-    errors = [
-        r.name
-        for r in builtin("llamacpp/failures").rules
-        if handler_for(r.name, "llamacpp/failures").method.__name__ == "on_failure"
-    ]
+    handlers = FAMILY_OF["llamacpp"].handlers
+    errors = [rule for rule, handler in handlers.items() if handler.method.__name__ == "on_failure"]
     assert sorted(errors) == sorted(CAUSES)
 
 
