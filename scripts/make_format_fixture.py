@@ -1,6 +1,6 @@
 """Record the current database format under tests/fixtures: python -m scripts.make_format_fixture
 
-Run it once for each new format, before that is released. The tests open every fixture.
+Run it whenever a format that is not yet released changes. The tests open every fixture.
 """
 
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 import duckdb
 
 import logscope
-from logscope.store.schema import FORMAT_VERSION
+from logscope.store.schema import FORMAT_VERSION, views
 
 ROOT = Path(__file__).parent.parent
 LOGS = (
@@ -30,14 +30,11 @@ def main() -> None:
         database.replay(run_ids[0])
         with duckdb.connect(database.path, read_only=True) as connection:
             tables = connection.sql("SELECT table_name, sql FROM duckdb_tables() ORDER BY table_name").fetchall()
-            views = connection.sql(
-                "SELECT sql FROM duckdb_views() WHERE NOT internal ORDER BY view_name NOT IN ('unique_runs', "
-                "'speeds'), view_name"
-            ).fetchall()
             rows = {name: connection.sql(f"FROM {name}").fetchall() for name, _ in tables}
     folder = ROOT / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    (folder / "schema.sql").write_text("".join(f"{row[-1].strip()}\n" for row in (*tables, *views)))
+    statements = [sql.strip() for _, sql in tables] + [f"{statement};" for _, _, statement in views()]
+    (folder / "schema.sql").write_text("\n".join(statements) + "\n")
     (folder / "rows.json").write_text(json.dumps(rows, default=str).replace("], [", "],\n[") + "\n")
 
 

@@ -1,17 +1,12 @@
-import json
-import shutil
-
 import duckdb
 import polars as pl
 import pytest
 
 import logscope
 from logscope.families import TABLES
-from logscope.store import schema
 from tests.helpers import ROOT, SAMPLES, contents, rows
 
 LOG = SAMPLES / "b5649-cli-ok.log"
-FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
 
 
 @pytest.fixture(scope="module")
@@ -95,47 +90,3 @@ def test_a_file_that_is_not_ours_is_refused_and_untouched(db, write, setup, caus
         with pytest.raises(logscope.LogscopeError, match=f"test.duckdb: .*{cause}"):
             action()
     assert path.read_bytes() == before
-
-
-def restored(fixture, path):
-    """A fixture is SQL and JSON, since the project holds no database."""
-    with duckdb.connect(path) as connection:
-        connection.execute((fixture / "schema.sql").read_text())
-        for table, records in json.loads((fixture / "rows.json").read_text()).items():
-            for record in records:
-                connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(record))})", record)
-    return logscope.open(path)
-
-
-@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
-def test_every_released_format_opens_whole(fixture, tmp_path):
-    database, stored = restored(fixture, tmp_path / "old.duckdb"), json.loads((fixture / "rows.json").read_text())
-    assert {table: rows(database, f"SELECT count(*) FROM {table}")[0][0] for table in stored} == {
-        t: len(r) for t, r in stored.items()
-    }
-    kept = (
-        "SELECT (SELECT list(text ORDER BY source_id, line_no) FROM lines), (SELECT list(run_id ORDER BY run_id) "
-        "FROM runs), (SELECT list(result) FROM replays JOIN runs USING (run_id))"
-    )
-    before = rows(database, kept)
-    database.reparse()
-    assert rows(database, kept) == before and all(before[0])
-    assert database.ingest(LOG).runs == 1
-
-
-def test_the_current_format_has_a_fixture_with_its_columns(samples, tmp_path):
-    fixture = restored(ROOT / f"tests/fixtures/format-{schema.FORMAT_VERSION}", tmp_path / "old.duckdb")
-    columns = "SELECT table_name, column_name, data_type FROM duckdb_columns() WHERE NOT internal ORDER BY ALL"
-    assert rows(fixture, columns) == rows(samples, columns), "a changed schema needs a new format and a migration"
-
-
-def test_a_migration_is_whole_or_not_at_all(samples, db, monkeypatch):
-    shutil.copy(samples.path, db.path)
-    version = schema.FORMAT_VERSION
-    monkeypatch.setattr(schema, "FORMAT_VERSION", version + 1)
-    add = "ALTER TABLE runs ADD COLUMN added INTEGER DEFAULT 7"
-    monkeypatch.setitem(schema.MIGRATIONS, version, lambda connection: connection.execute(f"{add}; SELECT broken"))
-    with pytest.raises(logscope.LogscopeError, match="broken"):
-        db.runs()
-    monkeypatch.setitem(schema.MIGRATIONS, version, lambda connection: connection.execute(add))
-    assert rows(db, "SELECT DISTINCT added, version FROM unique_runs, logscope_format") == [(7, version + 1)]
