@@ -8,7 +8,17 @@ TYPED := build/typed
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint replay docs browser
+# mypy and import-linter do not follow package-dir, so they get a copy that is laid out as installed.
+define LINT
+$(BIN)/ruff check .
+$(BIN)/ruff format --check .
+rm -rf $(TYPED) && mkdir -p $(TYPED)
+cp -Rp pyproject.toml logscope benchmarks scripts $(TYPED) && cp -Rp app grammars replay $(TYPED)/logscope
+cd $(TYPED) && ../../$(BIN)/lint-imports --no-logo --no-cache
+cd $(TYPED) && ../../$(BIN)/mypy $(MYPY_FLAGS) --cache-dir ../../.mypy_cache -p logscope -p benchmarks -p scripts
+endef
+
+.PHONY: run test check lint replay docs golden browser
 
 # The first look needs only the core: llama-cpp-python compiles for minutes.
 run: .venv/core.done
@@ -16,22 +26,26 @@ run: .venv/core.done
 	exec $(BIN)/logscope dashboard --port $(PORT) "$$@"
 
 test: lint browser
+	$(BIN)/python -m tests.programs
 	$(BIN)/pytest
 
-# mypy does not follow package-dir, so it gets the installed layout as a tree of links.
+# What needs no model, browser, cluster or compiler. Here mypy may lack the types of torch and Playwright.
+check: MYPY_FLAGS := --ignore-missing-imports --allow-untyped-decorators --no-warn-return-any --no-warn-unused-ignores
+check: .venv/check.done
+	$(LINT)
+	$(BIN)/pytest -m "not heavy" --numprocesses auto --dist loadfile
+
 lint: .venv/all.done
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	rm -rf $(TYPED) && mkdir -p $(TYPED)/logscope
-	cd $(TYPED)/logscope && ln -s ../../../logscope/* ../../../app ../../../grammars ../../../replay .
-	cd $(TYPED) && ln -s ../../benchmarks ../../scripts . \
-		&& ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p logscope -p benchmarks -p scripts
+	$(LINT)
 
 replay: .venv/replay.done
 	$(BIN)/logscope replay sample_logs/b9222-cli-prompt-too-long.log --try-fix
 
 docs: .venv/core.done
 	$(BIN)/python -m scripts.write_docs
+
+golden: .venv/core.done
+	$(BIN)/python -m tests.golden.record
 
 browser: .venv/all.done
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
@@ -45,6 +59,10 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
+.venv/check.done: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[check]"
+	touch $@ .venv/core.done
+
 .venv/replay.done: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing torch and llama-cpp-python; the first time, the latter compiles for about eight minutes."
 	$(INSTALL) --editable ".[replay]"
@@ -52,4 +70,4 @@ $(BIN)/pip:
 
 .venv/all.done: .venv/replay.done
 	$(INSTALL) --editable ".[replay,cluster,dev]"
-	touch $@
+	touch $@ .venv/check.done
