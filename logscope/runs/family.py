@@ -26,6 +26,18 @@ class Setup:
     prompts: Sequence[str] = ()
 
 
+@dataclass(frozen=True)
+class Fleet:
+    """Queries by which a family's runs are grouped and followed over time. Stages and steps need none.
+
+    `setups` gives run_id, gpu and build, one row for a run. `speeds` gives run_id, model, name, unit (s or tokens/s),
+    value and workload; a value is compared only with those of the same model, GPU and workload.
+    """
+
+    setups: str | None = None
+    speeds: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Handler:
     method: Callable[..., Reply | None]
@@ -44,6 +56,7 @@ class Family:
     records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
     tables: tuple[type, ...] = ()
     views: str | None = None  # the package that holds its views.sql
+    fleet: Fleet = field(default_factory=Fleet)
     findings: RuleSet = field(default_factory=RuleSet)
     checks: CheckSet = field(default_factory=CheckSet)
     # Sentences about each of these runs, as (run id, sentence).

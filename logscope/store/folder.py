@@ -129,7 +129,7 @@ def _drop_sources(root: Path, source_ids: list[str]) -> None:
                 gone = dropped if "source_id" in TABLES[table].columns else pl.col("run_id").is_in(run_ids)
                 for number, file in enumerate(old_files):
                     rows = pl.scan_parquet(file)
-                    (rows if table in ("replays", "grammars") else rows.filter(~gone)).sink_parquet(
+                    (rows if table in ("replays", "notes", "grammars") else rows.filter(~gone)).sink_parquet(
                         stage(table, number)
                     )
 

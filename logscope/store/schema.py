@@ -22,6 +22,7 @@ def views() -> list[tuple[str, str, str]]:
     """Each view's name, comment and statement."""
     packages = dict.fromkeys(["logscope.store", *(family.views for family in FAMILIES if family.views)])
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
+    text = text.replace("{setups}", " UNION ALL ".join(f"({f.fleet.setups})" for f in FAMILIES if f.fleet.setups))
     return [(name, comment, statement) for comment, statement, name in _VIEW.findall(text)]
 
 

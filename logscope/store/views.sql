@@ -17,12 +17,30 @@ SELECT s.name AS stage, count(DISTINCT run_id) AS runs, count(*) AS attempts,
 FROM stages s JOIN unique_runs USING (run_id)
 GROUP BY s.name;
 
--- Failures grouped by fingerprint. First and last seen are NULL where no log of the group has a date.
+-- The model, GPU and build of each run, where its log names them.
+CREATE VIEW run_setups AS
+SELECT run_id, model, gpu, build FROM runs LEFT JOIN ({setups}) USING (run_id);
+
+-- The text that users put on each fingerprint. Where groups have merged, it holds all their notes.
+CREATE VIEW known_failures AS
+SELECT fingerprint, string_agg(text, chr(10) ORDER BY noted_at, note_id) AS note, max(noted_at) AS noted_at
+FROM notes GROUP BY fingerprint;
+
+-- Failures grouped by fingerprint. A message or advice that is not every member's begins with "For example". First and last seen are NULL where no log of the group has a date.
 CREATE VIEW failure_groups AS
-SELECT fingerprint, any_value(f.kind) AS kind, count(DISTINCT run_id) AS runs,
+WITH members AS (
+    SELECT f.*, started_at, s.model, gpu, if(scope = 'stage', subject, NULL) AS stage
+    FROM findings f JOIN unique_runs USING (run_id) JOIN run_setups s USING (run_id)
+    WHERE severity = 'failure'
+)
+SELECT fingerprint, any_value(kind) AS kind, count(DISTINCT run_id) AS runs,
     min(started_at) AS first_seen, max(started_at) AS last_seen, min(run_id) AS example_run_id,
-    arg_min(f.line_no, (run_id, f.line_no)) AS example_line_no,
-    arg_min(message, (run_id, f.line_no)) AS message, arg_min(advice, (run_id, f.line_no)) AS advice
-FROM findings f JOIN unique_runs USING (run_id)
-WHERE severity = 'failure'
+    arg_min(line_no, (run_id, line_no)) AS example_line_no,
+    if(count(DISTINCT message) > 1, 'For example: ', '') || arg_min(message, (run_id, line_no)) AS message,
+    if(count(DISTINCT [advice]) > 1, 'For example: ', '') || arg_min_null(advice, (run_id, line_no)) AS advice,
+    if(count(DISTINCT [category]) = 1, any_value(category), NULL) AS category,
+    if(count(DISTINCT [stage]) = 1, any_value(stage), NULL) AS stage,
+    list_sort(list_distinct(list(model))) AS models, list_sort(list_distinct(list(gpu))) AS gpus,
+    sum(occurrences)::BIGINT AS occurrences, any_value(note) AS note
+FROM members LEFT JOIN known_failures USING (fingerprint)
 GROUP BY fingerprint;

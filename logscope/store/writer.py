@@ -11,7 +11,7 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.families import TABLES
-from logscope.store import anchors, connect
+from logscope.store import anchors, connect, notes
 from logscope.store.reader import Reader
 from logscope.store.records import Transaction
 from logscope.tables.define import Tables
@@ -20,7 +20,7 @@ from logscope.tables.define import Tables
 _HOLD_S = 4.0
 _PAUSE_S = 0.1
 _BY_SOURCE = ("lines", "custom_events", "runs", "sources")
-_NOT_DERIVED = ("replays", "grammars")
+_NOT_DERIVED = ("replays", "notes", "grammars")
 
 
 class _ArrowStream:
@@ -72,6 +72,7 @@ class Writer:
             self._connection.begin()
             self._connection.execute("DELETE FROM replays WHERE source_id = ?", [source_id])
             self._delete_sources([source_id])
+            notes.follow(self._connection)
             self._connection.commit()
 
         self._later(delete)
@@ -114,6 +115,7 @@ class Writer:
             anchors.drop(self._connection)
         if is_last:
             anchors.follow(self._connection)
+            notes.follow(self._connection)
             self._connection.commit()
             if self._takes_turns and time.monotonic() - self._opened_at > _HOLD_S:
                 self._connection.close()

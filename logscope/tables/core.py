@@ -152,6 +152,17 @@ class Replay:
     line_no: Annotated[int | None, "A line inside the run, by which it is found again should its id move."] = None
 
 
+@table("notes")
+class Note(Row):
+    """One row per note that a user put on a failure. It is shown with every failure of its fingerprint."""
+
+    note_id: Annotated[str, "Random id."]
+    source_id: Annotated[str, "The file of the failure that it holds on to, should the fingerprint change."]
+    fingerprint: Annotated[str, "The failure's group."]
+    text: Annotated[str, "What the user wrote."]
+    noted_at: Annotated[datetime, "When it was written, UTC."]
+
+
 @table("grammars")
 class UserGrammar:
     """One row per grammar added with `ingest --grammar`."""
@@ -171,4 +182,18 @@ class CustomEvent:
     fields: Annotated[Json, "The rule's fields."]
 
 
-TABLES = (Source, Line, Run, Stage, Step, HttpRequest, ProgressFrame, Finding, Check, Replay, UserGrammar, CustomEvent)
+TABLES = (
+    Source,
+    Line,
+    Run,
+    Stage,
+    Step,
+    HttpRequest,
+    ProgressFrame,
+    Finding,
+    Check,
+    Replay,
+    Note,
+    UserGrammar,
+    CustomEvent,
+)

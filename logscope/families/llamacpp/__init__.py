@@ -3,6 +3,7 @@
 from logscope.families.llamacpp import comparison, tables
 from logscope.families.llamacpp.checks import CHECKS
 from logscope.families.llamacpp.findings import RULES
+from logscope.families.llamacpp.fleet import FLEET
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.families.llamacpp.summary import setup, summary
 from logscope.runs.family import Family
@@ -24,6 +25,7 @@ FAMILY = Family(
         tables.QualityResult,
     ),
     views=__name__,
+    fleet=FLEET,
     findings=RULES,
     checks=CHECKS,
     summary=summary,

@@ -6,7 +6,10 @@ from logscope.families.pipeline.findings import RULES
 from logscope.families.pipeline.run import PipelineRun
 from logscope.families.pipeline.summary import setup
 from logscope.runs import summaries
-from logscope.runs.family import Family
+from logscope.runs.family import Family, Fleet
+
+_SETUPS = """SELECT run_id, nullif(array_to_string(list_sort(json_keys(gpu_counts)), ' + '), '') AS gpu,
+    NULL::VARCHAR AS build FROM submissions"""
 
 FAMILY = Family(
     kind="pipeline",
@@ -16,6 +19,7 @@ FAMILY = Family(
     records={"submission_id": "submission_record"},
     tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
     views=__name__,
+    fleet=Fleet(setups=_SETUPS),
     findings=RULES,
     checks=CHECKS,
     summary=summaries.stages,
