@@ -18,6 +18,7 @@ from logscope.replay.llamacpp import models
 from tests.helpers import COMMAND, SAMPLES, free_port, rows, run, sample, wait_until
 from tests.models import smol_gguf
 
+pytestmark = pytest.mark.heavy
 OK = SAMPLES / "b5649-cli-ok.log"
 TIMINGS = "prompt eval time = 5.00 ms / 7 tokens\neval time = 9.00 ms / 3 runs\ntotal time = 14.00 ms\n"
 

@@ -16,6 +16,7 @@ from logscope.replay.pipeline.plans import Serving
 from tests.helpers import SAMPLES, rows, sample
 from tests.models import SMOL
 
+pytestmark = pytest.mark.heavy
 FAILED, RETRIES = SAMPLES / "submission-scorer-failed.txt", SAMPLES / "submission-stress-retries.txt"
 WHOLE = SAMPLES / "submission-scorer-interrupted.txt"
 TINY = {

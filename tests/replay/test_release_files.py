@@ -1,0 +1,61 @@
+"""Plans and results that the release (cc2f292) wrote, kept as it wrote them but for a model's path."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import logscope
+from logscope.replay.llamacpp import models
+from logscope.replay.pipeline import execute
+from tests.helpers import ROOT, SAMPLES, id_of
+
+FILES = ROOT / "tests" / "fixtures" / "release-replay"
+LOG = SAMPLES / "submission-scorer-interrupted.txt"
+
+
+def released(name):
+    return json.loads((FILES / name).read_text())
+
+
+@pytest.fixture
+def result(db):
+    """A run's id follows from its file's path, so the checkout's takes the place of the recorded one."""
+    db.ingest(LOG)
+    data = released("result.json")
+    data["plan"]["run_id"] = id_of(db, LOG.name)
+    return data
+
+
+def test_a_result_is_judged_as_the_release_judged_it(db, write, result):
+    judged, then = db.replay_result(write(json.dumps(result), "result.json")), released("judged.json")
+    assert (judged.mode, judged.verdict) == (then["mode"], then["verdict"])
+    ours = {(m.name, m.of): m.replayed for m in judged.measures}
+    assert ours == pytest.approx({(name, of): value for name, of, value in then["measures"]})
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"version": 99}, "newer logscope"), ({"jobs": [3]}, "not the result"), ({"run_id": "gone"}, "is not in")],
+)
+def test_a_result_that_cannot_be_judged_says_why(db, write, result, change, words):
+    result["plan"] |= change
+    with pytest.raises(logscope.LogscopeError, match=words):
+        db.replay_result(write(json.dumps(result), "result.json"))
+
+
+@pytest.mark.heavy
+def test_the_torch_worker_runs_a_plan(db, write, tmp_path, result):
+    plan = result["plan"] | {"jobs": [job for job in result["plan"]["jobs"] if job["kind"] != "deploy"]}
+    subprocess.run([sys.executable, execute.WORKER, write(json.dumps(plan)), tmp_path / "result.json"], check=True)
+    measured = {m.of for m in db.replay_result(tmp_path / "result.json").measures if m.low}
+    assert {"MKMLizer / quantize", "StressChecker", "batch 10"} <= measured
+
+
+@pytest.mark.heavy
+def test_the_llama_worker_runs_a_plan(write, make_tiny):
+    folder = make_tiny().parent
+    subprocess.run([sys.executable, models.WORKER, FILES / "llama-plan.json", "out.json"], cwd=folder, check=True)
+    repeats = json.loads((folder / "out.json").read_text())["items"]["line 136"]
+    assert [(figures["prompt_tokens"], figures["eval_tokens"]) for figures in repeats] == [(5, 31), (5, 31)]
