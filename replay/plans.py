@@ -30,6 +30,7 @@ class Plan:
     machine: Machine | None = None
     cost: Cost | None = None
     not_replayable: str | None = None
+    stages: list[str] | None = None  # those of a pipeline that something can stand in for
 
 
 def as_data(value: Any) -> Any:

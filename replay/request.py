@@ -17,6 +17,10 @@ PathLike = str | os.PathLike[str]
 class NotReplayable(Exception):
     """Not a mistake: it becomes a stored result, with this as its reason."""
 
+    def __init__(self, reason: str, stages: list[str] | None = None) -> None:
+        super().__init__(reason)
+        self.stages = stages
+
 
 @dataclass(frozen=True)
 class Request:

@@ -43,7 +43,8 @@ def _planned(engine: AnyEngine, logged: Any, run: Run, request: Request) -> Plan
 
 
 def _refused(run: Run, request: Request, reason: NotReplayable) -> Plan:
-    return Plan(run_id=run.run_id, budget_s=request.budget, mode=None, device=None, not_replayable=str(reason))
+    refused = Plan(mode=None, device=None, not_replayable=str(reason), stages=reason.stages)
+    return replace(refused, run_id=run.run_id, budget_s=request.budget)
 
 
 def plan(database: str, run: Run, request: Request) -> dict[str, Any]:

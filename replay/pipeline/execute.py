@@ -11,7 +11,6 @@ from logscope.replay.engine import Budget, Engine
 from logscope.replay.pipeline import evidence, plan
 from logscope.replay.pipeline.plans import LENGTHS, Done, Job, Measured, PipelinePlan
 from logscope.replay.plans import PLAN_VERSION, from_data
-from logscope.replay.request import require
 from logscope.replay.results import Evidence
 
 WORKER = Path(__file__).with_name("worker.py")
@@ -19,8 +18,6 @@ _MOST_CURVE_PASSES = 3
 
 
 def _measure(planned: PipelinePlan, _: plan.Logged, budget: Budget) -> Evidence:
-    if planned.mode in ("model", "twin"):
-        require("torch", "transformers")
     commands = {job.name: _command(job, budget) for job in planned.jobs if job.kind == "command"}
     if planned.mode == "command":
         measured = Measured()

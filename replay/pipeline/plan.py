@@ -15,7 +15,7 @@ from logscope.replay import endpoint
 from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import LENGTHS, Job, PipelinePlan, Platform, Point, Serving
 from logscope.replay.plans import Cost
-from logscope.replay.request import NotReplayable, PathLike, Request
+from logscope.replay.request import NotReplayable, PathLike, Request, require
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Stage, Step
 from logscope.tables.define import TABLE_OF, convert
@@ -64,6 +64,7 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
         device=None,
         repeats=request.repeats,
         jobs=jobs,
+        stages=_replayable(logged),
         logged=Platform(gpus if isinstance(gpus, dict) else {}, header.model_num_parameters, _serving(header, {}, [])),
         changed_lengths=[key for key, value in stated.items() if value and changes.get(key, value) != value],
         notes=[f"Changed from the log: {key} = {value}." for key, value in changes.items()],
@@ -75,7 +76,11 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
         except NotReplayable as reason:
             plan.jobs, skipped = [job for job in jobs if job.kind == "command"], [str(reason), *skipped]
     if not plan.jobs:
-        raise NotReplayable(" ".join([*skipped, *_other_stages(logged, request)]) or "The log has no stage to replay.")
+        if others := [name for name in plan.stages or () if name not in _chosen(logged, request.stage)]:
+            skipped.append(f"These can be replayed with --stage: {', '.join(others)}.")
+        raise NotReplayable(" ".join(skipped) or "The log has no stage to replay.", stages=plan.stages)
+    if plan.mode in ("model", "twin"):
+        require("torch", "transformers")
     plan.notes += [f"Not replayable: {reason}" for reason in skipped]
     requests = sum(len(job.latencies) + sum(point.batch_size for point in job.points) for job in plan.jobs)
     tokens = requests * (plan.serving.max_input_tokens + plan.serving.best_of * plan.serving.max_output_tokens)
@@ -115,9 +120,8 @@ def _chosen(logged: Logged, asked: str | None) -> list[str]:
     raise LogscopeError(f"--stage {asked}: this run has {', '.join(names) or 'no stage'}")
 
 
-def _other_stages(logged: Logged, request: Request) -> list[str]:
-    others = [name for name in _names(logged) if name not in _chosen(logged, request.stage) and _job(logged, name)]
-    return [f"These can be replayed with --stage: {', '.join(others)}."] if others else []
+def _replayable(logged: Logged) -> list[str]:
+    return [name for name in _names(logged) if _job(logged, name)]
 
 
 def _job(logged: Logged, name: str) -> Job | None:
