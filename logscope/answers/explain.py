@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from logscope.families import FAMILY_OF
 from logscope.runs.findings import Found, Rule
@@ -33,6 +34,24 @@ class Point:
     advice: str | None
     inferred: bool
     evidence: list[Evidence]
+    fingerprint: str = ""
+    scope: str = "process"
+    category: str | None = None
+    stage: str | None = None
+    occurrences: int = 1
+    note: str | None = None  # what a user put on its fingerprint
+
+    @property
+    def label(self) -> str:
+        """Its kind, what it befell and how often."""
+        remarks = [self.category] if self.category and self.category != self.kind else []
+        if self.severity == "failure":
+            remarks.append(f"{self.scope} scope")
+        if self.occurrences > 1:
+            remarks.append(f"{self.occurrences:,} times")
+        if self.inferred:
+            remarks.append("inferred")
+        return f"{self.kind} ({', '.join(remarks)})" if remarks else self.kind
 
 
 @dataclass
@@ -49,51 +68,110 @@ class Explanation:
     findings: list[Point] = field(default_factory=list)  # all but the root cause, the gravest first
     checks_ok: int = 0
     mismatches: list[Check] = field(default_factory=list)
+    started_at: datetime | None = None
+    gpu: str | None = None
+    build: str | None = None
+
+    @property
+    def problems(self) -> list[Point]:
+        """The root cause, then the other failures and the warnings."""
+        return [point for point in (self.root_cause, *self.findings) if point and point.severity != "note"]
+
+    @property
+    def status(self) -> str:
+        """A server that refused some requests has not failed, and `succeeded` alone would hide them."""
+        if self.outcome != "failed" and self.root_cause and self.root_cause.scope == "request":
+            return f"{self.outcome} with failed requests"
+        return self.outcome
+
+    def heading(self, point: Point) -> str:
+        if point.severity != "failure":
+            return "Warning"
+        if point is self.root_cause and (self.outcome == "failed" or point.scope != "request"):
+            return "Root cause"
+        return "Failed requests" if point.scope == "request" else "Separate failure"
 
 
 def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
-    """Failed runs come first."""
+    """Failed runs come first, then those with failed requests."""
     ids = [list(run_ids)]
-    paths = dict(reader.tuples(f"SELECT run_id, path FROM runs JOIN sources USING (source_id) WHERE {WANTED}", ids))
+    query = f"""SELECT run_id, path, gpu, build FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id)
+        WHERE {WANTED}"""
     runs = {run.run_id: run for run in reader.rows(Run, WANTED, ids)}
-    found = {i: Explanation(i, r.name, r.kind, r.model, paths[i], r.line_no, r.outcome) for i, r in runs.items()}
-    findings = reader.rows(Finding, WANTED, ids)
-    slow = _slow_stages(reader, ids)
-    places = [(runs[f.run_id].source_id, line) for f in (*findings, *slow) for line in f.evidence]
-    texts = _texts(reader, places)
+    found = {run_id: _outline(runs[run_id], *setup) for run_id, *setup in reader.tuples(query, ids)}
+    _add_findings(reader, found, runs)
+    _add_checks(reader, found)
+    _add_summaries(reader, found)
+    return sorted(
+        found.values(),
+        key=lambda e: (e.outcome != "failed", e.root_cause is None, e.outcome == "succeeded", e.path, e.line_no),
+    )
+
+
+def _outline(run: Run, path: str, gpu: str | None, build: str | None) -> Explanation:
+    return Explanation(
+        run_id=run.run_id,
+        name=run.name,
+        kind=run.kind,
+        model=run.model,
+        path=path,
+        line_no=run.line_no,
+        outcome=run.outcome,
+        started_at=run.started_at,
+        gpu=gpu,
+        build=build,
+    )
+
+
+def _add_findings(reader: Reader, found: dict[str, Explanation], runs: dict[str, Run]) -> None:
+    ids = [list(found)]
+    findings = [*reader.rows(Finding, WANTED, ids), *_slow_stages(reader, ids)]
+    texts = _texts(reader, [(runs[f.run_id].source_id, line) for f in findings for line in f.evidence])
     whole_file = _server_errors_in_file(reader, findings, ids)
-    for finding in sorted(
-        (*findings, *slow), key=lambda f: (("failure", "warning", "note").index(f.severity), f.line_no)
-    ):
-        explanation, source_id = found[finding.run_id], runs[finding.run_id].source_id
-        evidence = [Evidence(line, texts.get((source_id, line), "")) for line in finding.evidence]
-        message = finding.message
+    notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
+    for finding in sorted(findings, key=lambda f: (("failure", "warning", "note").index(f.severity), f.line_no)):
+        source_id, message = runs[finding.run_id].source_id, finding.message
         if finding.kind == "http_5xx":
             message += whole_file.get((source_id, finding.subject), "")
         point = Point(
-            finding.severity, finding.kind, finding.line_no, message, finding.advice, finding.inferred, evidence
+            severity=finding.severity,
+            kind=finding.kind,
+            line_no=finding.line_no,
+            message=message,
+            advice=finding.advice,
+            inferred=finding.inferred,
+            evidence=[Evidence(line, texts.get((source_id, line), "")) for line in finding.evidence],
+            fingerprint=finding.fingerprint,
+            scope=finding.scope,
+            category=finding.category,
+            stage=finding.subject if finding.scope == "stage" and finding.severity != "note" else None,
+            occurrences=finding.occurrences,
+            note=notes.get(finding.fingerprint),
         )
         if finding.is_root:
-            explanation.root_cause = point
+            found[finding.run_id].root_cause = point
         else:
-            explanation.findings.append(point)
-    for run_id, count in reader.tuples(
-        f"SELECT run_id, count(*) FROM checks WHERE {WANTED} AND verdict = 'ok' GROUP BY 1", ids
-    ):
+            found[finding.run_id].findings.append(point)
+
+
+def _add_checks(reader: Reader, found: dict[str, Explanation]) -> None:
+    query = f"SELECT run_id, count(*) FROM checks WHERE {WANTED} AND verdict = 'ok' GROUP BY 1"
+    for run_id, count in reader.tuples(query, [list(found)]):
         found[run_id].checks_ok = count
     first_few = f"QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY line_no) <= {_MOST_MISMATCHES}"
-    for check in reader.rows(Check, f"{WANTED} AND verdict = 'mismatch' {first_few}", ids):
+    for check in reader.rows(Check, f"{WANTED} AND verdict = 'mismatch' {first_few}", [list(found)]):
         found[check.run_id].mismatches.append(check)
-    for kind in {run.kind for run in runs.values()}:
-        for run_id, sentence in FAMILY_OF[kind].summary(reader, [i for i, run in runs.items() if run.kind == kind]):
+
+
+def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
+    for kind in {explanation.kind for explanation in found.values()}:
+        for run_id, sentence in FAMILY_OF[kind].summary(reader, [i for i, e in found.items() if e.kind == kind]):
             found[run_id].summary = f"{found[run_id].summary} {sentence}".lstrip()
     for explanation in found.values():
         if explanation.outcome == "incomplete":
             explanation.summary = (
                 f"{explanation.summary} The log stops before the run ends, and does not say why.".lstrip()
             )
-    order = ("failed", "incomplete", "succeeded")
-    return sorted(found.values(), key=lambda e: (order.index(e.outcome), e.path, e.line_no))
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:
@@ -112,7 +190,8 @@ def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
     findings = []
     for run_id, line, name, seconds, median, runs in reader.tuples(query, ids):
         usual = f"a median of {median:,.2f} s over {runs:,} stored runs"
-        found = Found(line, f"{name} was unusually slow: {seconds:,.2f} s, against {usual}.", advice, subject=name)
+        message = f"{name} was unusually slow: {seconds:,.2f} s, against {usual}."
+        found = Found(line, message, advice, subject=name, signature=name)
         findings.append(_SLOW_STAGE.finding(run_id, found))
     return findings
 

@@ -11,9 +11,12 @@ _MOST_CANDIDATES = 10
 
 
 def runs(reader: Reader, outcome: str | None, kind: str | None, since: date | None) -> pl.DataFrame:
-    query = """SELECT run_id, kind, name, model, outcome, started_at, cause, path, line_no
-        FROM runs JOIN sources USING (source_id)
-        LEFT JOIN (SELECT run_id, kind AS cause FROM findings WHERE is_root) USING (run_id)
+    query = """SELECT run_id, kind, name, runs.model, outcome, started_at, cause, category, stage, fingerprint, gpu,
+            path, line_no
+        FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id) LEFT JOIN (
+            SELECT run_id, kind AS cause, category, if(scope = 'stage', subject, NULL) AS stage, fingerprint
+            FROM findings WHERE is_root
+        ) USING (run_id)
         WHERE outcome = coalesce($1, outcome) AND kind = coalesce($2, kind)
             AND ($3::TIMESTAMP IS NULL OR started_at >= $3)
         ORDER BY started_at DESC NULLS LAST, path, generation, line_no"""

@@ -1,34 +1,65 @@
 """A run as Markdown, fit to paste into a bug report. Whatever came from the log stays inside a fence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from logscope.answers import overview
 from logscope.answers.explain import Explanation, Point
 from logscope.answers.mask import home_users, masked
 from logscope.families import FAMILY_OF
+from logscope.runs.findings import counted
+from logscope.runs.summaries import WANTED
 from logscope.safe_text import fenced, printable
 from logscope.store.reader import Reader
 from logscope.tables.core import Stage
 
 
-def report(reader: Reader, explanation: Explanation, *, mask: bool) -> str:
+def report(reader: Reader, explanations: Sequence[Explanation], *, mask: bool, every: bool) -> str:
+    """Several runs get a summary, and then one example of each group or, with `every`, all of them."""
+    if len(explanations) == 1:
+        return _of_run(reader, explanations[0], mask=mask)
+    shown = explanations if every else overview.examples(explanations)
+    parts = [_summary(reader, explanations, mask=mask), *(_of_run(reader, e, mask=mask) for e in shown)]
+    if len(shown) < len(explanations):
+        parts.append(f"Shown: {counted(len(shown), 'example')} of {len(explanations):,} runs.\n")
+    return "\n".join(parts)
+
+
+def masker(reader: Reader, run_ids: Sequence[str], texts: Sequence[str]) -> Callable[[str], str]:
+    """Masks by pattern, and also the users and prompts that these runs or `texts` name, wherever they stand."""
+    query = f"SELECT run_id, kind, path FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
+    runs = reader.tuples(query, [list(run_ids)])
+    setups = [FAMILY_OF[kind].setup(reader, run_id) for run_id, kind, _ in runs]
+    users = home_users("\n".join([*texts, *(path for _, _, path in runs)]))
+    users.update(user for setup in setups for user in setup.users)
+    prompts = [prompt for setup in setups for prompt in setup.prompts]
+    return lambda text: masked(printable(text), users, prompts)
+
+
+def _summary(reader: Reader, explanations: Sequence[Explanation], *, mask: bool) -> str:
+    groups = overview.groups(explanations)
+    lines = []
+    for group in groups:
+        size, point = counted(len(group.members), "run"), group.point
+        lines.append(f"{size}: {point.severity}, {group.title} (fingerprint {point.fingerprint})")
+        if point.note:
+            lines.append(f"  Known: {point.note}")
+    body = "\n".join(lines)
+    if mask:
+        body = masker(reader, [group.members[0].run_id for group in groups], [body])(body)
+    return f"## {overview.headline(explanations)}\n" + (f"\n{fenced(body)}\n" if body else "")
+
+
+def _of_run(reader: Reader, explanation: Explanation, *, mask: bool) -> str:
     setup = FAMILY_OF[explanation.kind].setup(reader, explanation.run_id)
     sections = list(_sections(explanation, setup.settings, reader.of_run(Stage, explanation.run_id)))
-    users = {*setup.users, *home_users("\n".join([explanation.path, *(body for _, body in sections)]))}
-    blocks = (
-        f"{title}\n\n{fenced(masked(printable(body), users, setup.prompts) if mask else body)}"
-        for title, body in sections
-        if body
-    )
-    return "\n\n".join(blocks) + "\n"
+    hide = masker(reader, [explanation.run_id], [body for _, body in sections]) if mask else str
+    return "\n\n".join(f"{title}\n\n{fenced(hide(body))}" for title, body in sections if body) + "\n"
 
 
 def _sections(e: Explanation, settings: Mapping[str, object], stages: list[Stage]) -> Iterator[tuple[str, str]]:
-    yield f"## Run {e.run_id}: {e.outcome}", f"{e.name} ({e.kind})\n{e.summary}"
-    if e.root_cause:
-        yield f"### Root cause: {e.root_cause.kind}", _point(e.root_cause)
-    for point in e.findings:
-        if point.severity != "note":
-            yield f"### {point.severity.capitalize()}: {point.kind}", _point(point)
+    yield f"## Run {e.run_id}: {e.status}", f"{e.name} ({e.kind})\n{e.summary}"
+    for point in e.problems:
+        yield f"### {e.heading(point)}: {point.label}", _point(point)
     yield (
         "### Figures that do not add up",
         "\n".join(f"{c.line_no}: {c.name} is {c.logged}, derived {c.derived}" for c in e.mismatches),
@@ -42,6 +73,9 @@ def _sections(e: Explanation, settings: Mapping[str, object], stages: list[Stage
 
 
 def _point(point: Point) -> str:
-    message = f"{point.message} (Inferred.)" if point.inferred else point.message
-    lines = [message, "", *(f"{e.line_no}: {e.text}" for e in point.evidence)]
-    return "\n".join([*lines, "", f"Advice: {point.advice}"] if point.advice else lines)
+    lines = [point.message, "", *(f"{e.line_no}: {e.text}" for e in point.evidence)]
+    if point.advice:
+        lines += ["", f"Advice: {point.advice}"]
+    if point.note:
+        lines += ["", f"Known: {point.note}"]
+    return "\n".join(lines)

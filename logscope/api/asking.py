@@ -1,21 +1,17 @@
 """Methods that answer questions."""
 
-from typing import TYPE_CHECKING
-
 import polars as pl
 
-from logscope.answers import compare, explain, lookup, report
+from logscope.answers import compare, explain, lookup, notes, report
 from logscope.answers.times import When, moment
-from logscope.api.base import Base, PathLike, one_of
+from logscope.api.base import PathLike, one_of
+from logscope.api.fleet import Fleet
 from logscope.families import FAMILY_OF
 from logscope.ingest.upgrade import up_to_date
 from logscope.store.reader import Parameters
 
-if TYPE_CHECKING:
-    pass
 
-
-class Asking(Base):
+class Asking(Fleet):
     def sql(
         self, query: str, parameters: Parameters = (), *, limit: int | None = None, timeout_s: float = 60
     ) -> pl.DataFrame:
@@ -37,7 +33,10 @@ class Asking(Base):
             return lookup.unparsed(reader, limit)
 
     def explain(self, run: PathLike) -> list[explain.Explanation]:
-        """One explanation for a run, or one for each run of a file or folder, failures first."""
+        """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first."""
+        if fingerprint := self._fingerprint(run):
+            with up_to_date(self.path) as reader:
+                return explain.explain(reader, notes.runs_of(reader, fingerprint))
         run_ids = self._find(run)
         with up_to_date(self.path) as reader:
             return explain.explain(reader, run_ids)
@@ -48,8 +47,8 @@ class Asking(Base):
         with up_to_date(self.path) as reader:
             return compare.compare(reader, first, second)
 
-    def report(self, run: PathLike, *, mask: bool = True) -> str:
-        """Markdown for a bug report."""
+    def report(self, run: PathLike, *, mask: bool = True, all_runs: bool = False) -> str:
+        """Markdown for a bug report. Of several runs it shows a summary and examples, unless `all_runs`."""
         explanations = self.explain(run)
         with up_to_date(self.path) as reader:
-            return "\n".join(report.report(reader, explanation, mask=mask) for explanation in explanations)
+            return report.report(reader, explanations, mask=mask, every=all_runs)

@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 import typer
 
 import logscope
-from logscope.cli.options import RUN_HELP, Db, Kind, Rows, Run, Text
+from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Kind, Mask, Rows, Text
 
 commands = typer.Typer()
+Runs = Annotated[str, typer.Argument(metavar="RUN", help=f"{RUN_HELP} Also a folder, or a failure's fingerprint.")]
+Every = Annotated[bool, typer.Option("--all", help="Of several runs, print every one, not an example of each group.")]
 
 
 @commands.command()
@@ -27,7 +29,7 @@ def sql(
 def runs(
     outcome: Annotated[Literal["succeeded", "failed", "incomplete"] | None, typer.Option(help="Only these.")] = None,
     kind: Kind = None,
-    since: Annotated[str | None, typer.Option(metavar="DATE", help="Started on or after, such as 2026-01-31.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Started then or later. {TIME_HELP}")] = None,
     db: Db = None,
     form: Rows = "table",
 ) -> None:
@@ -35,7 +37,7 @@ def runs(
     from logscope.cli import output
 
     found = logscope.open(db).runs(outcome=outcome, kind=kind, since=since)
-    output.print_frame(found.drop("model", "line_no") if form == "table" else found, form)
+    output.print_frame(found.drop("line_no", "fingerprint") if form == "table" else found, form)
 
 
 @commands.command()
@@ -52,18 +54,15 @@ def unparsed(
 
 
 @commands.command()
-def explain(run: Run, db: Db = None, form: Text = "text") -> None:
+def explain(run: Runs, every: Every = False, db: Db = None, form: Text = "text") -> None:
     """Say why a run failed or where its time went."""
-    from logscope.cli import output, render
+    from logscope.cli import output, render_fleet
 
     explanations = logscope.open(db).explain(run)
     if form == "json":
         output.print_json(explanations)
-        return
-    for number, explanation in enumerate(explanations):
-        if number:
-            output.say("\n" + "-" * 40, wrap=False)
-        render.explanation(explanation)
+    else:
+        render_fleet.explanations(explanations, run, every=every)
 
 
 @commands.command()
@@ -95,14 +94,9 @@ def compare(
 
 
 @commands.command()
-def report(
-    run: Run,
-    mask: Annotated[bool, typer.Option(help="Mask home paths, users, hosts, addresses, keys, ids and prompts.")] = True,
-    db: Db = None,
-    form: Text = "text",
-) -> None:
+def report(run: Runs, mask: Mask = True, every: Every = False, db: Db = None, form: Text = "text") -> None:
     """Write a Markdown summary for a bug report."""
     from logscope.cli import output
 
-    markdown = logscope.open(db).report(run, mask=mask)
+    markdown = logscope.open(db).report(run, mask=mask, all_runs=every or form == "json")
     output.print_json({"markdown": markdown}) if form == "json" else print(markdown, end="")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import logscope
-from logscope.cli import asking, replaying, storing
+from logscope.cli import asking, fleet, replaying, storing
 
 app = typer.Typer(
     help="Parse, explain and replay the logs of language-model pipelines and llama.cpp.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for group in (storing, asking, replaying):
+for group in (storing, asking, fleet, replaying):
     app.add_typer(group.commands)
 
 

@@ -14,6 +14,7 @@ def _known_kind(kind: str) -> str:
 
 
 RUN_HELP = "A run id or its unique prefix, a run's name, or a log's path."
+TIME_HELP = "A date, a timestamp, yesterday, or a span back such as 24h or 7d."
 Db = Annotated[
     str | None,
     typer.Option(
@@ -21,6 +22,7 @@ Db = Annotated[
     ),
 ]
 Run = Annotated[str, typer.Argument(metavar="RUN", help=RUN_HELP)]
+Mask = Annotated[bool, typer.Option(help="Mask home paths, users, hosts, addresses, keys, ids and prompts.")]
 Kind = Annotated[
     str | None,
     typer.Option("--kind", parser=_known_kind, metavar="FAMILY", help="Only these, such as pipeline or llamacpp."),

@@ -37,13 +37,10 @@ def counts(summary: "IngestSummary") -> str:
 
 
 def explanation(e: Explanation) -> None:
-    say(f"{e.outcome.upper()}  {e.name}  ({e.kind} run {e.run_id})", tone=e.outcome, wrap=False)
-    if e.root_cause:
-        _point("Root cause", e.root_cause)
-    for point in e.findings:
-        if point.severity != "note":
-            _point("Separate failure" if point.severity == "failure" else "Warning", point)
-    if e.root_cause or any(point.severity != "note" for point in e.findings):
+    say(f"{e.status.upper()}  {e.name}  ({e.kind} run {e.run_id})", tone=e.outcome, wrap=False)
+    for point in e.problems:
+        _point(e.heading(point), point)
+    if e.problems:
         say()
     notes: dict[str, list[int]] = {}
     for point in e.findings:
@@ -66,15 +63,19 @@ def explanation(e: Explanation) -> None:
 
 def _point(title: str, point: Point) -> None:
     say()
-    say(f"{title}: {point.kind}{' (inferred)' if point.inferred else ''}", tone=point.severity)
+    say(f"{title}: {point.label}", tone=point.severity)
     say(point.message, indent=2)
     for line in point.evidence:
-        say(f"{line.line_no:>6} | {_cut(line.text, _LONGEST_EVIDENCE)}", wrap=False)
+        say(f"{line.line_no:>6} | {cut(line.text, _LONGEST_EVIDENCE)}", wrap=False)
     if point.advice:
         say(f"Advice: {point.advice}", indent=2)
+    if point.note:
+        say(f"Known: {point.note}", indent=2)
+    if point.severity == "failure":
+        say(f"Fingerprint: {point.fingerprint}", indent=2)
 
 
-def _cut(text: str, length: int) -> str:
+def cut(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
@@ -84,7 +85,7 @@ def comparison(c: Comparison) -> None:
     say()
     if c.settings:
         shown = (
-            (s.name, *(_cut("(not logged)" if v is None else v, _LONGEST_SETTING) for v in (s.a, s.b)))
+            (s.name, *(cut("(not logged)" if v is None else v, _LONGEST_SETTING) for v in (s.a, s.b)))
             for s in c.settings
         )
         print_table(("setting", "A", "B"), shown)
@@ -101,7 +102,7 @@ def comparison(c: Comparison) -> None:
     )  # fmt: skip
     for letter, names in (("A", c.only_in_a), ("B", c.only_in_b)):
         if names:
-            say(f"\nOnly in {letter}: {_cut('; '.join(names), 600)}", wrap=False)
+            say(f"\nOnly in {letter}: {cut('; '.join(names), 600)}", wrap=False)
 
 
 def _interval(low: float | None, high: float | None) -> str:

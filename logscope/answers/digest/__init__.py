@@ -1,0 +1,1 @@
+"""What changed in a window of time, against the time before it."""

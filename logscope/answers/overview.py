@@ -1,0 +1,74 @@
+"""Many explanations as a summary and a few examples."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from logscope.answers.explain import Explanation, Point
+from logscope.runs.findings import counted
+
+_MOST_NAMES = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs that share a failure or a warning, the example first."""
+
+    point: Point  # the example's
+    members: list[Explanation]
+
+    @property
+    def title(self) -> str:
+        stage = f" in {self.point.stage}" if self.point.stage else ""
+        return f"{self.point.category or self.point.kind}{stage}"
+
+    def details(self) -> list[str]:
+        """What is true of the whole group."""
+        said = [
+            _names("Model", [member.model for member in self.members]),
+            _names("GPU", [member.gpu for member in self.members]),
+        ]
+        if dates := sorted(member.started_at for member in self.members if member.started_at):
+            said.append(f"First seen {dates[0]:%Y-%m-%d %H:%M}, last {dates[-1]:%Y-%m-%d %H:%M}.")
+        if self.point.note:
+            said.append(f"Known: {self.point.note}")
+        return [sentence for sentence in said if sentence]
+
+
+def _names(noun: str, values: list[str | None]) -> str:
+    counts = Counter(values)
+    if set(counts) == {None}:
+        return ""
+    names = [f"{name or 'not logged'} ({count:,})" for name, count in counts.most_common(_MOST_NAMES)]
+    more = f" and {len(counts) - _MOST_NAMES:,} more" if len(counts) > _MOST_NAMES else ""
+    return f"{noun}{'s' if len(counts) > 1 else ''}: {', '.join(names)}{more}."
+
+
+def headline(explanations: Sequence[Explanation]) -> str:
+    outcomes = Counter(explanation.status for explanation in explanations)
+    return f"{counted(len(explanations), 'run')}: {', '.join(f'{n:,} {status}' for status, n in outcomes.items())}."
+
+
+def groups(explanations: Sequence[Explanation]) -> list[Group]:
+    """Failures before warnings, and the largest first. The example is a run whose root cause it is, if any."""
+    found: dict[tuple[str, str], dict[str, tuple[Explanation, Point]]] = defaultdict(dict)
+    for explanation in explanations:
+        for point in explanation.problems:
+            found[point.severity, point.fingerprint].setdefault(explanation.run_id, (explanation, point))
+    ordered = (sorted(pairs.values(), key=lambda pair: pair[0].root_cause is not pair[1]) for pairs in found.values())
+    grouped = [Group(pairs[0][1], [explanation for explanation, _ in pairs]) for pairs in ordered]
+    return sorted(grouped, key=lambda group: (group.point.severity != "failure", -len(group.members)))
+
+
+def examples(explanations: Sequence[Explanation]) -> list[Explanation]:
+    """One run of each failure; then one for each warning, outcome or faulty figure that those do not show."""
+    chosen: dict[str, Explanation] = {}
+    for group in groups(explanations):
+        if group.point.severity == "failure" or not any(member.run_id in chosen for member in group.members):
+            chosen.setdefault(group.members[0].run_id, group.members[0])
+    shown = {(explanation.outcome, bool(explanation.mismatches)) for explanation in chosen.values()}
+    for explanation in explanations:
+        if (sort := (explanation.outcome, bool(explanation.mismatches))) not in shown:
+            shown.add(sort)
+            chosen[explanation.run_id] = explanation
+    return list(chosen.values())
