@@ -66,6 +66,8 @@ class Base:
                     raise lookup.ambiguous(reader, name, run_ids)
                 return run_ids
             source_ids = source_ids or lookup.latest_sources(reader, os.path.abspath(name))
+            for path, notice in reader.notices(source_ids):
+                logging.getLogger("logscope").warning("notice: %s", printable(f"{path}: {notice}"))
             if run_ids := lookup.by_sources(reader, source_ids):
                 return run_ids
             if source_ids:

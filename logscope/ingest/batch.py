@@ -8,13 +8,14 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
-from logscope.ingest import bulk
+from logscope.ingest import bulk, forms, order
 from logscope.ingest.events import Events
-from logscope.ingest.messages import Messages, from_lines
-from logscope.match.engines import ENGINES
+from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
+from logscope.match.engines import ENGINES, Engine
 from logscope.match.grammar import Grammar
 from logscope.match.prefixes import NO_YEAR
 from logscope.records.documents import MAX_DOCUMENT_CHARS
+from logscope.records.layouts import PowerShell, Spreadsheet, Table, layout_of
 from logscope.runs.assemble import Assembly, Stream, assemble
 from logscope.runs.open_run import CUT_MARK
 from logscope.runs.stalls import stalls
@@ -23,6 +24,8 @@ from logscope.tables.define import TABLE_OF, Tables
 
 _ENDS_IN_A_NUMBER = re.compile(r"[0-9](?:[.,]|[eE][+-]?)?$")
 _BARS_CARRIED = 64
+# A source's form is judged by its first slice, so that must be this long or the whole of it.
+LEAST_FIRST_SLICE = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Carry:
     held: str = ""  # a half line, or a JSON value that is still open
     streams: dict[str, Stream] = field(default_factory=dict)
     last_frames: pl.DataFrame | None = None
+    form: forms.Form = field(default_factory=forms.Form)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +55,15 @@ class Chunk:
 def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     """Parse many small sources, or one slice of a large one, and move each carry on."""
     engine = ENGINES[options.engine]
-    lines = _split(chunks)
-    messages = from_lines(lines.select("chunk", "row", "message"), engine)
-    frame, streams = _with_streams(chunks, _with_years(chunks, messages.frame))
-    frame = frame.with_columns(line_no=lines["line_no"].gather(frame["row"]))
+    last = chunks[-1]
+    if not (last.is_last or last.carry.source.line_count) and len(last.carry.held + last.text) < LEAST_FIRST_SLICE:
+        last.carry.held += last.text
+        return parse(chunks[:-1], options) if chunks[:-1] else {}
+    beginning = [number for number, chunk in enumerate(chunks) if not chunk.carry.source.line_count]
+    lines, messages = _read(chunks, beginning, engine)
+    frame = _with_years(chunks, messages.frame).with_columns(line_no=lines["line_no"].gather(messages.frame["row"]))
+    frame = _in_order(chunks, beginning, frame, messages)
+    frame, streams = _with_streams(chunks, frame)
     events = Events(frame, messages.records, streams, engine)
     lines = _hold_back(chunks, lines, messages, events.undecided_row)
     frame = _with_positions(frame.filter(pl.col("row") < len(lines)), streams)
@@ -66,15 +75,56 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         for stream in carry.streams.values() if chunk.is_last else ():
             for kind in stream.runs:
                 assembly.close(stream, FAMILY_OF[kind], stream.messages)
-    tables = _line_tables(chunks, lines, frame, options)
+    tables = {}
     if (bars := events.progress_frames(frame)) is not None:
         tables["progress_frames"] = bars
         assembly.rows[Finding] += stalls(_behind_carried(chunks[-1], bars))
     for family in FAMILIES:
         assembly.rows[Check] += family.checks.of_rows(assembly.rows)
-    assembly.rows[Source] = [chunk.carry.source for chunk in chunks if chunk.is_last]
     tables |= {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}
+    if "file_line_no" in frame.columns:
+        tables = order.with_file_lines(tables, frame, [chunk.carry.source.source_id for chunk in chunks])
+        frame = frame.sort("row", maintain_order=True)
+    tables |= _line_tables(chunks, lines, frame, messages.absorbed, options)
+    tables["sources"] = TABLES["sources"].frame([chunk.carry.source for chunk in chunks if chunk.is_last])
     return {name: rows.select(*TABLES[name].columns) for name, rows in tables.items() if not rows.is_empty()}
+
+
+def _read(chunks: Sequence[Chunk], beginning: list[int], engine: Engine) -> tuple[pl.DataFrame, Messages]:
+    """`beginning` lists the chunks that hold their source's first line."""
+    for carry, text in ((chunks[number].carry, chunks[number].text) for number in beginning):
+        carry.form, carry.source.notice = forms.Form(layout_of(carry.held + text, RECORD_RULES)), None
+    lines, known = _split(chunks), [chunk.carry.form for chunk in chunks]
+    from_terminal = {n: known[n] for n in beginning if isinstance(known[n].layout, PowerShell | None)}
+    if from_terminal:
+        forms.find_widths(lines, from_terminal, engine)
+    entries = forms.entries(lines, known, engine)
+    for number, (_, found) in entries.items():
+        for notice in {entry.notice for entry in found if entry.notice}:
+            forms.tell(chunks[number].carry.source, notice)
+    return lines, from_lines(lines.select("chunk", "row", "message"), entries, engine)
+
+
+def _in_order(chunks: Sequence[Chunk], beginning: list[int], frame: pl.DataFrame, messages: Messages) -> pl.DataFrame:
+    """Only a source that is here whole can be turned round, so such a one waits for its end."""
+    backwards, doubtful = (set(found) & set(beginning) for found in order.directions(frame))
+    unordered = messages.unordered_chunks & set(beginning)
+    for number in doubtful - unordered:
+        forms.tell(chunks[number].carry.source, "its time steps back once; if it is newest first, reverse it (tac)")
+    for number in beginning:
+        is_table = isinstance(chunks[number].carry.form.layout, Table)
+        if is_table and frame.filter(chunk=number)["outer_at"].is_null().all():
+            forms.tell(
+                chunks[number].carry.source, "its times are in no known form, so its rows are read as they stand"
+            )
+    last = len(chunks) - 1
+    if not chunks[last].is_last and last in backwards | unordered:
+        # Shown only where it grows too long to be held back.
+        forms.tell(chunks[last].carry.source, "it is newest first and too large to turn round; reverse it (tac)")
+        first_row = frame.filter(chunk=last)["row"][0]
+        messages.spans.append((last, first_row, first_row, False))
+        backwards, unordered = backwards - {last}, unordered - {last}
+    return order.as_written(frame, backwards, unordered) if backwards or unordered else frame
 
 
 def _split(chunks: Sequence[Chunk]) -> pl.DataFrame:
@@ -86,7 +136,9 @@ def _split(chunks: Sequence[Chunk]) -> pl.DataFrame:
         text, carry.held = text[:end], text[end:]
         if text and text[-1] not in "\r\n":
             carry.source.ends_in_newline = False
-            if _ENDS_IN_A_NUMBER.search(text[-3:]):
+            # A benchmark quotes every cell. A spreadsheet does not, and often ends its file with no newline.
+            is_resaved = isinstance(carry.form.layout, Spreadsheet) and '\n"' not in text
+            if _ENDS_IN_A_NUMBER.search(text[-3:]) and not is_resaved:
                 cut.append(number)
         texts.append(text)
     firsts = [chunk.carry.source.line_count + 1 for chunk in chunks]
@@ -131,16 +183,14 @@ def _hold_back(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages,
 
 def _with_years(chunks: Sequence[Chunk], frame: pl.DataFrame) -> pl.DataFrame:
     """A syslog stamp has no year: take the latest that does not put it after the file's own date."""
-    at = pl.col("logged_at")
-    if not frame.select((at.dt.year() == NO_YEAR).any()).item():
+    at = pl.col("logged_at", "outer_at")
+    if not frame.select(pl.any_horizontal((at < datetime(NO_YEAR + 1, 1, 1)).any())).item():
         return frame
     limits = [(chunk.carry.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
-    limit = pl.col("limit")
+    limit = pl.lit(pl.Series(limits).gather(frame["chunk"]))
     is_later = at.dt.strftime("%m%d") > limit.dt.strftime("%m%d")
     moved = at.dt.offset_by((limit.dt.year() - NO_YEAR - is_later.cast(pl.Int32)).cast(pl.String) + "y")
-    return frame.with_columns(limit=pl.Series(limits).gather(frame["chunk"])).with_columns(
-        logged_at=pl.when(at.dt.year() == NO_YEAR).then(moved).otherwise(at)
-    )
+    return frame.with_columns(pl.when(at.dt.year() == NO_YEAR).then(moved).otherwise(at))
 
 
 def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.DataFrame, list[Stream]]:
@@ -170,8 +220,10 @@ def _with_runs(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
     return frame.join_asof(marks, on="place", by="key", check_sortedness=False)
 
 
-def _line_tables(chunks: Sequence[Chunk], lines: pl.DataFrame, frame: pl.DataFrame, options: Options) -> Tables:
-    context = frame.select("row", "run_id", "rule", "logged_at", "level", "clock_s")
+def _line_tables(
+    chunks: Sequence[Chunk], lines: pl.DataFrame, frame: pl.DataFrame, absorbed: list[int], options: Options
+) -> Tables:
+    context = frame.select("row", "run_id", "rule", "logged_at", "level", "clock_s", bare="message")
     if len(context) != len(lines):  # some line holds several messages
         rule = pl.col("rule")
         context = context.group_by("row", maintain_order=True).agg(
@@ -180,6 +232,10 @@ def _line_tables(chunks: Sequence[Chunk], lines: pl.DataFrame, frame: pl.DataFra
         )
     ids = pl.Series([chunk.carry.source.source_id for chunk in chunks])
     lines = lines.hstack(context.drop("row")).with_columns(source_id=ids.gather(lines["chunk"]))
+    if absorbed:
+        lines = lines.with_columns(
+            rule=pl.when(pl.col("row").is_in(absorbed)).then(pl.lit("wrapper")).otherwise("rule")
+        )
     tables = {}
     if options.user_grammars:
         custom = bulk.custom_events(frame, lines, options.user_grammars, ENGINES[options.engine])
@@ -188,6 +244,9 @@ def _line_tables(chunks: Sequence[Chunk], lines: pl.DataFrame, frame: pl.DataFra
         lines = lines.join(own, on="row", how="left", maintain_order="left").with_columns(
             rule=pl.coalesce("rule", "own")
         )
+    for number, prefix in forms.unknown_prefixes(lines).items():
+        notice = f"most lines are unknown and begin like {prefix!r}; if a wrapper put that there, cut it off"
+        forms.tell(chunks[number].carry.source, notice)
     for number, count, unknown in lines.group_by("chunk").agg(pl.len(), pl.col("rule").null_count()).iter_rows():
         source = chunks[number].carry.source
         source.line_count += count

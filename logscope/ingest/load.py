@@ -56,9 +56,11 @@ class Tally:
         if (custom := tables.get("custom_events")) is not None:
             self.with_runs.update(custom["source_id"].unique())
         if (sources := tables.get("sources")) is not None:
-            for source_id, path, lines, unknown in sources[
-                "source_id", "path", "line_count", "unrecognised_lines"
+            for source_id, path, lines, unknown, notice in sources[
+                "source_id", "path", "line_count", "unrecognised_lines", "notice"
             ].rows():
+                if notice:
+                    self.summary.notices.append(f"{path}: {notice}")
                 self.summary.files += 1
                 self.summary.lines += lines
                 self.summary.unrecognised_lines += unknown

@@ -10,7 +10,7 @@ from typing import Any
 
 from logscope.records.values import too_deep
 
-OPENS_DOCUMENT = r'^\[? ?\{ ?(?:"|$)'
+OPENS_DOCUMENT = r'^(?:\[ ?){0,2}\{ ?(?:"|$)'
 MAX_DOCUMENT_CHARS = 32 << 20
 _MAX_FALSE_STARTS = 100
 _OPENS = re.compile(OPENS_DOCUMENT)

@@ -55,6 +55,11 @@ class Reader:
             history[path].append(Known(*values))
         return dict(history)
 
+    def notices(self, source_ids: Sequence[str]) -> list[tuple[Any, ...]]:
+        """The path and the notice of those that have one."""
+        wanted = "notice IS NOT NULL AND source_id IN (SELECT unnest(?::VARCHAR[]))"
+        return self.tuples(f"SELECT path, notice FROM sources WHERE {wanted} ORDER BY path", [list(source_ids)])
+
     def select(
         self, query: str, parameters: Parameters = (), limit: int | None = None, timeout_s: float = 60
     ) -> pl.DataFrame:

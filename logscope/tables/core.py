@@ -27,6 +27,7 @@ class Source:
     line_count: Annotated[int, "Lines stored."] = 0
     unrecognised_lines: Annotated[int, "Lines that no rule matched."] = 0
     ends_in_newline: Annotated[bool, "False where the last line may be cut short."] = True
+    notice: Annotated[str | None, "What was in doubt, or had to be repaired, in the way the file was saved."] = None
 
 
 @table("lines")

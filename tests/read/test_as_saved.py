@@ -49,8 +49,17 @@ PREFIXES = {
         for line in text.splitlines()
     ),
     "quote": each("> {}"),
+    "podman": each("[llama] | {}"),
+    "journald full": each("Thu 2026-12-24 07:01:35 CET box llama.service[812]: {}"),
+    "journald delta": each("[    5.037000 <    0.037000 >] box llama[812]: {}"),
+    "journald unix": each("1797750095.037000 box llama[812]: {}"),
+    "journald without hosts": each("Dec 24 07:01:35 llama[812]: {}"),
+    "grafana": each("1797750095037\t2026-12-20T07:01:35.037Z\t{}"),
+    "logcli": each('2026-12-24T07:01:35+01:00 {app="llama", stream="stderr"} {}'),
+    "aws logs tail": each("2026-12-24T07:01:35.123000+00:00 ecs/llama/0f3a {}"),
 }
 FORMS = PREFIXES | {
+    "github job with a colon": each("CI / test: cpu (3.11)\tUNKNOWN STEP\t2026-12-24T07:01:35.1234567Z {}"),
     "colours": each("\x1b[32m{}\x1b[0m"),
     "trailing spaces": each("{}  \t"),
     "blank lines": each("{}\n"),

@@ -1,0 +1,100 @@
+"""Join the lines that a terminal broke at its right edge."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import polars as pl
+
+from logscope.families import FAMILIES
+from logscope.match.engines import Engine
+from logscope.match.prefixes import peel
+from logscope.records.layouts import Entry
+from logscope.runs.family import error_grammars, line_grammars
+
+_NARROWEST, _WIDEST = 40, 320
+# A copy drops the spaces at a row's end, so a row that is this much shorter may have reached the edge too.
+_MOST_DROPPED_SPACES = 8
+_MOST_LINES_TRIED = 2000
+_START_CHARS = 8
+_OWN_START = re.compile(r"[a-z0-9]+_[a-z0-9_]+: |(main|error|warning|srv|slot)\b[: ]|Traceback |```")
+
+
+def likely_widths(lines: pl.DataFrame) -> list[tuple[int, int]]:
+    """Chunks in which several lines have one length and hardly any is longer, each with that length."""
+    count, width = pl.col("count"), pl.col("width")
+    return (
+        lines.select("chunk", width=pl.col("message").str.len_chars())
+        .filter(width >= _NARROWEST)
+        .group_by("chunk", "width")
+        .len("count")
+        .sort("width", descending=True)
+        .filter(count >= 2, width <= _WIDEST, (count.cum_sum().over("chunk") - count) * 4 <= count)
+        .group_by("chunk")
+        .agg(width.sort_by(count, width).last())
+        .rows()
+    )
+
+
+def confirmed(candidates: Sequence[tuple[list[str], int]], engine: Engine) -> list[bool]:
+    """A table's rows have one length too. Lines are wrapped only where the rules show it."""
+    trials = [
+        {
+            (lines[entry.places[0]], lines[entry.places[1]], entry.text)
+            for entry in _joined(lines[:_MOST_LINES_TRIED], width, set())
+            if len(entry.places) > 1 and len(lines[entry.places[0]]) == width
+        }
+        for lines, width in candidates
+    ]
+    known = _known({text for own in trials for trial in own for text in trial}, engine)
+    verdicts = []
+    for own in trials:
+        cut = {first for first, second, whole in own if whole in known and second not in known}
+        verdicts.append(not cut <= known or len({re.sub(r"[0-9 ]+", "0", first) for first in cut}) > 1)
+    return verdicts
+
+
+def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:
+    pairs = [pair for pair in pairwise(lines) if _may_be_full(*pair, width) and re.search("[A-Za-z]", pair[1])]
+    known = _known({line for pair in pairs for line in pair}, engine)
+    return _joined(lines, width, {pair for pair in pairs if known.issuperset(pair)})
+
+
+def _joined(lines: list[str], width: int, apart: set[tuple[str, str]]) -> Iterator[Entry]:
+    """`apart` has the pairs of rows of which each is a line by itself."""
+    # What stands below a short row is certain to be a line's start, and so is whatever begins like it.
+    starts = {_start(line) for above, line in pairwise(["", *lines]) if not _may_be_full(above, line, width)}
+    first = 0
+    for place, (line, below) in enumerate(pairwise([*lines, ""])):
+        if below and _may_be_full(line, below, width):
+            is_start = _start(below) in starts or _OWN_START.match(below) or (line, below) in apart
+            if not is_start:
+                continue
+        is_whole = place + 1 < len(lines)
+        if place > first or not is_whole:
+            text = "".join(row.ljust(width) for row in lines[first:place]) + line
+            yield Entry(range(first, place + 1), text, is_whole=is_whole)
+        first = place + 1
+
+
+def _may_be_full(line: str, below: str, width: int) -> bool:
+    """PowerShell breaks between words, and leaves the space."""
+    room = len(below.partition(" ")[0]) if line.endswith(" ") else 0
+    return width - max(room, _MOST_DROPPED_SPACES) <= len(line) <= width
+
+
+def _start(line: str) -> str:
+    return re.sub(r"[0-9]", "0", line[:_START_CHARS])
+
+
+def _known(texts: set[str], engine: Engine) -> set[str]:
+    """Those that a rule matches."""
+    if not texts:
+        return set()
+    messages = peel(pl.DataFrame({"text": list(texts)}).with_columns(message="text"), engine)
+    return {
+        text
+        for grammars in (line_grammars(FAMILIES), error_grammars(FAMILIES))
+        for _, fields in engine(messages["message"], grammars)
+        for text in messages["text"].gather(fields["index"])
+    }

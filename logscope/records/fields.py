@@ -1,0 +1,43 @@
+"""What log services call an entry's message, its time and its origin, in a table's header or as JSON keys."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+# In lower case, letters only, the likeliest first.
+_MESSAGES = ("message", "msg", "line", "log", "logmessage", "logentry", "textpayload", "content", "raw", "body", "text")
+_TIMES = ("tsns", "timestamp", "time", "date", "datetime", "ts", "timegenerated", "eventtime", "logtime", "generatedat")
+_ORIGINS = (
+    ("host", "hostname", "instance"),
+    ("service", "servicename", "app", "unit", "job"),
+    ("pod", "podname"),
+    ("container", "containername"),
+    ("logstream", "logstreamname"),
+)
+
+
+class Fields(NamedTuple):
+    message: str | None
+    time: str | None
+    origin: tuple[str, ...]
+
+
+@lru_cache(maxsize=256)
+def fields_among(names: tuple[str, ...]) -> Fields:
+    plain = {re.sub(r"[^a-z]", "", name.lower()).removesuffix("utc"): name for name in names}
+
+    def first(wanted: Iterable[str]) -> str | None:
+        return next((plain[name] for name in wanted if name in plain), None)
+
+    return Fields(first(_MESSAGES), first(_TIMES), tuple(filter(None, map(first, _ORIGINS))))
+
+
+def stream_of(labels: Mapping[str, Any]) -> str:
+    """Entries from different hosts, services or pods are different processes."""
+    values = (labels[name] for name in fields_among(tuple(labels)).origin)
+    return "".join("/" + value.strip('" ') for value in values if isinstance(value, str) and value)
+
+
+def journal_stream(entry: Mapping[str, Any]) -> str:
+    return f"/{entry.get('SYSLOG_IDENTIFIER') or entry.get('_COMM')}[{entry.get('_PID')}]"

@@ -1,0 +1,248 @@
+"""Exports of log services, newest-first logs, split lines and pasted text give the clean file's rows."""
+
+import csv
+import io
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from logscope.ingest import batch
+from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.tables.core import Source
+from tests.helpers import parsed, run, sample
+from tests.read.test_as_saved import figures
+
+TEXT = sample("b5649-cli-ok.log") + sample("b5649-cli-oom.log")
+START = datetime(2026, 12, 20, 7, 1, 35)
+ENTRIES = [(START + timedelta(milliseconds=37 * n), line) for n, line in enumerate(TEXT.splitlines())]
+
+
+def iso(at):
+    return at.isoformat(timespec="milliseconds") + "Z"
+
+
+def ms(at):
+    return round(at.replace(tzinfo=UTC).timestamp() * 1000)
+
+
+def table(header, row, **dialect):
+    def write(entries):
+        csv.writer(text := io.StringIO(), **dialect).writerows([header, *(row(*entry) for entry in entries)])
+        return text.getvalue()
+
+    return write
+
+
+def lines(line):
+    return lambda entries: "".join(f"{line(*entry)}\n" for entry in entries)
+
+
+def document(whole, item, indent=2):
+    return lambda entries: json.dumps(whole([item(*entry) for entry in entries]), indent=indent)
+
+
+def journal(at, text):
+    return {"__REALTIME_TIMESTAMP": f"{ms(at)}000", "_PID": "8", "SYSLOG_IDENTIFIER": "llama", "MESSAGE": text}
+
+
+def journal_export(at, text):
+    length = chr(len(text) % 256) + chr(len(text) // 256).strip("\0")
+    return f"__CURSOR=s=1\n__REALTIME_TIMESTAMP={ms(at)}000\nMESSAGE\n{length}{text}\n_PID=8\n"
+
+
+def loki(entries):
+    """Two sets of labels, as stdout and stderr give."""
+    values = [[f"{ms(at)}000000", text] for at, text in entries]
+    streams = [{"stream": {"app": "llama", "stream": str(n)}, "values": values[n::2]} for n in range(2)]
+    return json.dumps({"status": "success", "data": {"resultType": "streams", "result": streams}}, indent=1)
+
+
+EXPORTS = {
+    "cloudwatch insights csv": table(["@timestamp", "@message"], lambda at, text: [f"{at:%F %T.%f}"[:-3], text]),
+    "cloudwatch console csv": table(["timestamp", "message", "logStreamName"], lambda at, text: [ms(at), text, "a"]),
+    "datadog csv": table(
+        ["Date", "Host", "Service", "Content"], lambda at, text: [iso(at), '"i-0"', '"x"', text], quoting=csv.QUOTE_ALL
+    ),
+    "grafana csv": table(["labels", "Time", "Line", "tsNs"], lambda at, text: ["{}", "x", text, f"{ms(at)}000000"]),
+    "kibana csv": table(["message", "@timestamp"], lambda at, text: [text, f"{at:%b %d, %Y @ %T.%f}"], delimiter=";"),
+    "tabs": table(["time", "msg"], lambda at, text: [iso(at), text], delimiter="\t"),
+    "markdown": lambda e: "| @timestamp | @message |\n| --- | --- |\n" + lines(lambda at, t: f"| {iso(at)} | {t} |")(e),
+    "grafana text": lines(lambda at, text: f"{ms(at)}\t{iso(at)}\t{text}"),
+    "grafana json": document(list, lambda at, text: {"line": text, "timestamp": f"{ms(at)}000000"}, None),
+    "logcli jsonl": lines(lambda at, text: json.dumps({"labels": {"app": "x"}, "line": text, "timestamp": iso(at)})),
+    "loki api": loki,
+    "cloudwatch events": document(lambda all: {"events": all}, lambda at, text: {"timestamp": ms(at), "message": text}),
+    "cloudwatch insights json": document(
+        lambda all: {"results": all},
+        lambda at, text: [{"field": "@timestamp", "value": f"{at:%F %T.%f}"}, {"field": "@message", "value": text}],
+    ),
+    "datadog api": document(
+        lambda all: {"data": all},
+        lambda at, text: {"type": "log", "attributes": {"timestamp": iso(at), "status": "error", "message": text}},
+    ),
+    "journal": lines(lambda at, text: f"{at:%b %d %T} box llama[8]: {text}"),
+    "journal bytes": lines(lambda at, text: json.dumps(journal(at, list(f"\x1b[31m{text}\x1b[0m".encode())))),
+    "journal json-seq": lines(lambda at, text: "\x1e" + json.dumps(journal(at, text))),
+    "journal json-sse": lines(lambda at, text: f"data: {json.dumps(journal(at, text))}\n"),
+    "journal verbose": lines(
+        lambda at, text: f"{at:%a %F %T.%f} CET [s=a;i=1;t={ms(at) * 1000:x};x=1]\n    MESSAGE={text}\n    _PID=8"
+    ),
+    "journal export": lines(journal_export),
+    "cri": lines(
+        lambda at, text: f"{iso(at)} stderr P {text[:30]}\n{iso(at)} stdout F \n{iso(at)} stderr F {text[30:]}"
+    ),
+}
+
+
+def cited(tables):
+    """The stored line of the root cause."""
+    (line_no,) = tables["findings"].filter(is_root=True)["line_no"]
+    return tables["lines"].filter(line_no=line_no).row(0, named=True)
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return parsed(TEXT)
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+@pytest.mark.parametrize("form", EXPORTS)
+def test_an_export_in_either_order(form, step, clean):
+    tables = parsed(EXPORTS[form](ENTRIES[::step]))
+    assert figures(tables) == figures(clean)
+    assert tables["runs"]["started_at"].min().time() == START.time()
+    assert tables["sources"]["notice"].item() is None
+    if form != "journal bytes":
+        assert cited(clean)["text"][:25] in cited(tables)["text"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("form", ["datadog csv", "journal verbose", "cri", "cloudwatch events"])
+def test_slices_change_nothing(form, step, monkeypatch):
+    monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 2000)
+    text, carry = EXPORTS[form](ENTRIES[::step]), Carry(Source("s", "test.log", 0))
+    size = len(text) // 3 + 1
+    slices = [parse([Chunk(carry, text[n : n + size], n + size >= len(text))], Options()) for n in (0, size, 2 * size)]
+    whole = parsed(text)
+    for name in ("lines", "runs", "findings", "timings", "sources"):
+        assert sorted(row for tables in slices if name in tables for row in tables[name].rows()) == sorted(
+            whole[name].rows()
+        )
+
+
+def test_an_entry_of_several_lines_stays_in_order_when_the_entries_are_turned_round(clean):
+    texts = TEXT.splitlines()
+    entries = [(ENTRIES[n][0], "\n".join(texts[n : n + 5])) for n in range(0, len(texts), 5)][::-1]
+    indented = [(at, text.replace("\n", "\n" + " " * 30)) for at, text in entries]
+    for text in (EXPORTS["datadog csv"](entries), EXPORTS["logcli jsonl"](entries), EXPORTS["journal"](indented)):
+        assert figures(parsed(text)) == figures(clean)
+
+
+def test_llama_cpps_own_clock_shows_the_order_too():
+    text = sample("b9222-server-parallel.log")
+    assert figures(parsed("\n".join(text.splitlines()[::-1]) + "\n")) == figures(parsed(text))
+
+
+def test_one_step_back_turns_nothing_round_and_is_named():
+    halves = [(START + timedelta(seconds=n < 100), text) for n, (_, text) in enumerate(ENTRIES)]
+    tables = parsed(EXPORTS["grafana text"](halves))
+    assert tables["runs"]["outcome"].to_list() == ["succeeded", "failed"]
+    assert "newest first" in tables["sources"]["notice"].item()
+
+
+def test_a_newest_first_log_that_is_too_large_to_turn_round_is_named(monkeypatch):
+    monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 0)
+    monkeypatch.setattr(batch, "MAX_DOCUMENT_CHARS", 1000)
+    text, carry = EXPORTS["grafana text"](ENTRIES[::-1]), Carry(Source("s", "test.log", 0))
+    parse([Chunk(carry, text[:9000], is_last=False)], Options())
+    assert "too large to turn round" in parse([Chunk(carry, text[9000:])], Options())["sources"]["notice"].item()
+
+
+def hard_wrapped(text, width):
+    rows = (line[n : n + width].rstrip() for line in text.splitlines() for n in range(0, len(line) or 1, width))
+    return "\n".join(rows) + "\n"
+
+
+@pytest.mark.parametrize("width", [80, 97, 120])
+@pytest.mark.parametrize(
+    "name", ["b9222-server-parallel.log", "b5649-cli-ok.log", "b5649-cli-oom.log", "b9222-bench.md"]
+)
+def test_a_terminal_copy(name, width):
+    wrapped, whole = (figures(parsed(text)) for text in (hard_wrapped(sample(name), width), sample(name)))
+    for kind in ("runs", "timings", "bench_results", "findings"):
+        assert wrapped[kind] == whole[kind]
+
+
+def test_a_line_of_its_own_below_a_nearly_full_row_is_not_swallowed():
+    text = (
+        sample("b5649-cli-ok.log")[:7000].rpartition("\n")[0]
+        + "\n"
+        + "load: x".ljust(78, "x")
+        + "\nSegmentation fault\n"
+    )
+    assert parsed(hard_wrapped(text, 80))["findings"].filter(is_root=True)["line_no"].item() == hard_wrapped(
+        text, 80
+    ).count("\n")
+
+
+def test_lines_of_one_length_are_not_taken_for_wrapped_ones():
+    line = "llama_perf_context_print:        load time =     {}.11 ms\nsomething unknown\n"
+    assert parsed("".join(line.format(n) for n in range(100, 110)))["lines"]["rule"].null_count() == 10
+
+
+def test_powershells_record_of_the_first_line_on_stderr(clean):
+    first, rest = TEXT.split("\n", 1)
+    record = (
+        f".\\llama-cli.exe : {first[:60]}\n{first[60:]}\nIn Zeile:1 Zeichen:1\n+ .\\llama-cli.exe 2>&1\n+ ~~~~~~\n"
+        "    + CategoryInfo          : NotSpecified: (build: 1...:String) [], RemoteException\n"
+        "    + FullyQualifiedErrorId : NativeCommandError\n \n"
+    )
+    assert figures(parsed(record + rest)) == figures(clean)
+
+
+@pytest.mark.parametrize("form", ["`{}`", "```{}```", "Here it is:\n`{}`\nThanks"])
+def test_backticks_on_the_logs_own_lines(form, clean):
+    assert figures(parsed(form.format(TEXT.strip()) + "\n")) == figures(clean)
+
+
+@pytest.mark.parametrize("stamp", ["2026-12-20T07:01:35+00:00 ERROR", "2026-12-20 07:01:35,123 - app - ERROR -"])
+def test_a_level_behind_a_stamp_is_no_host(stamp):
+    tables = parsed(f"{stamp} main: llama backend init\n")
+    assert (tables["lines"]["level", "rule"].row(0), tables["runs"]["stream"].item()) == (
+        ("ERROR", "backend_init"),
+        None,
+    )
+
+
+def test_log_jsonls_time_is_on_the_logs_own_clock():
+    entries = [{"type": "log", "time": time, "level": "info", "msg": "main: x\n"} for time in (0, 1500, 1_204_000_000)]
+    found = parsed("".join(json.dumps(entry) + "\n" for entry in entries))["lines"]
+    assert found["logged_at", "clock_s"].rows() == [(None, None), (None, 0.0015), (None, 1204.0)]
+
+
+def test_a_chat_in_json_is_not_log_text():
+    chat = {"role": "assistant", "timestamp": iso(START), "content": "main: llama backend init"}
+    assert parsed(json.dumps(chat) + "\n")["runs"].is_empty()
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_bench_csv_saved_by_a_spreadsheet(delimiter):
+    text = sample("b9222-bench.csv")
+    csv.writer(saved := io.StringIO(), delimiter=delimiter).writerows(csv.reader(text.splitlines()))
+    assert figures(parsed(saved.getvalue().rstrip())) == figures(parsed(text))
+
+
+def test_rates_that_a_spreadsheet_has_mangled_are_restored_with_a_notice():
+    header, *records = csv.reader(sample("b9222-bench.csv").splitlines())
+    for record in records:
+        record[-2:] = [f"{int(cell.replace('.', '')):,}".replace(",", ".") for cell in record[-2:]]
+    tables = parsed("".join(";".join(record) + "\n" for record in (header, *records)))
+    assert figures(tables) == figures(parsed(sample("b9222-bench.csv")))
+    assert "11.160.603 is read as 11.160603" in tables["sources"]["notice"].item()
+
+
+def test_an_unknown_wrapper_is_shown(write, db):
+    path = write("".join(f"<<node7 #{n}>> {line}\n" for n, line in enumerate(sample("b5649-cli-ok.log").splitlines())))
+    for command in ("ingest", "explain"):
+        assert "begin like '<<node7 #" in run(command, path, "--db", db.path).stderr
