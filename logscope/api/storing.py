@@ -13,6 +13,7 @@ from logscope.store import folder
 from logscope.store.writer import writing
 
 if TYPE_CHECKING:
+    from logscope.alerts.storms import Alert
     from logscope.ingest.load import IngestSummary
 
 
@@ -26,20 +27,25 @@ class Storing(Base):
         cluster: str | None = None,
         progress: Progress = silent,
         on_change: "Callable[[IngestSummary], None]" = silent,
+        on_alert: "Callable[[Alert], None]" = silent,
+        on_failure: str | None = None,
     ) -> "IngestSummary":
         """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
 
         `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
-        calls `on_change` after each step.
+        calls `on_change` after each step, and `on_alert`, from another thread, for each new failure or warning.
+        `on_failure` is a shell command that gets each failure's alert as JSON on stdin.
         """
+        from logscope.alerts import watching
         from logscope.ingest import cluster as on_cluster
         from logscope.ingest import local
-        from logscope.ingest import watch as following
 
         one_of("engine", engine, "polars", "lark")
         given, added, errors = flattened(paths), local.read_grammars(flattened(grammars)), list[str]()
         if cluster and watch:
             raise LogscopeError("--watch and --cluster do not go together")
+        if on_failure is not None and not watch:
+            raise LogscopeError("--on-failure needs --watch")
         if cluster:
             summary = on_cluster.ingest(
                 self.path, find_logs(self.path, given, errors), added, cluster, engine, progress
@@ -49,7 +55,9 @@ class Storing(Base):
             self._prepare()
             notices = local.add_grammars(self.path, added, engine, progress)
             if watch:
-                return following.watch(self.path, given, engine, progress, on_change)
+                return watching.watch(
+                    self.path, given, engine, progress, on_change=on_change, on_alert=on_alert, on_failure=on_failure
+                )
             summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress).summary
             summary.notices[:0] = notices
         summary.errors[:0] = errors

@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from logscope.alerts.storms import Alert
 from logscope.answers.compare import Comparison
 from logscope.answers.explain import Explanation, Point
 from logscope.cli.output import print_table, say, tell
 from logscope.runs.findings import counted
+from logscope.safe_text import printable
 
 if TYPE_CHECKING:
     from logscope.ingest.load import IngestSummary
@@ -34,6 +36,13 @@ def counts(summary: "IngestSummary") -> str:
     if summary.skipped_binary:
         text += f" Skipped {counted(summary.skipped_binary, 'binary file')}."
     return text
+
+
+def alert(new: Alert, form: str) -> None:
+    if form == "json":  # stdout is kept for the one document at the end
+        tell(str(new))
+    else:
+        print(new.as_json() if form == "jsonl" else printable(str(new)), flush=True)
 
 
 def explanation(e: Explanation) -> None:

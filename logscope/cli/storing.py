@@ -1,6 +1,6 @@
 """Commands that change what is stored, or copy it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -14,7 +14,12 @@ def _conclude(summary: Any, form: str) -> None:
     from logscope.cli import output, render
 
     render.problems(summary)
-    output.print_json(summary) if form == "json" else output.say(render.counts(summary))
+    if form == "json":
+        output.print_json(summary)
+    elif form == "jsonl":  # stdout holds alerts alone
+        output.tell(render.counts(summary))
+    else:
+        output.say(render.counts(summary))
     if summary.errors:
         raise typer.Exit(1)
 
@@ -30,11 +35,20 @@ def ingest(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler; --db is then a folder.")
     ] = None,
     engine: Engine = "polars",
+    on_failure: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="With --watch: run it for each new failure, JSON on stdin.")
+    ] = None,
     db: Db = None,
-    form: Text = "text",
+    form: Annotated[
+        Literal["text", "json", "jsonl"],
+        typer.Option("--format", help="With --watch, jsonl is one alert on each line."),
+    ] = "text",
 ) -> None:
     """Parse logs and store them."""
     from logscope.cli import output, render
+
+    if form == "jsonl" and not watch:
+        raise typer.BadParameter("jsonl is for the alerts of --watch; use json.", param_hint="--format")
 
     def on_change(step: Any) -> None:
         render.problems(step)
@@ -50,6 +64,8 @@ def ingest(
             cluster=cluster,
             progress=progress,
             on_change=on_change,
+            on_alert=lambda alert: render.alert(alert, form),
+            on_failure=on_failure,
         )
     _conclude(summary, form)
 

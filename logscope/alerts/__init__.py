@@ -1,0 +1,1 @@
+"""Tell each new finding of a watched log, once."""

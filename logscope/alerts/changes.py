@@ -1,0 +1,45 @@
+"""What the watcher's steps have changed in the database."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import fields, replace
+
+from logscope.alerts.storms import Sighting
+from logscope.ingest.load import IngestSummary
+from logscope.read.files import printable
+from logscope.store.reader import Reader
+from logscope.tables.core import Finding
+
+_WANTED = "source_id IN (SELECT unnest($1::VARCHAR[]))"
+
+
+def versions(reader: Reader, paths: Sequence[str]) -> dict[str, str]:
+    """The hash of each source at or under the paths. Another watcher may share the database."""
+    query = """SELECT source_id, sha256 FROM sources SEMI JOIN (SELECT unnest($1::VARCHAR[]) AS given)
+        ON path = given OR starts_with(path, rtrim(given, '/') || '/') OR starts_with(path, given || '!/')"""
+    return dict(reader.tuples(query, [[printable(os.path.abspath(path)) for path in paths]]))
+
+
+def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_runs") -> list[Sighting]:
+    """Of a run's findings with one fingerprint, the gravest and first."""
+    columns = ", ".join(f'f."{column.name}"' for column in fields(Finding))
+    query = f"""SELECT source_id, coalesce(submission_id, run_id), s.path, name, note, {columns}
+        FROM findings f JOIN {runs} USING (run_id) JOIN sources s USING (source_id)
+        LEFT JOIN submissions USING (run_id) LEFT JOIN known_failures USING (fingerprint)
+        WHERE {_WANTED} AND severity <> 'note'
+        QUALIFY row_number() OVER (PARTITION BY run_id, fingerprint ORDER BY severity, f.line_no) = 1
+        ORDER BY s.path, f.line_no"""
+    return [
+        Sighting(Finding(*finding), source_id=source_id, owner=owner, path=path, name=name, note=note)
+        for source_id, owner, path, name, note, *finding in reader.tuples(query, [list(source_ids)])
+    ]
+
+
+def recounted(reader: Reader, summary: IngestSummary, source_ids: Collection[str]) -> IngestSummary:
+    """With the counts of these sources as they stand, as one ingest of them would give."""
+    query = f"""SELECT * FROM
+        (SELECT count(*), coalesce(sum(line_count), 0), coalesce(sum(unrecognised_lines), 0)
+            FROM sources WHERE {_WANTED}),
+        (SELECT count(*), count(*) FILTER (outcome = 'failed') FROM runs WHERE {_WANTED})"""
+    ((files, lines, unrecognised, runs, failed),) = reader.tuples(query, [list(source_ids)])
+    return replace(summary, files=files, lines=lines, unrecognised_lines=unrecognised, runs=runs, failed_runs=failed)

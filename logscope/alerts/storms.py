@@ -1,0 +1,141 @@
+"""Decide which findings are news, and when to tell them. No clock and no database: both are given."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, fields, replace
+from datetime import datetime
+
+from logscope.answers.times import utc_now
+from logscope.runs.findings import counted
+from logscope.tables.core import Finding
+
+# Longer than one poll, so that a half-written traceback is whole and a burst is counted before it is told.
+SETTLE_S = 1.5
+LONGEST_SETTLE_S = 4.0
+# The log of a healthy, busy server always stops in mid-request.
+UNFINISHED_S = 120.0
+FIRST_HOLD_S = 60.0
+LONGEST_HOLD_S = 3600.0
+
+
+@dataclass(kw_only=True)
+class Alert(Finding):
+    """A finding. Its `occurrences` are all those of its fingerprint since the last alert, in `runs` runs."""
+
+    alerted_at: datetime
+    path: str
+    name: str | None
+    runs: int
+    note: str | None
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), default=datetime.isoformat)
+
+    def __str__(self) -> str:
+        count = f", {self.occurrences:,} times" if self.occurrences > 1 else ""
+        spread = f" in {counted(self.runs, 'run')}" if self.runs > 1 else ""
+        known = f" Known: {self.note}" if self.note else ""
+        return " ".join(
+            f"{self.alerted_at:%Y-%m-%dT%H:%M:%SZ} {self.severity.upper()} {self.path}:{self.line_no} "
+            f"run {self.run_id} {self.category or self.kind}{count}{spread}: {self.message}{known}".splitlines()
+        )
+
+
+@dataclass(frozen=True)
+class Sighting:
+    finding: Finding
+    source_id: str
+    owner: str  # the submission's id, which its longer and shorter logs share; else the run's
+    path: str
+    name: str | None
+    note: str | None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.owner, self.finding.fingerprint
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    sighting: Sighting
+    count: int  # occurrences that are not told yet
+    since: float
+    changed: float
+
+
+@dataclass(frozen=True)
+class _Hold:
+    until: float
+    length: float
+
+
+class Storms:
+    def __init__(self) -> None:
+        self._told: dict[tuple[str, str], tuple[str, int]] = {}  # the severity and occurrences
+        self._waiting: dict[tuple[str, str], _Waiting] = {}
+        self._holds: dict[tuple[str, str], _Hold] = {}
+
+    def take_as_told(self, sightings: Iterable[Sighting]) -> None:
+        for sighting in sightings:
+            self._told[sighting.key] = sighting.finding.severity, sighting.finding.occurrences
+
+    def see(self, source_ids: Collection[str], sightings: Iterable[Sighting], now: float) -> None:
+        """All the findings that these sources have now. One that is gone before its turn is never told."""
+        earlier = self._waiting
+        self._waiting = {key: entry for key, entry in earlier.items() if entry.sighting.source_id not in source_ids}
+        for sighting in sightings:
+            if (count := self._untold(sighting)) <= 0:
+                continue
+            old = earlier.get(sighting.key)
+            if old is None or (_is_unfinished(sighting) and old.sighting.finding != sighting.finding):
+                self._waiting[sighting.key] = _Waiting(sighting, count, since=now, changed=now)
+            else:
+                changed = old.changed if old.count == count else now
+                self._waiting[sighting.key] = _Waiting(sighting, count, since=old.since, changed=changed)
+
+    def _untold(self, sighting: Sighting) -> int:
+        finding = sighting.finding
+        severity, occurrences = self._told.get(sighting.key, (None, 0))
+        if severity is None or (severity, finding.severity) == ("warning", "failure"):
+            return finding.occurrences
+        # A stage's further attempts are the same failure; a server's further requests and deaths are not.
+        recurs = finding.severity == "failure" and finding.scope != "stage"
+        return finding.occurrences - occurrences if recurs else 0
+
+    def due(self, now: float, *, is_last: bool = False) -> list[Alert]:
+        """One alert for each fingerprint whose turn it is. With `is_last`, none waits to settle."""
+        groups = defaultdict(list)
+        for entry in self._waiting.values():
+            if not _is_unfinished(entry.sighting) or now - entry.since >= UNFINISHED_S:
+                groups[entry.sighting.finding.severity, entry.sighting.finding.fingerprint].append(entry)
+        alerts = []
+        for group, entries in sorted(groups.items()):
+            hold = self._holds.get(group)
+            is_calm = all(now - entry.changed >= SETTLE_S for entry in entries)
+            is_overdue = any(now - entry.since >= LONGEST_SETTLE_S for entry in entries)
+            if (is_calm or is_overdue or is_last) and not (hold and now < hold.until):
+                goes_on = hold and now < hold.until + hold.length
+                length = min(2 * hold.length, LONGEST_HOLD_S) if hold and goes_on else FIRST_HOLD_S
+                self._holds[group] = _Hold(until=now + length, length=length)
+                alerts.append(self._tell(entries))
+        return alerts
+
+    def held(self) -> int:
+        """Occurrences that wait for their storm's next alert."""
+        return sum(entry.count for entry in self._waiting.values() if not _is_unfinished(entry.sighting))
+
+    def _tell(self, entries: list[_Waiting]) -> Alert:
+        self.take_as_told(entry.sighting for entry in entries)
+        for entry in entries:
+            del self._waiting[entry.sighting.key]
+        first = entries[0].sighting
+        finding = replace(first.finding, occurrences=sum(entry.count for entry in entries))
+        columns = {column.name: getattr(finding, column.name) for column in fields(Finding)}
+        return Alert(
+            **columns, alerted_at=utc_now(), path=first.path, name=first.name, runs=len(entries), note=first.note
+        )
+
+
+def _is_unfinished(sighting: Sighting) -> bool:
+    return sighting.finding.severity == "warning" and sighting.finding.rule.startswith("unfinished")
