@@ -106,6 +106,7 @@ class Loader:
         self.known, self.options, self.write, self.progress = known, options, write, progress
         self.summary = IngestSummary()
         self.source_ids: list[str] = []  # of every log met, new or not
+        self.skipped: list[str] = []  # the labels of binary files
         self._chunks: list[Chunk] = []
         self._parsers = ThreadPoolExecutor(_PARSERS, "logscope-parser")
         self._parsing: deque[tuple[list[str], Future[Tables], int]] = deque()
@@ -151,6 +152,7 @@ class Loader:
             if file.named and not member.in_archive:
                 raise LogscopeError("a binary file, not a log")
             self.summary.skipped_binary += 1
+            self.skipped.append(member.label)
             return
         # A file that returns to earlier content has been overwritten again; a pipe or an archive only repeats itself.
         candidates = history[-1:] if file.stamp and not member.in_archive else history
