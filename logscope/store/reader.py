@@ -61,19 +61,28 @@ class Reader:
         return self.tuples(f"SELECT path, notice FROM sources WHERE {wanted} ORDER BY path", [list(source_ids)])
 
     def select(
-        self, query: str, parameters: Parameters = (), limit: int | None = None, timeout_s: float = 60
+        self,
+        query: str,
+        parameters: Parameters = (),
+        limit: int | None = None,
+        timeout_s: float = 60,
+        as_text: Sequence[str] = (),
     ) -> pl.DataFrame:
-        """Run one SELECT that a user wrote."""
+        """Run one SELECT that a user wrote. A column whose type has a word of `as_text` is returned as text."""
         timer = threading.Timer(timeout_s, self._connection.interrupt)
         timer.start()
         try:
             statements = self._connection.extract_statements(query)
+            if not statements:
+                raise LogscopeError("the query is empty; try: SELECT * FROM runs")
+            if statements[0].type == duckdb.StatementType.EXPLAIN:
+                raise LogscopeError("EXPLAIN is not offered here; run the SELECT itself, or open the file in duckdb")
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                 raise LogscopeError(
                     "only one SELECT is allowed, and a PIVOT only with its IN list; a query cannot write"
                 )
             relation = self._connection.sql(statements[0], params=parameters or None)
-            return _frame(relation if limit is None else relation.limit(limit))
+            return _frame(relation if limit is None else relation.limit(limit), (*_NOT_IN_POLARS, *as_text))
         except (duckdb.Error, pl.exceptions.PolarsError) as error:
             if timer.finished.is_set() or "interrupt" in str(error).lower():
                 raise LogscopeError(f"the query was stopped at its time limit of {timeout_s:g} s") from error
@@ -82,12 +91,12 @@ class Reader:
             timer.cancel()
 
 
-def _frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
+def _frame(relation: duckdb.DuckDBPyRelation, text_types: Sequence[str]) -> pl.DataFrame:
     names: list[str] = []
     casts = []
     for place, (name, kind) in enumerate(zip(relation.columns, map(str, relation.types), strict=True), 1):
         names.append(name if name not in names else f"{name}_{place}")
-        as_text = any(word in kind for word in _NOT_IN_POLARS) or kind == "JSON" or ("BLOB" in kind and kind != "BLOB")
+        as_text = any(word in kind for word in text_types) or kind == "JSON" or ("BLOB" in kind and kind != "BLOB")
         is_decimal = kind.startswith("DECIMAL") and kind.endswith(")")
         casts.append(f"#{place}{'::VARCHAR' if as_text else '::DOUBLE' if is_decimal else ''} AS c{place}")
     frame = pl.DataFrame(relation.project(", ".join(casts)))
