@@ -10,11 +10,13 @@ WANTED = "run_id IN (SELECT unnest($1))"
 
 
 def stages(reader: Queries, run_ids: list[str]) -> Sentences:
-    query = f"""SELECT run_id, count(*), sum(duration_s), arg_max(name, duration_s), max(duration_s),
-        arg_max(name, line_no) FILTER (outcome = 'incomplete') FROM stages WHERE {WANTED} GROUP BY 1"""
-    for run_id, count, total, longest, most, unfinished in reader.tuples(query, [run_ids]):
+    query = f"""SELECT run_id, count(DISTINCT name), count(*), sum(duration_s), arg_max(name, duration_s),
+        max(duration_s), arg_max(name, line_no) FILTER (outcome = 'incomplete')
+        FROM stages WHERE {WANTED} GROUP BY 1"""
+    for run_id, count, attempts, total, longest, most, unfinished in reader.tuples(query, [run_ids]):
         timed = f"; {total:,.2f} s are logged, {most / total:.0%} of them in {longest}" if total else ""
-        yield run_id, f"{counted(count, 'stage')}{timed}."
+        repeated = f" in {attempts:,} attempts" if attempts > count else ""
+        yield run_id, f"{counted(count, 'stage')}{repeated}{timed}."
         if unfinished:
             yield run_id, f"{unfinished} never ends."
 

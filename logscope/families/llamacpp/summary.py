@@ -42,12 +42,12 @@ def _timings(reader: Queries, run_ids: list[str]) -> Sentences:
         sum(eval_ms), sum(eval_tokens), median(eval_tokens_per_s) FROM timings WHERE {WANTED} GROUP BY 1"""
     for run_id, count, served, load, *figures in reader.tuples(query, [run_ids]):
         parts = [f"load {load / 1000:,.2f} s"] if load else []
-        parts += filter(None, (_phase("prompt", *figures[:3]), _phase("generation", *figures[3:])))
+        parts += filter(None, (_phase("prompt", count, *figures[:3]), _phase("generation", count, *figures[3:])))
         yield run_id, f"{counted(count, 'request' if served else 'timing block')}: {', '.join(parts) or 'no time'}."
 
 
-def _phase(name: str, ms: float | None, tokens: int | None, rate: float | None) -> str | None:
-    speed = f"{rate:,.2f} tokens/s" if rate else ""
+def _phase(name: str, blocks: int, ms: float | None, tokens: int | None, rate: float | None) -> str | None:
+    speed = f"{'median ' if blocks > 1 else ''}{rate:,.2f} tokens/s" if rate else ""
     if not ms:
         return f"{name} {speed}" if speed else None
     length = f" for {counted(tokens, 'token')}" if tokens else ""
