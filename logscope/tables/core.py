@@ -92,6 +92,25 @@ class HttpRequest(Row):
     logged_at: Annotated[datetime | None, "When it was logged."]
 
 
+@table("requests")
+class Request(Row):
+    """One row per inference request of any server, however it ended. Health checks are none."""
+
+    outcome: Annotated[str, "ok, refused (4xx), failed, cancelled or unfinished."] = "unfinished"
+    status: Annotated[int | None, "HTTP status."] = None
+    error: Annotated[str | None, "Why it was refused or failed."] = None
+    slot: Annotated[int | None, "The server's slot."] = None
+    start_s: Annotated[float | None, "When it began, on the run's clock."] = None
+    end_s: Annotated[float | None, "When it ended, on the run's clock."] = None
+    started_at: Annotated[datetime | None, "When it began, where the log has dates."] = None
+    queue_ms: Annotated[float | None, "Waiting for a slot."] = None
+    prompt_ms: Annotated[float | None, "Reading the prompt."] = None
+    total_ms: Annotated[float | None, "In all."] = None
+    input_tokens: Annotated[int | None, "Prompt tokens, cached ones included."] = None
+    cached_tokens: Annotated[int | None, "Prompt tokens reused from the cache."] = None
+    output_tokens: Annotated[int | None, "Tokens generated."] = None
+
+
 @table("progress_frames")
 class ProgressFrame(Row):
     """One row per progress-bar frame."""
@@ -190,6 +209,7 @@ TABLES = (
     Stage,
     Step,
     HttpRequest,
+    Request,
     ProgressFrame,
     Finding,
     Check,
