@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from logscope.answers import lookup
-from logscope.api.base import Base, PathLike, Progress, flattened, one_of, silent
+from logscope.answers.times import When
+from logscope.api.base import PathLike, Progress, flattened, one_of, silent
+from logscope.api.monitoring import Monitoring
 from logscope.errors import LogscopeError
 from logscope.ingest.upgrade import up_to_date
 from logscope.read.files import File, find_logs
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from logscope.ingest.load import IngestSummary
 
 
-class Storing(Base):
+class Storing(Monitoring):
     def ingest(
         self,
         *paths: PathLike | Iterable[PathLike],
@@ -70,11 +72,21 @@ class Storing(Base):
         with up_to_date(self.path) as reader:
             return lookup.by_sources(reader, source_ids)
 
-    def export(self, directory: PathLike) -> None:
-        """Write every table as Parquet, into a new or empty folder."""
+    def export(
+        self, directory: PathLike | None = None, *, otlp: str | None = None, since: When | None = None
+    ) -> int | None:
+        """Write every table as Parquet, into a new or empty folder.
+
+        Or send the runs as traces to the collector at `otlp`, and return the number of spans.
+        """
+        if otlp is not None and directory is None:
+            return self._send_traces(otlp, since)
+        if directory is None or otlp is not None or since is not None:
+            raise LogscopeError("export takes either a folder, or --otlp URL and optionally --since")
         with up_to_date(self.path):
             pass
         folder.export(self.path, os.path.abspath(directory))
+        return None
 
     def reparse(self, *, engine: str = "polars", progress: Progress = silent) -> "IngestSummary":
         """Derive every table again from the stored text. Replays stay with their runs."""

@@ -73,3 +73,18 @@ def note(
         output.print_json({"fingerprint": fingerprint, "note": text})
     else:
         output.say(f"{'Removed the note of' if remove else 'Noted'} {fingerprint}.")
+
+
+@commands.command()
+def metrics(
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve them on 127.0.0.1 until Ctrl-C.")
+    ] = None,
+    db: Db = None,
+) -> None:
+    """Print counts and durations in Prometheus' text format."""
+    from logscope.cli import output
+
+    text = logscope.open(db).metrics(port=port, on_ready=lambda url: output.tell(f"Serving {url}"))
+    if port is None:
+        print(text, end="")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import logscope
-from logscope.cli.options import Db, Engine, Run, Text
+from logscope.cli.options import TIME_HELP, Db, Engine, Run, Text
 
 commands = typer.Typer()
 
@@ -72,13 +72,25 @@ def ingest(
 
 @commands.command()
 def export(
-    directory: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")], db: Db = None
+    directory: Annotated[str | None, typer.Argument(metavar="[DIR]", help="A new or empty folder.")] = None,
+    otlp: Annotated[
+        str | None, typer.Option(metavar="URL", help="Instead, send traces to this OpenTelemetry collector over HTTP.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help=f"With --otlp: only runs since. {TIME_HELP}")
+    ] = None,
+    db: Db = None,
 ) -> None:
-    """Write every table as Parquet."""
+    """Write every table as Parquet, or send runs as traces."""
     from logscope.cli import output
+    from logscope.runs.findings import counted
 
-    logscope.open(db).export(directory)
-    output.tell(f"Wrote one folder for each table in {directory}.")
+    if directory is None and otlp is None:
+        raise typer.BadParameter("give DIR or --otlp URL.")
+    spans = logscope.open(db).export(directory, otlp=otlp, since=since)
+    output.tell(
+        f"Wrote one folder for each table in {directory}." if spans is None else f"Sent {counted(spans, 'span')}."
+    )
 
 
 @commands.command()

@@ -1,0 +1,114 @@
+"""The stored runs as Prometheus metrics. No label holds a model, path or message, so their number stays small."""
+
+from collections.abc import Iterator, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from logscope.families import FAMILY_OF
+from logscope.safe_text import printable
+from logscope.store.reader import Reader
+
+MOST_STAGES = 30
+_LONGEST_STAGE = 80
+_STAGE_BUCKETS_S = (1, 5, 15, 60, 180, 600, 1800, 3600, 10800)
+_REQUEST_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_RUN_OUTCOMES = ("succeeded", "failed", "incomplete")
+_REQUEST_ENDS = ("ok", "refused", "failed", "cancelled")
+_REQUEST_TIMES = {
+    "duration": ("total_ms", "A request's total time, as the server logs it."),
+    "prompt": ("prompt_ms", "Time spent reading a request's prompt. It leaves out the wait for a slot."),
+    "queue": ("queue_ms", "A request's wait for a slot, where the log shows it."),
+}
+_FAMILIES = "(SELECT run_id, kind AS family FROM unique_runs)"
+_REQUESTS = f"requests JOIN {_FAMILIES} USING (run_id)"
+# The oldest names keep their labels, so that a new stage takes no counts from another series.
+_STAGES = f"""(
+    WITH named AS (
+        SELECT s.name FROM stages s JOIN unique_runs USING (run_id)
+        GROUP BY 1 ORDER BY min(started_at), 1 LIMIT {MOST_STAGES}
+    )
+    SELECT family, if(name IN (FROM named), left(name, {_LONGEST_STAGE}), 'other') AS stage, duration_s
+    FROM stages JOIN {_FAMILIES} USING (run_id))"""
+
+
+def metrics(reader: Reader) -> Iterator[Metric]:
+    yield _runs(reader)
+    yield _findings(reader, "failure")
+    yield _findings(reader, "warning")
+    stages = HistogramMetricFamily(
+        "logscope_stage_duration_seconds", "Stages and start-up phases that ended.", labels=["family", "stage"]
+    )
+    yield _filled(reader, stages, f"SELECT family, stage, duration_s AS seconds FROM {_STAGES}", _STAGE_BUCKETS_S)
+    yield from _requests(reader)
+    yield _tokens(reader)
+    for name, (column, meaning) in _REQUEST_TIMES.items():
+        times = HistogramMetricFamily(f"logscope_request_{name}_seconds", meaning, labels=["family"])
+        query = f"SELECT family, {column} / 1000 AS seconds FROM {_REQUESTS} WHERE outcome = 'ok'"
+        yield _filled(reader, times, query, _REQUEST_BUCKETS_S)
+    yield _last_write(reader)
+
+
+def _runs(reader: Reader) -> Metric:
+    """A gauge, since a run moves between outcomes as its log grows. Zeros let delta() see the first failure."""
+    metric = GaugeMetricFamily("logscope_runs", "Stored runs.", labels=["family", "outcome"])
+    query = "SELECT kind, outcome, count(*) FROM unique_runs GROUP BY ALL"
+    counts = {(family, outcome): count for family, outcome, count in reader.tuples(query)}
+    for family in FAMILY_OF:
+        for outcome in _RUN_OUTCOMES:
+            metric.add_metric([family, outcome], counts.get((family, outcome), 0))
+    return metric
+
+
+def _findings(reader: Reader, severity: str) -> Metric:
+    labels = ["family", "kind", "category", "scope"]
+    metric = GaugeMetricFamily(f"logscope_{severity}s", f"Occurrences of each kind of {severity}.", labels=labels)
+    query = f"""SELECT family, kind, coalesce(category, kind), scope, sum(occurrences)
+        FROM findings JOIN {_FAMILIES} USING (run_id) WHERE severity = ? GROUP BY ALL ORDER BY ALL"""
+    for *values, count in reader.tuples(query, [severity]):
+        metric.add_metric(values, count)
+    return metric
+
+
+def _requests(reader: Reader) -> Iterator[Metric]:
+    ended = CounterMetricFamily("logscope_requests", "Inference requests that ended.", labels=["family", "outcome"])
+    open_ones = GaugeMetricFamily(
+        "logscope_unfinished_requests", "Requests in flight where their log stops.", labels=["family"]
+    )
+    query = f"SELECT family, outcome, count(*) FROM {_REQUESTS} GROUP BY ALL"
+    counts = {(family, outcome): count for family, outcome, count in reader.tuples(query)}
+    for family in sorted({family for family, _ in counts}):
+        open_ones.add_metric([family], counts.get((family, "unfinished"), 0))
+        for outcome in _REQUEST_ENDS:
+            ended.add_metric([family, outcome], counts.get((family, outcome), 0))
+    yield from (ended, open_ones)
+
+
+def _tokens(reader: Reader) -> Metric:
+    meaning = "Tokens of the requests that were answered. The cached ones are part of the input."
+    metric = CounterMetricFamily("logscope_tokens", meaning, labels=["family", "type"])
+    query = f"""SELECT family, sum(input_tokens), sum(cached_tokens), sum(output_tokens) FROM {_REQUESTS}
+        WHERE outcome = 'ok' GROUP BY 1 ORDER BY 1"""
+    for family, *sums in reader.tuples(query):
+        for name, count in zip(("input", "cached", "output"), sums, strict=True):
+            if count is not None:
+                metric.add_metric([family, name], count)
+    return metric
+
+
+def _filled(reader: Reader, metric: HistogramMetricFamily, query: str, bounds: Sequence[float]) -> Metric:
+    """`query` gives the labels, then `seconds`."""
+    buckets = ", ".join(f"count(*) FILTER (seconds <= {bound})" for bound in bounds)
+    counting = f"""SELECT * EXCLUDE (seconds), [{buckets}, count(*)], sum(seconds) FROM ({query})
+        WHERE seconds >= 0 GROUP BY ALL ORDER BY ALL"""
+    names = [*map(floatToGoString, bounds), "+Inf"]
+    for *labels, counts, total in reader.tuples(counting):
+        metric.add_metric(list(map(printable, labels)), list(zip(names, counts, strict=True)), total)
+    return metric
+
+
+def _last_write(reader: Reader) -> Metric:
+    metric = GaugeMetricFamily("logscope_last_log_timestamp_seconds", "When the newest stored log was last written.")
+    for (seconds,) in reader.tuples("SELECT epoch(max(modified_at)) AS newest FROM sources HAVING newest IS NOT NULL"):
+        metric.add_metric([], seconds)
+    return metric

@@ -1,0 +1,48 @@
+"""What `metrics` prints."""
+
+import socket
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from logscope.answers.metrics import MOST_STAGES
+from tests.helpers import rows, run
+
+
+def samples_of(database):
+    text = run("metrics", "--db", database.path).stdout
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def total(found, name, **labels):
+    return sum(s.value for s in found if s.name == f"logscope_{name}" and labels.items() <= s.labels.items())
+
+
+def test_runs_failures_and_stages_are_those_of_the_tables(samples):
+    found = samples_of(samples)
+    assert all(sample.name.startswith("logscope_") for sample in found)
+    for outcome, count in rows(samples, "SELECT outcome, count(*) FROM unique_runs GROUP BY 1"):
+        assert total(found, "runs", outcome=outcome) == count
+    ((ooms,),) = rows(samples, "SELECT sum(occurrences) FROM failure_groups WHERE kind = 'oom'")
+    assert total(found, "failures", kind="oom") == ooms > 0
+    deployer = [s for (s,) in rows(samples, "SELECT duration_s FROM stages WHERE name = 'MKMLDeployer'")]
+    assert total(found, "stage_duration_seconds_sum", stage="MKMLDeployer") == pytest.approx(sum(deployer))
+    for bound in ("180.0", "600.0", "+Inf"):
+        in_bucket = sum(seconds <= float(bound) for seconds in deployer)
+        assert total(found, "stage_duration_seconds_bucket", stage="MKMLDeployer", le=bound) == in_bucket
+
+
+def test_labels_stay_bounded_and_no_stage_is_lost(db, write):
+    names = [f"Stage{number}" for number in range(100)]
+    db.ingest(write("".join(f"Running pipeline stage {n}\nPipeline stage {n} completed in 2s\n" for n in names)))
+    counts = [sample for sample in samples_of(db) if sample.name == "logscope_stage_duration_seconds_count"]
+    assert (len(counts), sum(sample.value for sample in counts)) == (MOST_STAGES + 1, 100)
+
+
+def test_an_empty_database_a_missing_one_and_a_port_in_use(db):
+    assert "no database here yet" in run("metrics", "--db", db.path).stderr
+    db.ingest()
+    assert {sample.value for sample in samples_of(db)} == {0}
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run("metrics", "--port", taken.getsockname()[1], "--db", db.path)
+    assert result.returncode == 1 and "Address already in use" in result.stderr
