@@ -55,7 +55,7 @@ def send(url: str, traces: Iterable[spans.Trace]) -> int:
             sent += len(batch)
     finally:
         log.removeHandler(complaints)
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
     return sent
 
 
@@ -68,7 +68,7 @@ def _converted(trace: spans.Trace) -> Iterator[ReadableSpan]:
         attributes = span.attributes | {
             "logscope.times_inferred": not span.is_placed,
             "logscope.date_inferred": run["start"] is None,
-            "error.type": span.error and span.error.category,
+            "error.type": span.error.category if span.error else None,
         }
         if span.seconds is None:
             attributes["logscope.duration_inferred"] = True
