@@ -6,7 +6,8 @@ from pathlib import Path
 import duckdb
 
 from logscope.families import FAMILIES, TABLES
-from logscope.families.llamacpp import causes
+from logscope.runs.causes import CAUSES
+from logscope.runs.shapes import SHAPES
 from logscope.runs.stalls import STALL
 from logscope.store import schema
 
@@ -45,17 +46,14 @@ def _findings_page() -> str:
         if rules:
             rows = ((f"`{rule.name}`", rule.kind, rule.severity, rule.summary) for rule in rules)
             parts += [f"## {title}", _table("Rule | Kind | Severity | When", rows)]
+    parts.append("[Failures](failures.md) says when an error counts. Advice is put in each program's own words.")
+    signs_of = {"Shapes of error": SHAPES, "Causes in any program": CAUSES}
+    for title, signs in (signs_of | {f"Causes in `{f.kind}` runs": dict(f.own_signs) for f in FAMILIES}).items():
+        if signs:
+            meanings = ((f"`{sign.rule}`", sign.kind, sign.message) for sign in signs.values())
+            parts += [f"## {title}", _table("Rule | Kind | Meaning", meanings)]
     checks = {name: text for family in FAMILIES for name, text in family.checks.descriptions.items()}
     parts += [
-        "## llama.cpp failures",
-        "What follows an error decides. It is harmless where the same load or request goes on to succeed; refused "
-        "requests, a lost device and Metal's out-of-memory count even then. "
-        "The first specific error is the root cause, "
-        "and the rest is its evidence. Where the log stops at an error that a retry may follow, it is a warning.",
-        _table(
-            "Rule | Kind | Meaning | Advice",
-            ((f"`{name}`", c.kind, c.message, c.advice) for name, c in causes.CAUSES.items()),
-        ),
         "## Checks",
         "An identity allows only the log's rounding, carried through the arithmetic. "
         "Figures measured separately allow 2%. "

@@ -5,7 +5,9 @@ import polars as pl
 from logscope.families import FAMILIES
 from logscope.match.engines import compiled, reference
 from logscope.match.prefixes import peel
-from logscope.runs.family import error_grammars, line_grammars
+from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
+
+READINGS = [grammars_of(FAMILIES) for grammars_of in (line_grammars, shape_grammars, cause_grammars)]
 
 
 def messages_of(text):
@@ -23,7 +25,7 @@ def matched(lines, engine=compiled, grammars=None):
 
 
 def assert_engines_agree(lines, grammars=None):
-    for among in [grammars] if grammars else [line_grammars(FAMILIES), error_grammars(FAMILIES)]:
+    for among in [grammars] if grammars else READINGS:
         pairs = zip(lines, matched(lines, compiled, among), matched(lines, reference, among), strict=True)
         differing = [(line, ours, larks) for line, ours, larks in pairs if ours != larks]
         assert not differing, differing[:5]

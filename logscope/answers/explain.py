@@ -131,8 +131,8 @@ def _add_findings(reader: Reader, found: dict[str, Explanation], runs: dict[str,
     notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
     for finding in sorted(findings, key=lambda f: (("failure", "warning", "note").index(f.severity), f.line_no)):
         source_id, message = runs[finding.run_id].source_id, finding.message
-        if finding.kind == "http_5xx":
-            message += whole_file.get((source_id, finding.subject), "")
+        if finding.rule == "http_5xx":
+            message += whole_file.get((source_id, finding.line_no), "")
         point = Point(
             severity=finding.severity,
             kind=finding.kind,
@@ -169,9 +169,11 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
             found[run_id].summary = f"{found[run_id].summary} {sentence}".lstrip()
     for explanation in found.values():
         if explanation.outcome == "incomplete":
-            explanation.summary = (
-                f"{explanation.summary} The log stops before the run ends, and does not say why.".lstrip()
+            shows_error = explanation.root_cause or any(
+                p.category for p in explanation.findings if p.severity != "note"
             )
+            ending = "The log stops before the run ends" + ("." if shows_error else ", and does not say why.")
+            explanation.summary = f"{explanation.summary} {ending}".lstrip()
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:
@@ -196,16 +198,15 @@ def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
     return findings
 
 
-def _server_errors_in_file(
-    reader: Reader, findings: list[Finding], ids: list[list[str]]
-) -> dict[tuple[str, str | None], str]:
+def _server_errors_in_file(reader: Reader, findings: list[Finding], ids: list[list[str]]) -> dict[tuple[str, int], str]:
     """Ollama's calls are spread over one run for each load, so give the whole file's count too."""
-    if all(finding.kind != "http_5xx" for finding in findings):
+    if all(finding.rule != "http_5xx" for finding in findings):
         return {}
-    query = f"""SELECT source_id, method || ' ' || path, count(*) FILTER (status >= 500), count(*)
+    query = f"""SELECT source_id, path, list(http_requests.line_no) FILTER (status >= 500), count(*)
         FROM http_requests JOIN runs USING (run_id) WHERE source_id IN (SELECT source_id FROM runs WHERE {WANTED})
         GROUP BY ALL HAVING count(DISTINCT run_id) > 1"""
     return {
-        (s, route): f" In the whole file, {errors:,} of {calls:,} did."
-        for s, route, errors, calls in reader.tuples(query, ids)
+        (source_id, line): f" In the whole file, {len(lines):,} of {calls:,} calls to {route} failed."
+        for source_id, route, lines, calls in reader.tuples(query, ids)
+        for line in lines or ()
     }

@@ -44,6 +44,17 @@ def custom_events(
     return pl.concat([bare, whole]).sort("row", maintain_order=True)
 
 
+def own_findings(
+    messages: pl.DataFrame, lines: pl.DataFrame, grammars: Sequence[Grammar], engine: Engine
+) -> pl.DataFrame:
+    """`row`, `rule` and `note` of the lines whose rule, a user's, is marked as a failure or a warning."""
+    notes = {r.name: r.note for grammar in grammars for r in grammar.rules if r.marks & {"failure", "warning"}}
+    if not notes:
+        return pl.DataFrame(schema={"row": pl.UInt32, "rule": pl.String, "note": pl.String})
+    found = custom_events(messages, lines, grammars, engine).filter(pl.col("rule").is_in(list(notes)))
+    return found.select("row", "rule", note=pl.col("rule").replace_strict(notes, return_dtype=pl.String))
+
+
 def _matched(rows: pl.Series, texts: pl.Series, grammars: Sequence[Grammar], engine: Engine) -> pl.DataFrame:
     unique, places = distinct(texts)
     found = [pl.DataFrame(schema={"index": pl.UInt32, "rule": pl.String, "fields": pl.String})]

@@ -8,42 +8,51 @@ import polars as pl
 
 from logscope.families import FAMILIES
 from logscope.ingest import bulk
-from logscope.ingest.reading import Match, Reading
+from logscope.ingest.errors import PLACE, Errors
+from logscope.ingest.reading import Match, Reading, Texts
 from logscope.match.engines import Engine
 from logscope.records.unwrap import Record
 from logscope.runs.assemble import Event, Placed, Stream
-from logscope.runs.family import error_grammars, line_grammars
+from logscope.runs.family import line_grammars
 from logscope.runs.routing import route
 
 _NUMBERS = {family.kind: number for number, family in enumerate(FAMILIES)}
+_CATCH_ALLS = {name for family in FAMILIES for name in family.catch_alls}
 
 
 class Events:
-    """Each message is read twice, for what it says and for an error, so that no rule can hide one."""
+    """`own` has the `row`, `rule` and `note` of each line that a user's rule makes a finding of."""
 
-    def __init__(self, frame: pl.DataFrame, records: list[Record], streams: list[Stream], engine: Engine) -> None:
-        text = pl.when(pl.col("record").is_null(), pl.col("message") != "").then("message")
-        texts = frame.select(text).to_series()
-        self._lines = Reading(texts, line_grammars, engine)
+    def __init__(
+        self, frame: pl.DataFrame, records: list[Record], streams: list[Stream], engine: Engine, own: pl.DataFrame
+    ) -> None:
+        texts, message = Texts(frame["message"]), pl.col("message")
+        is_text = frame["record"].is_null() & (frame["message"] != "")
+        self._lines = Reading(texts, is_text, line_grammars, engine)
         self._add_records(frame, records)
-        self._errors = Reading(texts.set(self._lines.marked("harmless"), None), error_grammars, engine)
-        opens = [r.trait(_opened, pl.Int64) for r in (self._lines, self._errors)]
+        self._own, is_own = own, frame["row"].is_in(own["row"].implode())
+        # An answer's body, pasted by itself, is the only JSON that is searched for errors.
+        is_body = frame.select((pl.col("record") == -1) & message.str.starts_with('{"error"')).to_series()
+        may_fail = (is_text | is_body.fill_null(False)) & ~self._lines.marked("harmless") & ~is_own
+        self._errors = Errors(texts, may_fail, frame["level"], engine)
+        readings = (self._lines, self._errors.shapes, self._errors.causes)
         carried = pl.Series([s.current and _NUMBERS[s.current.run.kind] for s in streams], dtype=pl.Int64)
+        is_error = self._errors.is_error() | is_own
         routes = route(
             frame.select(
                 "key",
                 "line_no",
-                opens=opens[0].fill_null(opens[1]),
-                is_error=False,
+                opens=pl.coalesce(reading.trait(_opened, pl.Int64) for reading in readings),
+                is_error=is_error,
                 carried=carried.gather(frame["key"]),
             ),
             fallback=len(FAMILIES) - 1,
         )
-        is_known = self._errors.match.is_not_null() | self._lines.trait(_needs_family, pl.Boolean).fill_null(False)
+        waits = frame.select(pl.any_horizontal(is_error, *(r.trait(_needs_family, pl.Boolean) for r in readings)))
         # The first line whose run a later slice must decide.
-        self.undecided_row: int | None = frame["row"].filter(routes["is_undecided"] & is_known).first()  # type: ignore[assignment]
+        self.undecided_row: int | None = frame["row"].filter(routes["is_undecided"] & waits.to_series()).first()  # type: ignore[assignment]
         self._family = routes["family"]
-        for reading in (self._lines, self._errors):
+        for reading in readings:
             reading.keep_to(self._family)
 
     def _add_records(self, frame: pl.DataFrame, records: list[Record]) -> None:
@@ -57,11 +66,13 @@ class Events:
 
     def rules(self, frame: pl.DataFrame) -> pl.Series:
         """Each message's rule, as `lines.rule` shows it."""
-        error, line = (
-            r.trait(lambda match: match.rule, pl.String).head(len(frame)) for r in (self._errors, self._lines)
-        )
+        line = self._lines.trait(lambda match: match.rule, pl.String)
+        exact = self._lines.trait(lambda match: None if match.grammar in _CATCH_ALLS else match.rule, pl.String)
+        cause, shape = self._errors.rules()
         other = pl.when(pl.col("record") == -1).then(pl.lit("json")).when(pl.col("message") == "").then(pl.lit("blank"))
-        return frame.select(rule=pl.coalesce(error, line, other)).to_series()
+        return frame.select(
+            rule=pl.coalesce(*(r.head(len(frame)) for r in (cause, exact, shape, line)), other)
+        ).to_series()
 
     def progress_frames(self, frame: pl.DataFrame) -> pl.DataFrame | None:
         """Bars are too many for Python, so they stay in Polars."""
@@ -75,8 +86,15 @@ class Events:
     def in_order(self, frame: pl.DataFrame) -> Iterator[Placed]:
         """`frame` may be only the start of the batch, where its end is held back."""
         events: list[Event] = []
-        places = frame.select("key", "place", "line_no", "position", "logged_at", family=self._family.head(len(frame)))
-        wanted = pl.concat(_wanted(reading, places, events) for reading in (self._lines, self._errors))
+        places = frame.select(*PLACE, "row", "level", "message", family=self._family.head(len(frame)))
+        # A line's error comes first, so that what else the line says can answer it.
+        wanted = pl.concat(
+            [
+                self._errors.wanted(places, events),
+                _own_wanted(self._own, places, events),
+                *(_wanted(reading, places, events) for reading in (self._errors.shapes, self._lines)),
+            ]
+        )
         wanted = wanted.sort("place", maintain_order=True)
         keys, messages, lines, positions, times, numbers = (column.to_list() for column in wanted)
         return zip(keys, messages, lines, positions, times, map(events.__getitem__, numbers), strict=True)
@@ -90,9 +108,21 @@ def _needs_family(match: Match) -> bool:
     return "waits" in match.marks or len(match.owners) < len(FAMILIES)
 
 
+def _own_wanted(own: pl.DataFrame, places: pl.DataFrame, events: list[Event]) -> pl.DataFrame:
+    hits = (
+        places.drop_nulls("family").join(own, on="row").sort("place").unique("row", keep="first", maintain_order=True)
+    )
+    first = len(events)
+    for number, *arguments in hits.select("family", "rule", "note", "message").iter_rows():
+        events.append((FAMILIES[number], FAMILIES[number].run.on_own_rule, tuple(arguments), True))
+    return hits.select(*PLACE, first=pl.int_range(first, len(events)))
+
+
 def _wanted(reading: Reading, places: pl.DataFrame, events: list[Event]) -> pl.DataFrame:
     """The messages that a handler takes, and those that begin a run. Adds their events to `events`."""
-    hits = places.with_columns(match=reading.match.head(len(places)), offset=reading.offset.head(len(places)))
+    hits = places.select(
+        *PLACE, "family", match=reading.match.head(len(places)), offset=reading.offset.head(len(places))
+    )
     hits = hits.drop_nulls(["family", "match"])
     kinds = []
     for family_number, number in hits.select("family", "match").unique().rows():
@@ -116,5 +146,5 @@ def _wanted(reading: Reading, places: pl.DataFrame, events: list[Event]) -> pl.D
     return (
         hits.join(table, on=["family", "match"], maintain_order="left")
         .filter(pl.col("acts") | changes_family)
-        .select("key", "place", "line_no", "position", "logged_at", pl.col("first") + pl.col("step") * pl.col("offset"))
+        .select(*PLACE, pl.col("first") + pl.col("step") * pl.col("offset"))
     )

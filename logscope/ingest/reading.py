@@ -22,6 +22,7 @@ class Match:
     owners: tuple[int, ...]  # the families that have the rule
     count: int
     fields: pl.DataFrame | dict[str, list[Any]]
+    grammar: str = ""
 
     def column(self, name: str, default: Any = None) -> Iterable[Any]:
         if name not in self.fields:
@@ -30,18 +31,35 @@ class Match:
         return values.to_list() if isinstance(values, pl.Series) else values
 
 
+class Texts:
+    """A batch's messages. Logs repeat, so the work is done once for each different text."""
+
+    def __init__(self, messages: pl.Series) -> None:
+        self._unique, self._numbers = distinct(messages)
+
+    def at(self, places: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The different texts at these places, and which of them stands at each."""
+        numbers = self._numbers.gather(places)
+        is_used = pl.repeat(False, len(self._unique), eager=True).scatter(numbers, True)
+        return self._unique.filter(is_used), is_used.cum_sum().gather(numbers) - 1
+
+
 class Reading:
     """For each message, `match` is a place in `matches` and `offset` one in that match's fields."""
 
     def __init__(
-        self, texts: pl.Series, grammars_of: Callable[[Sequence[Family]], list[Grammar]], engine: Engine
+        self,
+        texts: Texts,
+        is_wanted: pl.Series,
+        grammars_of: Callable[[Sequence[Family]], list[Grammar]],
+        engine: Engine,
     ) -> None:
-        """Every family's rules are tried, since any line may be an opener. A NULL text is left out."""
+        """Every family's rules are tried, since any line may be an opener."""
         self._texts, self._grammars_of, self._engine = texts, grammars_of, engine
         self._names = [{grammar.name for grammar in grammars_of([family])} for family in FAMILIES]
         self.matches: list[Match] = []
-        self.match, self.offset = (pl.repeat(None, len(texts), dtype=pl.UInt32, eager=True) for _ in range(2))
-        self._read(texts.is_not_null().arg_true(), FAMILIES)
+        self.match, self.offset = (pl.repeat(None, len(is_wanted), dtype=pl.UInt32, eager=True) for _ in range(2))
+        self._read(is_wanted.arg_true(), FAMILIES)
 
     def add(self, match: Match, places: list[int]) -> None:
         self.match.scatter(places, len(self.matches))
@@ -69,14 +87,14 @@ class Reading:
         return family in match.owners or len(match.owners) == len(FAMILIES)
 
     def _read(self, places: pl.Series, families: Sequence[Family]) -> None:
-        texts, repeats = distinct(self._texts.gather(places))
+        texts, repeats = self._texts.at(places)
         hits = [pl.DataFrame(schema=dict.fromkeys(("index", "match", "offset"), pl.UInt32))]
         for rule, fields in self._engine(texts, self._grammars_of(families)) if len(texts) else ():
             numbers = {"match": pl.lit(len(self.matches), pl.UInt32), "offset": pl.int_range(pl.len(), dtype=pl.UInt32)}
             hits.append(fields.select("index", **numbers))
             owners = tuple(number for number, names in enumerate(self._names) if rule.grammar in names)
             fields = fields.drop("index").hstack([texts.gather(fields["index"]).alias("text")])
-            self.matches.append(Match(rule.name, rule.marks, owners, len(fields), fields))
+            self.matches.append(Match(rule.name, rule.marks, owners, len(fields), fields, rule.grammar))
         found = pl.DataFrame({"text": texts}).with_row_index()
         found = found.join(pl.concat(hits), on="index", how="left", maintain_order="left")
         self.match.scatter(places, found["match"].gather(repeats))

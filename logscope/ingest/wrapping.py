@@ -10,7 +10,7 @@ from logscope.families import FAMILIES
 from logscope.match.engines import Engine
 from logscope.match.prefixes import peel
 from logscope.records.layouts import Entry
-from logscope.runs.family import error_grammars, line_grammars
+from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
 _NARROWEST, _WIDEST = 40, 320
 # A copy drops the spaces at a row's end, so a row that is this much shorter may have reached the edge too.
@@ -94,7 +94,7 @@ def _known(texts: set[str], engine: Engine) -> set[str]:
     messages = peel(pl.DataFrame({"text": list(texts)}).with_columns(message="text"), engine)
     return {
         text
-        for grammars in (line_grammars(FAMILIES), error_grammars(FAMILIES))
+        for grammars in (line_grammars(FAMILIES), shape_grammars(FAMILIES), cause_grammars(FAMILIES))
         for _, fields in engine(messages["message"], grammars)
         for text in messages["text"].gather(fields["index"])
     }

@@ -48,6 +48,8 @@ class Assembly:
         run = stream.runs[family.kind]
         run.position = position
         run.close()
+        if any("failure" in note.partition(":")[0] for _, note in run.own_rules):
+            run.run.outcome = "failed"
         run.run.name = run.run.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
         run.rows.append(run.run)
         self.take_rows(run)

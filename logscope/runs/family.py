@@ -7,14 +7,16 @@ from functools import cached_property
 from typing import Any
 
 from logscope.match.grammar import Grammar, builtin
+from logscope.runs.causes import CAUSES
 from logscope.runs.checks import CheckSet
 from logscope.runs.comparison import Change
 from logscope.runs.findings import RuleSet
 from logscope.runs.open_run import OpenRun, Reply
+from logscope.runs.shapes import SHAPES
+from logscope.runs.signs import Sign
 from logscope.tables.define import Queries
 
 SHARED_GRAMMARS = ("shared/progress", "shared/http", "shared/common")
-SHARED_ERRORS = ("shared/shapes",)
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ class Family:
     run: type[OpenRun]
     grammars: tuple[str, ...] = ()
     catch_alls: tuple[str, ...] = ()  # tried after every family's `grammars`
-    errors: tuple[str, ...] = ()  # a second reading of each line, so that no rule can hide an error
+    # Each line is read again for the shape of an error and for its cause, so that no rule can hide one.
+    shapes: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    echoes: tuple[str, ...] = ()  # causes that only repeat an outcome, and so are tried after the shared ones
+    own_signs: Mapping[str, Sign] = field(default_factory=dict)  # what the rules of those grammars mean
     records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
     tables: tuple[type, ...] = ()
     views: str | None = None  # the package that holds its views.sql
@@ -66,13 +72,20 @@ class Family:
     compared_timings: Callable[[Queries, tuple[str, str]], Iterable[Change]] = lambda *_: ()
 
     @cached_property
+    def signs(self) -> dict[str, Sign]:
+        signs = SHAPES | CAUSES | dict(self.own_signs)
+        if unknown := [r.name for grammar in cause_grammars([self]) for r in grammar.rules if r.name not in signs]:
+            raise TypeError(f"The cause {unknown[0]} has no entry among the signs of {self.kind}")
+        return signs
+
+    @cached_property
     def handlers(self) -> dict[str, Handler]:
         """By rule. A handler that names an unknown rule or field is an error here, before any line is read."""
         offered: dict[str, list[set[str]]] = {rule: [{"values"}] for rule in self.records.values()}
-        for grammar in (*line_grammars([self]), *error_grammars([self])):
+        for grammar in (*line_grammars([self]), *shape_grammars([self])):
             for rule in grammar.rules:
                 offered.setdefault(rule.name, []).append({"text", "rule", *rule.groups})
-        handlers = {}
+        handlers: dict[str, Handler] = {}
         for owner in reversed(self.run.__mro__):
             for name, declared in vars(owner).items():
                 if rules := getattr(declared, "handles", ()):
@@ -96,5 +109,10 @@ def line_grammars(families: Sequence[Family]) -> list[Grammar]:
     return [builtin(name) for name in dict.fromkeys(names)]
 
 
-def error_grammars(families: Sequence[Family]) -> list[Grammar]:
-    return [builtin(name) for name in dict.fromkeys([*(n for f in families for n in f.errors), *SHARED_ERRORS])]
+def shape_grammars(families: Sequence[Family]) -> list[Grammar]:
+    return [builtin(name) for name in dict.fromkeys([*(n for f in families for n in f.shapes), "shared/shapes"])]
+
+
+def cause_grammars(families: Sequence[Family]) -> list[Grammar]:
+    own, echoes = (n for f in families for n in f.causes), (n for f in families for n in f.echoes)
+    return [builtin(name) for name in dict.fromkeys([*own, "shared/causes", *echoes, "shared/namings"])]

@@ -1,7 +1,7 @@
 """How a finding's rule is declared. docs/findings.md is generated from these declarations."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -74,11 +74,20 @@ class RuleSet:
         return declare
 
     def of(self, run: Any) -> list[Finding]:
-        findings = list(self.failures(run))
+        findings = [*self.failures(run), *_of_own_rules(run)]
         findings += [rule.finding(run.id, found) for rule, finder in self.finders.items() for found in finder(run)]
         if failures := [finding for finding in findings if finding.severity == "failure"]:
             min(failures, key=lambda failure: (failure.scope == "request", failure.line_no)).is_root = True
         return findings
+
+
+def _of_own_rules(run: Any) -> Iterator[Finding]:
+    """A user's rule is marked `//! failure` or `//! warning`, with any advice after a colon."""
+    for (name, note), seen in run.own_rules.items():
+        marks, _, advice = note.partition(":")
+        repeats = f" (it happened {seen.count:,} times)" if seen.count > 1 else ""
+        found = Found(seen.line, f"{name}{repeats}: {quote(seen.text)}", advice.strip() or None, occurrences=seen.count)
+        yield Rule(name, name, "failure" if "failure" in marks else "warning", "").finding(run.id, found)
 
 
 @lru_cache(maxsize=4096)

@@ -1,20 +1,39 @@
 """A run that is being assembled, and how it declares the rules that it handles."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
 from typing import Any, TypeVar
 
+from logscope.runs.errors import Error, shape_at, weighed
+from logscope.runs.incidents import Incidents
+from logscope.runs.shapes import SHAPES
+from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import HttpRequest, Run
 
 # Stands after a last line that stops in a digit with no newline, so that half a number is no number.
 CUT_MARK = "…"
+# The routes on which a server runs its model.
+INFERENCE_ROUTE = re.compile(
+    r"/(completions?|chat|generate|embed|embeddings?|infill|rerank(ing)?|messages|responses)\b"
+)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Reply(Enum):
     NEXT_RUN = "this event begins the next run"
     DECLINED = "this line is not ours after all"
+
+
+@dataclass(slots=True)
+class Hint:
+    """A rule's first line, and how many lines it matched."""
+
+    line: int
+    text: str
+    count: int = 1
 
 
 def on(*rules: str) -> Callable[[Method], Method]:
@@ -40,13 +59,57 @@ class OpenRun:
         self.at: datetime | None = None
         self.stage_name: str | None = None
         self.rows: list[Any] = []  # finished rows; the assembler takes them away after each batch
+        self.incidents = Incidents()
+        self.own_rules: dict[tuple[str, str], Hint] = {}  # the user's rules that make findings, by name and note
+        self._frame_position = -10
 
     @on("http_request")
     def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> None:
         self.answered(HttpRequest(self.id, self.line, method, path, status, None, self.at))
 
     def answered(self, request: HttpRequest) -> None:
+        """An answer of 500 or above is a shape of error, and has been seen as one."""
         self.rows.append(request)
+        if request.status is not None and request.status < 500:
+            self.incidents.answered(self.position, request.status, is_work=self.is_work(request))
+
+    def is_work(self, request: HttpRequest) -> bool:
+        return request.method == "POST" and bool(INFERENCE_ROUTE.search(request.path or ""))
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        """A line with the shape of an error, the words of a known cause, or an error's level."""
+        is_retry = shape is SHAPES["retry"]
+        if shape is SHAPES["bare_exception"]:  # any name will do at the foot of a traceback, and only there
+            shape = SHAPES["exception"] if self.position - self._frame_position <= 2 else None
+        shape = shape_at(level, shape, fields)
+        if judged := weighed(shape, cause, level):
+            error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields)
+            if shape and shape.is_request:
+                self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)
+            else:
+                self.incidents.add(error)
+        if is_retry:
+            self.incidents.retried(self.line, self.position)
+
+    def on_sequel(self, text: str) -> None:
+        """The message after an error that ends in a colon."""
+        error = self.incidents.latest()
+        if error and error.position == self.position - 1 and error.text.endswith(":") and error.weight > Weight.HINT:
+            error.text, error.sequel_line = f"{error.text} {text.removesuffix(CUT_MARK)}", self.line
+
+    def on_own_rule(self, rule: str, note: str, text: str) -> None:
+        self.own_rules.setdefault((rule, note), Hint(self.line, text.removesuffix(CUT_MARK), 0)).count += 1
+
+    @on("traceback_frame", "stack_frame")
+    def on_frame(self) -> None:
+        self._frame_position = self.position
+        self.incidents.goes_on(self.position)
+
+    @on("shutdown")
+    def on_shutdown(self) -> None:
+        self.incidents.stopping(self.position)
 
     def close(self) -> None:
         """Settle the outcome and add the remaining rows."""

@@ -89,14 +89,14 @@ def test_quality_results():
             "main: model loaded\n",
             [],
         ),
-        ("alloc: cudaMalloc failed: out of memory\n", []),
+        ("alloc: cudaMalloc failed: out of memory\n", ["oom"]),
         (
             "alloc: cudaMalloc failed: out of memory\nllama_model_load: error loading model: "
             "unable to allocate CUDA0 buffer\n",
             ["oom"],
         ),
         ("srv update_slots: failed to find free space in the KV cache, retrying\n" + BLOCK, []),
-        ("ggml_metal_graph_compute: command buffer 1 failed with status 5\nmain: model loaded\n" + BLOCK, ["oom"]),
+        ("ggml_metal_graph_compute: command buffer 1 failed with status 5\nmain: model loaded\n" + BLOCK, ["device"]),
         (BLOCK + "ggml_vulkan: device lost on Vulkan0\nAborted (core dumped)\n", ["device"]),
         ("generate: n_ctx = 512, n_batch = 512, n_predict = 9, n_keep = 0\nSegmentation fault\n" + BLOCK, []),
         ("main: error: failed to load model 'm.gguf'\n", ["other"]),
@@ -148,7 +148,7 @@ QUANTISED = (
         ),
         ("warning: debug build, performance may be affected\n", ["debug_build"]),
         (OLLAMA.format(2048) + OLLAMA.format(4096), ["model_reload"]),
-        ('[GIN] 2026/01/02 - 03:04:05 | 500 | 1m2.5s | 127.0.0.1 | POST "/api/chat"\n', ["http_5xx"]),
+        ('[GIN] 2026/01/02 - 03:04:05 | 200 | 1m2.5s | 127.0.0.1 | POST "/api/chat"\n', ["slow_requests"]),
         ("srv log_server_r: request: GET /health 127.0.0.1 503\n", []),
         ("prompt eval time = 9.00 ms / 9 tokens\neval time = 0.00 ms / 1 tokens\ntotal time = 9.00 ms\n", []),
     ],
@@ -160,7 +160,7 @@ def test_slow_runs_and_their_look_alikes(text, warnings):
 
 def test_advice_uses_the_logs_own_figures():
     text = (
-        "llama_model_load: using device CUDA0 (GPU) - 8192 MiB free\n"
+        "main: llama backend init\nllama_model_load: using device CUDA0 (GPU) - 8192 MiB free\n"
         "load_tensors: CUDA0 model buffer size = 5120.00 MiB\n"
         "llama_context: n_ctx = 131072\nalloc: allocating 16384.00 MiB on device 0: cudaMalloc failed: out of memory\n"
         "llama_init: failed to allocate buffer for kv cache\n"

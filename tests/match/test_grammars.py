@@ -6,16 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logscope.errors import LogscopeError
-from logscope.families import FAMILIES, FAMILY_OF
-from logscope.families.llamacpp.causes import CAUSES
+from logscope.families import FAMILIES
 from logscope.match.engines import verify
 from logscope.match.grammar import builtin, builtin_text, load
-from logscope.runs.family import error_grammars, line_grammars
-from tests.grammars import assert_engines_agree, matched, messages_of
+from logscope.runs.family import cause_grammars, shape_grammars
+from tests.grammars import READINGS, assert_engines_agree, matched, messages_of
 from tests.helpers import LOGS
 
-ERRORS = error_grammars(FAMILIES)
-GRAMMARS = [grammar.name for grammar in (*line_grammars(FAMILIES), *ERRORS)]
+GRAMMARS = [grammar.name for reading in READINGS for grammar in reading]
 
 
 def examples(name):
@@ -26,7 +24,7 @@ def examples(name):
 def among(name):
     if name == "shared/prefixes":
         return [builtin(name)]
-    return ERRORS if builtin(name) in ERRORS else None
+    return next(reading for reading in READINGS if builtin(name) in reading)
 
 
 @pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
@@ -69,10 +67,10 @@ def test_generated_stage_lines(name, seconds):
     assert_engines_agree([line])
 
 
-def test_every_error_has_a_cause():
-    handlers = FAMILY_OF["llamacpp"].handlers
-    errors = [rule for rule, handler in handlers.items() if handler.method.__name__ == "on_failure"]
-    assert sorted(errors) == sorted(CAUSES)
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.kind)
+def test_every_sign_has_a_rule(family):
+    rules = {rule.name for grammar in (*shape_grammars([family]), *cause_grammars([family])) for rule in grammar.rules}
+    assert set(family.signs) <= rules
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """llama.cpp and the programs that wrap it."""
 
 from logscope.families.llamacpp import comparison, tables
+from logscope.families.llamacpp.causes import SIGNS
 from logscope.families.llamacpp.checks import CHECKS
 from logscope.families.llamacpp.findings import RULES
 from logscope.families.llamacpp.fleet import FLEET
@@ -11,9 +12,12 @@ from logscope.runs.family import Family
 FAMILY = Family(
     kind="llamacpp",
     run=LlamaRun,
-    grammars=("llamacpp/hints", "llamacpp/engine", "llamacpp/server", "llamacpp/ollama"),
+    grammars=tuple(f"llamacpp/{name}" for name in ("hints", "harmless", "engine", "hosts", "server", "ollama")),
     catch_alls=("llamacpp/chatter",),
-    errors=("llamacpp/failures",),
+    shapes=("llamacpp/shapes",),
+    causes=("llamacpp/failures",),
+    echoes=("llamacpp/echoes",),
+    own_signs=SIGNS,
     records={"avg_ts": "bench_record", "speed_tg": "batched_record"},
     tables=(
         tables.LlamaConfig,

@@ -1,240 +1,319 @@
-"""What each error of grammars/failures.lark means, and what to change.
+"""What each error of llama.cpp's grammars means, and what to change.
 
 Advice that starts with "Try" follows from the cause; the rest is the maintainers' own.
 """
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-from logscope.families.llamacpp.incidents import TENTATIVE, Incident
-from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.findings import Found, Rule, quote
-from logscope.runs.fingerprint import shape_of
-from logscope.tables.core import Finding
+from logscope.runs.causes import CAUSES, USE_LESS
+from logscope.runs.shapes import SHAPES
+from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
-
-@dataclass(frozen=True)
-class Cause:
-    kind: str
-    message: str
-    advice: str
-    inferred: bool = False
+_UPDATE = ("{update}",)
+_GAVE_UP, _SUSPECT = Weight.GAVE_UP, Weight.SUSPECT
 
 
-_UPDATE = "Update llama.cpp, or the program that bundles it"
-_USE_LESS = "Try a lower -c or -ngl, or a smaller model."
-_NO_CAUSE = "The log does not hold the cause."
-CAUSES = {
-    "oom_weights": Cause(
+def _echo(rule: str, kind: str, message: str, weight: Weight = _GAVE_UP) -> Sign:
+    return Sign(rule, kind, message, weight=weight, rank=Rank.ECHO, quotes=True)
+
+
+def _alias(sign: Sign, rule: str) -> Sign:
+    """The same cause in words that other programs print too, so that its rule cannot be an opener."""
+    return replace(sign, rule=rule)
+
+
+_ALLOCATION = Sign("allocation_failed", "oom", "An allocation failed.", USE_LESS, _SUSPECT, is_general=True)
+_ARCHITECTURE = Sign(
+    "unknown_architecture", "unsupported_model", "This build does not know the model's architecture.", _UPDATE
+)
+_ARGUMENT = Sign(
+    "bad_argument",
+    "bad_argument",
+    "A flag or its value was refused.",
+    ("Check the flag against this build's --help.",),
+    _GAVE_UP,
+    quotes=True,
+)
+
+_MEMORY = (
+    Sign(
+        "oom_weights",
         "oom",
         "The weights do not fit in memory.",
-        "Try a lower -ngl, or a smaller quantisation; give llama-bench -fitt.",
+        ("Try a smaller quantisation or model.", "To keep this one, lower {gpu_layers}.", "{fit_itself}"),
     ),
-    "oom_kv_cache": Cause("oom", "The KV cache does not fit in memory.", "Try a smaller -c, set explicitly."),
-    "oom_compute": Cause(
-        "oom", "The compute buffer does not fit in memory.", "Lower -ub (for example -ub 64), turn on -fa, or lower -c."
-    ),
-    "oom_metal": Cause("oom", "Metal ran out of memory while computing; any output after it is unreliable.", _USE_LESS),
-    "oom_system": Cause(
+    Sign("oom_kv_cache", "oom", "The KV cache does not fit in memory.", ("Lower {n_ctx}, and set it explicitly.",)),
+    Sign(
+        "oom_compute",
         "oom",
-        "Ollama refused a load that needs more than the free RAM and swap.",
-        "Close programs or add swap; lower num_ctx or OLLAMA_NUM_PARALLEL.",
+        "The compute buffer does not fit in memory.",
+        ("Try {n_ubatch:64}.", "Lower {n_ctx}.", "Turn on {flash_attn}, where it is off."),
     ),
-    "oom_killed": Cause(
+    Sign(
+        "oom_metal",
         "oom",
-        "The process was killed, most likely by the kernel for its memory.",
-        "Check the kernel log (dmesg), then try freeing RAM, adding swap or a smaller model.",
-        True,
+        "Metal ran out of memory while computing; any output after it is unreliable.",
+        USE_LESS,
+        _GAVE_UP,
+        lasts_as="process",
     ),
-    "oom_abort": Cause("oom", "The engine ran out of memory and stopped.", _USE_LESS),
-    "oom_buffer": Cause("oom", "A buffer does not fit in memory.", _USE_LESS),
-    "allocation_failed": Cause("oom", "An allocation failed.", _USE_LESS),
-    "unknown_architecture": Cause(
-        "unsupported_model", "This build does not know the model's architecture.", f"{_UPDATE}."
+    Sign(
+        "oom_system",
+        "oom",
+        "The load was refused, as it needs more than the free memory.",
+        ("Close programs, add swap, or lower {n_ctx}.", "Lower {n_slots}, which multiplies the context."),
+        _GAVE_UP,
+        quotes=True,
     ),
-    "unknown_tokenizer": Cause(
+    Sign("oom_pool", "oom", "A pool that the engine sized itself was too small.", ("Lower {n_ubatch}.", "{update}")),
+    Sign("oom_running", "oom", "The engine ran out of memory while it worked.", USE_LESS, is_general=True),
+    Sign("oom_buffer", "oom", "A buffer does not fit in memory.", USE_LESS, is_general=True),
+    _ALLOCATION,
+    _alias(_ALLOCATION, "oom_device"),
+)
+_FILES = (
+    _ARCHITECTURE,
+    _alias(_ARCHITECTURE, "other_architecture"),
+    Sign("unknown_tokenizer", "unsupported_model", "This build does not know the model's tokenizer.", _UPDATE),
+    Sign(
+        "unknown_tensors",
         "unsupported_model",
-        "This build does not know the model's tokenizer.",
-        f"{_UPDATE}; in LM Studio, also its llama.cpp runtime.",
+        "The file's tensors are not the ones this build expects.",
+        ("{update}", "A file made by or for another program may not load at all; then take another GGUF of the model."),
     ),
-    "unknown_tensors": Cause(
-        "unsupported_model", "The file's tensors are not the ones this build expects.", f"{_UPDATE}."
-    ),
-    "not_gguf": Cause("bad_file", "The model file is not GGUF.", "Download the model as a GGUF file."),
-    "truncated_file": Cause("bad_file", "The model file is cut short.", "Delete the file and download it again."),
-    "missing_file": Cause(
+    Sign("not_gguf", "bad_file", "The model file is not GGUF.", ("Download the model as a GGUF file.",)),
+    Sign("truncated_file", "bad_file", "The model file is cut short.", ("Delete the file and download it again.",)),
+    Sign(
+        "missing_file",
         "missing_file",
         "The model file is missing or unreadable.",
-        "Try -m with an absolute path that the process, or its container, can read.",
+        ("Try {model} with an absolute path that the process, or its container, can read.", "{fetch_again}"),
     ),
-    "prompt_too_long": Cause(
+    Sign(
+        "unknown_ollama_model",
+        "missing_file",
+        "There is no model of that name.",
+        ("Check the name and tag against `ollama list` and the model's page, then `ollama pull` it.",),
+    ),
+    Sign(
+        "download_failed",
+        "other",
+        "The download failed.",
+        ("Check the model's name, the network and any proxy (HTTPS_PROXY), then try again.",),
+        Weight.NONE,
+        None,
+        quotes=True,
+    ),
+    Sign(
+        "download_unwritten",
+        "other",
+        "The download could not be written.",
+        ("Check that its folder has space left and is writable.",),
+        quotes=True,
+    ),
+    Sign(
+        "wrong_projector",
+        "bad_file",
+        "The model and its projector do not belong together, or stand in each other's place.",
+        ("Take the projector (mmproj) from the same repository as the model.", "Give the projector to {projector}."),
+        quotes=True,
+    ),
+    Sign(
+        "wrong_adapter",
+        "bad_file",
+        "The LoRA adapter was made for another model.",
+        ("Load it on the model that it was trained from.",),
+    ),
+)
+_LENGTHS = (
+    Sign(
+        "prompt_too_long",
         "context_overflow",
-        "The prompt is longer than one slot's context.",
-        "Raise -c; with -np N it must be N times one slot's size.",
+        "The prompt is longer than one request's context.",
+        ("Raise {n_ctx}, or shorten the prompt.",),
+        lasts_as="request",
     ),
-    "kv_cache_full": Cause("context_overflow", "The KV cache filled up during decoding.", "Raise --ctx-size."),
-    "kv_cache_tight": Cause("context_overflow", "The KV cache had no room for a batch.", "Raise --ctx-size."),
-    "batch_too_small": Cause(
+    Sign(
+        "kv_cache_full",
         "context_overflow",
-        "An input is longer than the physical batch.",
-        "Raise -ub to the input's length, or split the text.",
+        "The KV cache filled up during decoding.",
+        ("Raise {n_ctx}.", "Requests that run at once share it, so a lower {n_slots} helps too."),
+        lasts_as="request",
     ),
-    "assert_batch": Cause(
-        "assert", "More tokens were submitted at once than n_batch allows.", "Try raising -b to the prompt's length."
+    Sign(
+        "kv_cache_tight",
+        "context_overflow",
+        "The KV cache had no room for a batch.",
+        ("Raise {n_ctx}.",),
+        Weight.HINT,
+        is_general=True,
     ),
-    "assert_metal_exit": Cause(
+    Sign(
+        "batch_too_small",
+        "context_overflow",
+        "An input that must be read at once is longer than the batch.",
+        ("Raise {n_ubatch} to the input's length.", "Or split the text."),
+        lasts_as="request",
+    ),
+    Sign(
+        "sequence_gap",
+        "other",
+        "A batch does not continue where the sequence's cache ends.",
+        ("{update}", "Where your own code fills the batch, clear that sequence's cache before its positions restart."),
+    ),
+    Sign(
+        "assert_batch",
+        "assert",
+        "More tokens were submitted at once than n_batch allows.",
+        ("Try raising {n_batch} to the prompt's length.", "Or send the prompt in smaller parts."),
+    ),
+)
+_DEVICES = (
+    Sign(
+        "assert_metal_exit",
         "assert",
         "The program exited with Metal buffers still held; the results before it stand.",
-        "Try freeing the context and model before exit, or GGML_METAL_NO_RESIDENCY=1.",
+        ("Try freeing the context and model before exit, or GGML_METAL_NO_RESIDENCY=1.",),
     ),
-    "assert_other": Cause(
-        "assert",
-        "An assertion in the engine failed.",
-        "Try a newer build; if it stays, report the line with the model and command.",
+    Sign(
+        "metal_timeout",
+        "device",
+        "macOS stopped a GPU job that ran too long. Later requests fail too, until the program restarts.",
+        ("Restart the program.", "Try {n_ubatch:128}, which makes each job shorter."),
+        _GAVE_UP,
+        lasts_as="process",
     ),
-    "illegal_instruction": Cause(
-        "crash",
-        "The binary uses instructions that this CPU lacks.",
-        "Try building on this machine with -DGGML_NATIVE=ON (LLAMA_NATIVE in old trees).",
+    Sign(
+        "metal_failed",
+        "device",
+        "A Metal job failed, so later output is unreliable. The status does not tell why; often memory ran out.",
+        USE_LESS,
+        _GAVE_UP,
+        Rank.THROWN,
+        lasts_as="process",
     ),
-    "segfault": Cause(
-        "crash",
-        f"The process crashed on a memory fault. {_NO_CAUSE}",
-        "Retry with -ngl 0, and --no-mmproj-offload for images, to rule out the GPU.",
+    Sign(
+        "unsupported_operation",
+        "device",
+        "The GPU's back end cannot run one of this model's operations.",
+        ("{update}", "Try an f16 cache if {type_k} is quantised.", "Try {gpu_layers:0} to run on the CPU."),
+        quotes=True,
     ),
-    "aborted": Cause(
-        "crash", f"The process was aborted. {_NO_CAUSE}", "Run it again with -v and read the lines before the abort."
+    Sign(
+        "rpc_gone",
+        "other",
+        "An RPC server is gone, cannot be reached, or is of another build.",
+        ("Read that rpc-server's own log, start it again, and run the same build on both sides.",),
     ),
-    "bad_argument": Cause(
-        "bad_argument",
-        "A flag is unknown, or is written differently in this build.",
-        "Check the flag against -h; often it is a bare --flash-attn, which now needs `on`.",
+    Sign(
+        "no_backend",
+        "other",
+        "No back end is loaded, not even the CPU's.",
+        ("Keep the ggml libraries beside the program; your own code must call ggml_backend_load_all().",),
     ),
-    "quantized_v_cache": Cause(
+)
+_SETTINGS = (
+    _ARGUMENT,
+    _alias(_ARGUMENT, "stray_argument"),
+    Sign(
+        "quantized_v_cache",
         "bad_argument",
         "The V cache is quantised while flash attention is off.",
-        "Try turning on -fa, or dropping -ctv.",
+        ("Try turning on {flash_attn}.", "Or leave the V cache at f16."),
     ),
-    "no_cuda_kernel": Cause(
-        "device", "The CUDA build has no code for this GPU.", "Try a build that covers this GPU, or rebuild for it."
+    Sign(
+        "cache_type_unfit",
+        "bad_argument",
+        "This model's heads do not divide into the cache type's blocks.",
+        ("Leave the cache at f16.", "That is the default of {type_k}."),
     ),
-    "no_rocm_kernel": Cause(
-        "device",
-        "ROCm has no kernels for this GPU.",
-        "Set HSA_OVERRIDE_GFX_VERSION to a close target (10.3.0 for gfx1032); on Windows it may have no effect.",
-    ),
-    "device_lost": Cause(
-        "device",
-        "The GPU was lost, usually because the driver timed out a long job.",
-        "Try a lower -ub (Ollama: num_batch 128), or a higher amdgpu.lockup_timeout.",
-    ),
-    "device_error": Cause(
-        "device",
-        "The GPU runtime reported an error.",
-        "Try -ngl 0 to confirm that it is the GPU, then a newer build or driver.",
-    ),
-    "device_aborted": Cause(
-        "device",
-        f"The GPU runtime stopped the process. {_NO_CAUSE}",
-        "Run it again with -v and read the lines before the abort.",
-    ),
-    "missing_library": Cause(
+    replace(CAUSES["port_taken"], weight=_GAVE_UP),
+    Sign(
+        "bad_template",
         "other",
-        "A shared library that the program needs was not found.",
-        "Try installing it, or adding its folder to LD_LIBRARY_PATH.",
+        "The chat template could not be read, or refused the messages.",
+        ("If it refused them, send the roles in the order that it asks for.", "Else try another in {template}."),
+        Weight.NONE,
+        quotes=True,
     ),
-    "decode_failed": Cause("other", "The engine could not evaluate a batch.", "Run it again with -v to see why."),
-    "port_taken": Cause("other", "The port is taken.", "Try stopping the other server, or another --port."),
-    "request_failed": Cause("other", "The server refused a request.", "Fix what the error names in the request."),
-    "load_failed": Cause("other", "The model failed to load.", "Run it again with -v to see why."),
-}
-RULES = {name: Rule(name, cause.kind, "failure", cause.message) for name, cause in CAUSES.items()}
-
-_FILE_BY_MAGIC = {
-    "tjgg": "the old GGML format",
-    "67676a74": "the old GGML format",
-    "vers": "a Git LFS pointer",
-    "<!DO": "a web page",
-    "<htm": "a web page",
-}
-_NAMES_THE_BUFFER = ("oom_kv_cache", "oom_compute", "oom_weights", "kv_cache_full")
-_PROMPT_TOKENS = re.compile(r"\(([0-9]{1,12})(?: tokens|\) exceed)")
-_ASKED_BYTES = re.compile(r"buffer of size ([0-9]{1,18})")
-_ASKED_MIB = re.compile(r"(?:allocating|allocate) ([0-9]{1,12}(?:\.[0-9]+)?) Mi?B")
-_CONTEXT_STEP = 256
-_RESERVE_MIB = 1024  # for compute buffers and the rest of the system
-
-
-def failures(run: LlamaRun) -> Iterator[Finding]:
-    for incident in run.incidents.failures.values():
-        yield _finding(run, incident, None)
-    if run.incidents.open.errors:
-        yield _finding(run, run.incidents.open, "warning")
-
-
-def _finding(run: LlamaRun, incident: Incident, severity: str | None) -> Finding:
-    root = incident.root
-    name = root.rule
-    if name in (*TENTATIVE, "oom_buffer"):
-        same_kind = (e.rule for e in incident.errors if CAUSES[e.rule].kind == CAUSES[root.rule].kind)
-        name = next((rule for rule in same_kind if rule in _NAMES_THE_BUFFER), name)
-    cause = CAUSES[name]
-    message, advice, signature = cause.message, cause.advice, ""
-    if name == "oom_kv_cache":
-        advice = _smaller_context(run, incident) or advice
-    elif name == "prompt_too_long" and (tokens := _prompt_tokens(run, root.text)):
-        slots = run.config.n_slots or 1
-        needed = (tokens // _CONTEXT_STEP + 2) * _CONTEXT_STEP * slots
-        message = f"The prompt, {tokens:,} tokens, is longer than one slot's context."
-        advice = f"Set -c {needed}{f' for {slots} slots' if slots > 1 else ''}, or shorten the prompt."
-    elif name == "not_gguf" and (actual := next((v for k, v in _FILE_BY_MAGIC.items() if k in root.text), None)):
-        message = f"The model file is not GGUF: it looks like {actual}."
-    elif name in ("load_failed", "request_failed", "assert_other", "device_error", "aborted", "missing_library"):
-        signature = shape_of(root.text)
-        gives_reason = re.search(r"error loading model: (?!llama_model_loader: failed|failed to load)", root.text)
-        message += (
-            f" {_NO_CAUSE}" if name == "load_failed" and not gives_reason else f" The log says: {quote(root.text)}"
-        )
-    if run.in_draft and cause.kind in ("unsupported_model", "bad_file", "missing_file"):
-        message += " It is the draft model."
-    if incident.count > 1:
-        message += f" It happened {incident.count:,} times."
-    if severity:
-        message += " The log stops before it shows whether a retry worked."
-    evidence = [error.line for error in incident.errors[:8]]
-    found = Found(root.line, message, advice, evidence, cause.inferred, signature=signature, severity=severity)
-    return RULES[name].finding(run.id, found)
-
-
-def _prompt_tokens(run: LlamaRun, text: str) -> int | None:
-    stated = _PROMPT_TOKENS.search(text)
-    return int(stated[1]) if stated else run.longest_prompt
-
-
-def _smaller_context(run: LlamaRun, incident: Incident) -> str | None:
-    """The cache grows in step with the context, so the failed size tells what another would need."""
-    config, text = run.config, " ".join(error.text for error in incident.errors)
-    in_bytes, in_mib = _ASKED_BYTES.search(text), _ASKED_MIB.search(text)
-    asked = int(in_bytes[1]) / 2**20 if in_bytes else float(in_mib[1]) if in_mib else None
-    if not asked or not config.n_ctx or config.n_ctx <= _CONTEXT_STEP:
-        return None
-    on_cpu = "cpu" in text.lower() or "aligned_malloc" in text
-    free = config.host_free_mib if on_cpu else config.gpu_free_mib
-    weights = sum(b.size_mib or 0 for b in run.buffers if b.purpose == "model" and b.on_gpu != on_cpu)
-    room = free - weights - _RESERVE_MIB if free else None
-    per_token = asked / config.n_ctx
-    if room is not None and 0 < room < asked:
-        context, why = (
-            min(room / per_token, config.n_ctx_train or config.n_ctx),
-            f"fits the {free:,.0f} MiB that were free",
-        )
-    elif config.n_ctx_train and config.n_ctx_train < config.n_ctx:
-        context, why = config.n_ctx_train, "is the length the model was trained for"
-    else:
-        context, why = config.n_ctx / 16, "is a guess, as the log does not say how much memory was usable"
-    fitting = max(_CONTEXT_STEP, int(context) // _CONTEXT_STEP * _CONTEXT_STEP)
-    return (
-        f"Try -c {fitting}, which needs {fitting * per_token:,.0f} MiB and {why}. "
-        f"A context of {config.n_ctx:,} asked for {asked:,.0f} MiB."
-    )
+    Sign(
+        "bad_image",
+        "other",
+        "An image could not be used.",
+        ("Send a whole JPEG or PNG to a model that can see.", "Its projector must be given to {projector}."),
+        Weight.NONE,
+        quotes=True,
+    ),
+    Sign(
+        "needs_imatrix",
+        "bad_argument",
+        "This quantisation needs an importance matrix.",
+        ("Make one with llama-imatrix and pass it with --imatrix, or choose a larger type.",),
+    ),
+    Sign(
+        "requantizing",
+        "bad_argument",
+        "The input is quantised already.",
+        ("Start from the F16 or BF16 file; --allow-requantize works, and costs quality.",),
+    ),
+    Sign(
+        "unknown_file_type",
+        "bad_argument",
+        "The quantisation's name is unknown.",
+        ("Take a name from llama-quantize --help, such as Q4_K_M, and put options before the files.",),
+        _GAVE_UP,
+        quotes=True,
+    ),
+    Sign(
+        "text_too_short",
+        "bad_argument",
+        "The text is shorter than two contexts.",
+        ("Give a longer text, or lower {n_ctx}.",),
+        quotes=True,
+    ),
+)
+_OLLAMA = (
+    Sign(
+        "load_abandoned",
+        "timeout",
+        "The client left before the model had loaded, so Ollama stopped the load.",
+        ("Raise the client's timeout, or load the model beforehand and keep it with OLLAMA_KEEP_ALIVE.",),
+        _GAVE_UP,
+    ),
+    Sign(
+        "load_timed_out",
+        "timeout",
+        "The load made no progress for longer than Ollama waits.",
+        ("Raise OLLAMA_LOAD_TIMEOUT, or keep the models on a faster disk.", "{fuller_log}"),
+        _GAVE_UP,
+    ),
+    Sign(
+        "ollama_down",
+        "other",
+        "Ollama's server is not running, or not there.",
+        ("Start it with `ollama serve`, and check OLLAMA_HOST.",),
+    ),
+    _echo("runner_ended", "other", "The engine's process ended with an error.", _SUSPECT),
+    replace(SHAPES["oom_killed"], rule="runner_killed", weight=_SUSPECT),
+    _echo("runner_died", "crash", "The engine's process died."),
+)
+_ECHOES = (
+    Sign(
+        "request_failed",
+        "other",
+        "The server refused or failed a request.",
+        ("Fix what the error names in the request.",),
+        rank=Rank.THROWN,
+        quotes=True,
+        is_request=True,
+    ),
+    _echo("device_aborted", "device", "The GPU runtime stopped the process.", Weight.DIED),
+    replace(_echo("load_error", "other", "The model failed to load."), rank=Rank.LINE),
+    _echo("request_echo", "other", "The engine could not evaluate a batch.", Weight.NONE),
+    _echo("batch_failed", "other", "The engine could not evaluate a batch.", Weight.NONE),
+    _echo("decode_failed", "other", "The engine could not evaluate a batch.", Weight.ERROR),
+    Sign("no_model", "bad_argument", "No model was given.", ("Give one with {model}.",), _GAVE_UP, Rank.ECHO),
+    _echo("part_failed", "other", "A file beside the model failed to load."),
+    _echo("load_failed", "other", "The program gave up."),
+)
+SIGNS = by_rule(*_MEMORY, *_FILES, *_LENGTHS, *_DEVICES, *_SETTINGS, *_OLLAMA, *_ECHOES)

@@ -40,6 +40,8 @@ def _of_run(run: LlamaRun) -> Iterator[Check]:
 
 
 def _of_timing(t: Timing) -> Iterator[Check]:
+    if t.is_rounded:
+        return
     if t.prompt_tokens_per_s is not None and t.prompt_ms and t.prompt_tokens:
         yield _rate(t.run_id, t.line_no, "prompt_rate", t.prompt_tokens_per_s, t.prompt_tokens, t.prompt_ms)
     if t.eval_tokens_per_s is not None and t.eval_ms and t.eval_tokens:

@@ -3,13 +3,22 @@
 import re
 from collections.abc import Iterator
 
-from logscope.families.llamacpp.causes import failures
+from logscope.families.llamacpp import speed
+from logscope.families.llamacpp.advice import failures
+from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.findings import Found, RuleSet, counted
+from logscope.runs.findings import Found, RuleSet, quote
 
 RULES = RuleSet(failures=failures)
+RULES.rule("slow_requests", scope="request")(speed.slow_requests)
+RULES.rule("slow_for_device")(speed.slow_for_device)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5
+_SPARE_MIB = 2048
+
+
+def _say(run: LlamaRun, *sentences: str) -> str:
+    return program_of(run).say(*sentences)
 
 
 def _weights_only_on_cpu(run: LlamaRun) -> bool:
@@ -23,9 +32,10 @@ def _is_fully_offloaded(run: LlamaRun) -> bool:
     return bool(layers) and layers == run.config.gpu_layers_max and not _weights_only_on_cpu(run)
 
 
-def _hinted(run: LlamaRun, hint: str, message: str, advice: str) -> Iterator[Found]:
+def _hinted(run: LlamaRun, hint: str, message: str, *advice: str) -> Iterator[Found]:
     if seen := run.hints.get(hint):
-        yield Found(seen.line, message + (f" It happened {seen.count:,} times." if seen.count > 1 else ""), advice)
+        repeats = f" It happened {seen.count:,} times." if seen.count > 1 else ""
+        yield Found(seen.line, message + repeats, _say(run, *advice), occurrences=seen.count)
 
 
 @RULES.rule("empty_output")
@@ -39,8 +49,30 @@ def empty_output(run: LlamaRun) -> Iterator[Found]:
     if template and unused:
         message += " The model has a chat template and the prompt did not use it, which is the likely cause."
         evidence += [template.line_no, run.lines["prompt"]]
-    advice = "Try the model's chat template: -cnv, /v1/chat/completions, or --chat_format for the Python server."
-    yield Found(run.empty_output[0], message, advice, evidence, inferred=unused)
+    advice = _say(run, "Try the model's chat template, through {chat_mode}.")
+    yield Found(run.empty_output[0], message, advice, evidence, inferred=unused, fix={"chat_template": True})
+
+
+def _gpu_refused(run: LlamaRun) -> Found | None:
+    """The runtime or Ollama said why it does without the GPU."""
+    failed = run.hints.get("gpu_init_failed")
+    old = run.hints.get("gpu_driver_old") or (failed if failed and "driver version" in failed.text else None)
+    if old:
+        message = f"The GPU's driver is too old, so the model runs on the CPU. The log says: {quote(old.text)}"
+        return Found(old.line, message, "Update the driver, or use a build for an older runtime.", signature="driver")
+    if unsupported := run.hints.get("gpu_unsupported"):
+        message = f"This GPU is not supported, so the model runs on the CPU. The log says: {quote(unsupported.text)}"
+        advice = "Try the Vulkan back end; for AMD on Linux, HSA_OVERRIDE_GFX_VERSION with a close target."
+        return Found(unsupported.line, message, advice, signature="unsupported")
+    if failed:
+        advice = (
+            "Check that the process sees the GPU (nvidia-smi, CUDA_VISIBLE_DEVICES). In a container, try restarting "
+            "it; for Docker, add native.cgroupdriver=cgroupfs to exec-opts."
+        )
+        return Found(
+            failed.line, "The GPU runtime failed to start, so the model runs on the CPU.", advice, signature="init"
+        )
+    return None
 
 
 @RULES.rule("gpu_unused")
@@ -51,41 +83,70 @@ def gpu_unused(run: LlamaRun) -> Iterator[Found]:
         return
     shown = [buffer.line_no for buffer in run.buffers if buffer.purpose == "model"]
     shown += [run.lines["gpu_layers"]] if "gpu_layers" in run.lines else []
-    build_advice = "Use a build with the GPU backend (-DGGML_CUDA=ON) and check CUDA_VISIBLE_DEVICES."
-    if failed := run.hints.get("gpu_init_failed"):
-        advice = "Try restarting the container; for Docker, add native.cgroupdriver=cgroupfs to exec-opts."
-        yield Found(
-            failed.line,
-            "The GPU runtime failed to start, so the model runs on the CPU.",
-            advice,
-            shown,
-            signature="init",
-        )
+    build_advice = "Use {gpu_build}, and check CUDA_VISIBLE_DEVICES."
+    if refused := _gpu_refused(run):
+        refused.evidence = shown
+        if shown or not config.gpu or "gpu_init_failed" in run.hints:  # else Ollama has another GPU to use
+            yield refused
     elif missing := run.hints.get("no_gpu_backend"):
         message = "GPU layers were asked for, but this build has no GPU backend or sees no device."
-        yield Found(missing.line, message, build_advice, signature="backend")
+        yield Found(missing.line, message, _say(run, build_advice), signature="backend")
     elif config.gpu_layers == 0 and (config.n_gpus or config.gpu):
         message = f"A GPU was found{f' ({config.gpu})' if config.gpu else ''} but got no layers."
-        advice = f"Pass --n-gpu-layers {config.gpu_layers_max or 99}; in Python, n_gpu_layers=-1."
-        yield Found(run.line_of("gpu_layers"), message, advice, shown, signature="no layers")
+        layers = config.gpu_layers_max or 99
+        advice = _say(run, f"Try {{gpu_layers:{layers}}}, or as many layers as fit.")
+        yield Found(
+            run.line_of("gpu_layers"), message, advice, shown, signature="no layers", fix={"gpu_layers": layers}
+        )
     elif config.gpu_layers and _weights_only_on_cpu(run):
         message = (
             f"The log says offloaded {config.gpu_layers}/{config.gpu_layers_max}, but all weights are in CPU buffers."
         )
-        yield Found(run.line_of("gpu_layers"), message, build_advice, shown, signature="buffers")
+        yield Found(run.line_of("gpu_layers"), message, _say(run, build_advice), shown, signature="buffers")
+    elif run.cpu_share and run.cpu_share[1] == 100:
+        advice = _say(run, "If this machine has a GPU, the start of the log says why it is not used.", "{fuller_log}")
+        yield Found(run.cpu_share[0], "The model runs wholly on the CPU.", advice, signature="ps")
 
 
 @RULES.rule("partial_offload")
 def partial_offload(run: LlamaRun) -> Iterator[Found]:
     """Some layers stay on the CPU and set the pace."""
-    done, total = run.config.gpu_layers, run.config.gpu_layers_max
+    config = run.config
+    done, total, context = config.gpu_layers, config.gpu_layers_max, config.n_ctx or config.n_ctx_slot
+    advice = [f"Lower {{n_ctx}}{f' from {context:,}' if context else ''}, which takes VRAM from the layers."]
     if done and total and done < total and not _weights_only_on_cpu(run):
-        context = f" (now {run.config.n_ctx:,})" if run.config.n_ctx else ""
-        yield Found(
-            run.line_of("gpu_layers"),
-            f"Only {done} of {total} layers are on the GPU; the rest set the pace.",
-            f"Lower -c{context}, which takes VRAM from the layers, or try -ngl {total} if VRAM is free.",
-        )
+        # A program that chooses the layers itself has already taken as many as fit.
+        if not (run.fits_itself or config.tool == "ollama"):
+            advice.append(f"If VRAM is free, try {{gpu_layers:{total}}}.")
+        message = f"Only {done} of {total} layers are on the GPU; the rest set the pace."
+        yield Found(run.line_of("gpu_layers"), message, _say(run, *advice, "Or take a smaller quantisation."))
+    elif run.cpu_share and 0 < run.cpu_share[1] < 100:
+        line, share = run.cpu_share
+        message = f"{share}% of the model is on the CPU, and sets the pace."
+        yield Found(line, message, _say(run, *advice, "Or take a smaller quantisation."))
+
+
+@RULES.rule("experts_on_cpu")
+def experts_on_cpu(run: LlamaRun) -> Iterator[Found]:
+    """All layers count as offloaded, yet much of a mixture of experts is in CPU buffers."""
+    if not run.has_experts_on_cpu:
+        return
+    config, weights = run.config, [buffer for buffer in run.buffers if buffer.purpose == "model"]
+    on_gpu = sum(buffer.size_mib or 0 for buffer in weights if buffer.on_gpu)
+    used = sum(buffer.size_mib or 0 for buffer in run.buffers if buffer.on_gpu)
+    spare = config.gpu_free_mib - used if config.gpu_free_mib else None
+    if spare is not None and spare < _SPARE_MIB:
+        advice = ["The GPU is full, so only a smaller quantisation or a lower {n_ctx} makes room for more of them."]
+    else:
+        room = f"About {spare:,.0f} MiB of VRAM are free, so" if spare else "If VRAM is free,"
+        advice = [f"{room} keep fewer experts on the CPU.", "Use {experts_on_cpu}, with as low a number as fits."]
+    yield Found(
+        next(buffer.line_no for buffer in weights if not buffer.on_gpu),
+        f"Experts stay on the CPU and set the pace: only {on_gpu:,.0f} MiB of weights are on the GPU. "
+        f"Offloaded {config.gpu_layers}/{config.gpu_layers_max} only repeats the layer setting.",
+        _say(run, *advice),
+        [buffer.line_no for buffer in weights],
+    )
 
 
 @RULES.rule("no_simd")
@@ -98,7 +159,7 @@ def no_simd(run: LlamaRun) -> Iterator[Found]:
         yield Found(
             run.line_of("cpu_features"),
             "This x86 build does not use AVX2; such builds have measured 3 to 4 times slower.",
-            "Try rebuilding with -DGGML_AVX2=ON and the AVX, FMA and F16C options.",
+            _say(run, "If the CPU has AVX2, try {simd_build}."),
         )
 
 
@@ -108,35 +169,40 @@ def too_many_threads(run: LlamaRun) -> Iterator[Found]:
     threads, cpus = run.config.n_threads, run.config.n_cpus
     if threads and cpus and threads > cpus:
         message = f"{threads} threads run on {cpus} logical CPUs, which can all but hang a run."
-        yield Found(run.line_of("n_cpus"), message, f"Try -t with the number of physical cores, {cpus} at most.")
+        advice = _say(run, f"Set {{n_threads}} to the number of physical cores, {cpus} at most.")
+        yield Found(run.line_of("n_cpus"), message, advice, fix={"n_threads": cpus})
 
 
 @RULES.rule("single_thread")
 def single_thread(run: LlamaRun) -> Iterator[Found]:
-    """A CPU run uses one thread, and the log does not show that it has only one CPU."""
+    """The log shows a run on the CPU with one thread, and not that it has only one CPU."""
     config = run.config
-    on_cpu = _weights_only_on_cpu(run) or not (config.gpu_layers or config.gpu or config.n_gpus)
+    has_no_gpu = not (config.gpu_layers or config.gpu or config.n_gpus)
+    # New builds name no device by default, so only a log that lists its devices or features shows that it has none.
+    on_cpu = _weights_only_on_cpu(run) or (has_no_gpu and (config.cpu or config.cpu_features))
     if config.n_threads == 1 and config.n_cpus != 1 and on_cpu and config.tool != "bench":
-        advice = "Try -t (Ollama: num_thread) with the number of physical cores."
-        yield Found(run.line_of("n_threads"), "The model runs on the CPU with a single thread.", advice)
+        advice = _say(run, "Set {n_threads} to the number of physical cores.")
+        fix = {"n_threads": config.n_cpus} if config.n_cpus == 2 else None  # of more, half may be no cores
+        yield Found(run.line_of("n_threads"), "The model runs on the CPU with a single thread.", advice, fix=fix)
 
 
 @RULES.rule("prompt_cache_miss")
 def prompt_cache_miss(run: LlamaRun) -> Iterator[Found]:
     """The server could not rewind its cache and read the whole prompt again."""
-    advice = "Try --swa-full for a sliding-window model (more memory), or more --ctx-checkpoints for a recurrent one."
     return _hinted(
-        run, "prompt_reprocessed", "The prompt cache could not be reused, so the whole prompt was read again.", advice
+        run,
+        "prompt_reprocessed",
+        "The prompt cache could not be reused, so the whole prompt was read again.",
+        "Keep the start of each prompt the same.",
+        "For a sliding-window model, try {full_window}, which takes more memory.",
+        "For a recurrent one, try more {checkpoints}.",
     )
 
 
 @RULES.rule("context_truncated")
 def context_truncated(run: LlamaRun) -> Iterator[Found]:
     """Part of a prompt was dropped, and the request went on."""
-    seen = run.hints.get("prompt_truncated")
-    length = re.search(r" prompt=([0-9]+)", seen.text) if seen else None
-    needed = length[1] if length else "the length of the prompt"
-    advice = f"Raise -c (Ollama: num_ctx or OLLAMA_CONTEXT_LENGTH) above {needed}."
+    advice = f"Raise {{n_ctx}} above {run.longest_cut_prompt or 'the length of the prompt'}."
     return _hinted(run, "prompt_truncated", "A prompt did not fit the context, and part of it was dropped.", advice)
 
 
@@ -145,22 +211,22 @@ def attention_on_cpu(run: LlamaRun) -> Iterator[Found]:
     """A quantised cache, a full offload, and graph splits far above the usual two for each GPU."""
     config = run.config
     quantised = [t for t in (config.type_k, config.type_v) if t and t not in ("f16", "f32", "bf16")]
-    usual = 2 * (config.n_gpus or 1)
-    if quantised and _is_fully_offloaded(run) and (config.graph_splits or 0) > _USUAL_SPLITS_FACTOR * usual:
+    has_many_splits = (config.graph_splits or 0) > _USUAL_SPLITS_FACTOR * 2 * (config.n_gpus or 1)
+    if quantised and _is_fully_offloaded(run) and has_many_splits and not run.has_experts_on_cpu:
         yield Found(
             run.line_of("graph_splits"),
             f"{config.graph_splits} graph splits with a {quantised[0]} cache suggest that attention runs on the CPU.",
-            "Try an f16 cache, or quantise only K with flash attention off. "
-            "GGML_SCHED_DEBUG=2 with -v lists what runs where.",
+            _say(run, "Try f16 for {type_k}.", "{show_splits}"),
             [run.line_of("type_k")],
             inferred=True,
+            fix={"type_k": "f16", "type_v": "f16"},
         )
 
 
 @RULES.rule("gpu_memory_overcommit")
 def gpu_memory_overcommit(run: LlamaRun) -> Iterator[Found]:
     """A Mac uses more memory than its GPU is allowed."""
-    advice = "Lower -ngl or -c, or raise the GPU's memory limit."
+    advice = "Lower {gpu_layers} or {n_ctx}, or raise the GPU's memory limit."
     return _hinted(run, "metal_overcommitted", "More memory is in use than the Mac's GPU is allowed.", advice)
 
 
@@ -186,17 +252,3 @@ def debug_build(run: LlamaRun) -> Iterator[Found]:
     """The build is not optimised."""
     if seen := run.hints.get("debug_build"):
         yield Found(seen.line, "The build is not optimised.", "Rebuild with -DCMAKE_BUILD_TYPE=Release.")
-
-
-@RULES.rule("http_5xx")
-def http_5xx(run: LlamaRun) -> Iterator[Found]:
-    """The server answered with status 500 or above. A GET answered 503 during the load does not count."""
-    for route, tally in run.routes.items():
-        if tally.errors:
-            yield Found(
-                tally.error_lines[0],
-                f"{tally.errors:,} of {counted(tally.calls, 'call')} to {route} got a 5xx answer.",
-                "Compare their durations with the client's timeout, and read the errors logged just before them.",
-                tally.error_lines,
-                subject=route,
-            )

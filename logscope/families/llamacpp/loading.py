@@ -1,15 +1,14 @@
 """How a llama.cpp process starts and what it loads. This decides where one run ends and the next begins."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from logscope.families.llamacpp.incidents import Error, Incidents
 from logscope.families.llamacpp.tables import LlamaBuffer, LlamaConfig, LlamaMetadata
 from logscope.families.llamacpp.timings import Timings
 from logscope.records.values import scaled_count, size_mib
-from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
+from logscope.runs.open_run import CUT_MARK, Hint, OpenRun, Reply, on
+from logscope.runs.signs import Weight
 from logscope.tables.core import Run
 from logscope.tables.define import TABLE_OF, convert
 
@@ -26,62 +25,18 @@ _FACT_COLUMNS = {
 _HINTS = (
     "no_gpu_backend",
     "gpu_init_failed",
+    "gpu_driver_old",
+    "gpu_unsupported",
+    "tensors_on_cpu",
     "prompt_reprocessed",
     "prompt_truncated",
     "metal_overcommitted",
     "model_evicted",
     "debug_build",
 )
-_ERRORS = (
-    "oom_kv_cache",
-    "oom_compute",
-    "oom_weights",
-    "oom_metal",
-    "oom_system",
-    "oom_killed",
-    "oom_abort",
-    "oom_buffer",
-    "allocation_failed",
-    "unknown_architecture",
-    "unknown_tokenizer",
-    "unknown_tensors",
-    "not_gguf",
-    "truncated_file",
-    "missing_file",
-    "prompt_too_long",
-    "kv_cache_full",
-    "kv_cache_tight",
-    "batch_too_small",
-    "assert_batch",
-    "assert_metal_exit",
-    "assert_other",
-    "illegal_instruction",
-    "segfault",
-    "bad_argument",
-    "quantized_v_cache",
-    "no_cuda_kernel",
-    "no_rocm_kernel",
-    "device_lost",
-    "device_error",
-    "missing_library",
-    "port_taken",
-    "device_aborted",
-    "aborted",
-    "request_failed",
-    "decode_failed",
-    "load_failed",
-)
 _PROGRAM = re.compile(r"(batched-bench|bench|server|perplexity|quantize)(?:\.exe)?$")
 _OPTION = re.compile(r""" (-m|--model|-p|--prompt) ("[^"]*"|'[^']*'|[^ ]+)""")
-_NAMED_FILE = re.compile(r"(?:load model|GGUF file) '([^']+)'|(?:does not exist|from file): (.+)")
 _SETTING = re.compile(r"([a-z_]+) = (-?[0-9]+(?:[.,][0-9]+)?)(?=,? |,?$)")
-
-
-@dataclass(slots=True)
-class Hint:
-    line: int
-    text: str
-    count: int = 1
 
 
 @lru_cache(maxsize=4096)
@@ -109,14 +64,16 @@ class Loading(OpenRun):
         self.lines: dict[str, int] = {}  # where each column of the config was logged
         self.markers: set[str] = set()
         self.hints: dict[str, Hint] = {}
+        self.longest_cut_prompt = 0
         self.sampler: dict[str, float] = {}
-        self.incidents = Incidents()
+        self.retried_context: tuple[int, int] | None = None  # before and after
+        self.sequence_context: int | None = None  # all that a new build logs of its context by default
         self.timings = Timings(self.id, self.rows)
         self.free_mib: dict[str, float] = {}
         self.did_work = self.has_finished_work = False
         self.is_later_load = False  # llama-bench loads again for each model and setting; the first load stands
         self.in_draft = False
-        self.is_fitting = False
+        self.is_fitting = self.fits_itself = self.is_generating = False
         self.load_columns: list[str] = []
         self._forget_load()
 
@@ -146,7 +103,12 @@ class Loading(OpenRun):
     def _succeeded(self) -> None:
         self.did_work = self.has_finished_work = True
         self.in_draft = self.is_fitting = False
-        self.incidents.survived()
+        self._survived()
+
+    def _survived(self) -> None:
+        """What looked like an error in generated text deserves no word."""
+        self.incidents.survived(quietly=self.is_generating or self.config.tool == "cli")
+        self.is_generating = False
 
     def line_of(self, column: str) -> int:
         return self.lines.get(column, self.run.line_no)
@@ -156,13 +118,25 @@ class Loading(OpenRun):
         return not (self.in_draft or self.is_later_load)
 
     @property
+    def has_experts_on_cpu(self) -> bool:
+        config, weights = self.config, [buffer for buffer in self.buffers if buffer.purpose == "model"]
+        on_gpu, on_cpu = (sum(b.size_mib or 0 for b in weights if b.on_gpu is side) for side in (True, False))
+        if not (
+            config.n_expert and config.gpu_layers and config.gpu_layers == config.gpu_layers_max and on_gpu and on_cpu
+        ):
+            return False
+        # A mapped buffer spans the file between its tensors, so its own size can overstate them.
+        size = config.model_size_mib or max(on_cpu, on_gpu)
+        return on_gpu < 0.8 * size or ("tensors_on_cpu" in self.hints and on_cpu > 0.2 * size)
+
+    @property
     def has_run(self) -> bool:
         """Whether the load is behind us, so that lines which only come before one mean another."""
         if self.config.tool == "bench":
             return False
         if self.is_trial or self.is_fitting:
             return self.did_work
-        return self.did_work or "n_ctx" in self.load_columns or self.incidents.open.is_proven
+        return self.did_work or "n_ctx" in self.load_columns or self.incidents.has_given_up
 
     def once_per_process(self, marker: str) -> Reply | None:
         if (
@@ -184,7 +158,9 @@ class Loading(OpenRun):
         text = (command or typed_command or "").removesuffix(CUT_MARK)
         program = _PROGRAM.search(text.split(" -")[0])
         tool = program[1].removeprefix("batched-") if program else "cli"
-        if tool == self.config.tool == "bench":
+        # A report often gives its command, and its --version, above the log.
+        is_repeat = text == self.config.command and self.markers <= {"typed command"} and not self.has_run
+        if tool == self.config.tool == "bench" or is_repeat or text.endswith(" --version"):
             return None
         if self.once_per_process("logged command" if command else "typed command"):
             return Reply.NEXT_RUN
@@ -199,8 +175,14 @@ class Loading(OpenRun):
         if self.once_per_process("build"):
             return Reply.NEXT_RUN
         self.config.build, self.config.build_commit = number, commit
-        self.set("compiler", compiler and compiler.removeprefix("with "))
+        if compiler:
+            self.config.compiler = compiler.removeprefix("with ")
         return None
+
+    @on("version")
+    def on_version(self, number: int | None, commit: str | None) -> None:
+        self.set("build", number)
+        self.set("build_commit", commit)
 
     @on("built_with")
     def on_built_with(self, compiler: str) -> None:
@@ -230,7 +212,7 @@ class Loading(OpenRun):
 
     @on("gpus_found")
     def on_gpus_found(self, number: int) -> Reply | None:
-        if self.has_run and (self.did_work or self.buffers or self.incidents.open.errors):
+        if self.has_run and (self.did_work or self.buffers or self.incidents.has_given_up):
             return Reply.NEXT_RUN
         self.set("n_gpus", number)
         return None
@@ -261,8 +243,18 @@ class Loading(OpenRun):
     def on_fit_started(self) -> Reply | None:
         if self.has_run and not self.in_draft:
             return Reply.NEXT_RUN
-        self.is_fitting = True
+        self.is_fitting = self.fits_itself = True
         return None
+
+    @on("fit_announced")
+    def on_fit_announced(self) -> None:
+        self.fits_itself = True
+
+    @on("context_compared")
+    def on_context_compared(self, number: int, total: int) -> None:
+        if self.is_main_load:
+            self.sequence_context = number
+            self.set("n_ctx_train", total)
 
     @on("fit_ended")
     def on_fit_ended(self) -> None:
@@ -283,6 +275,7 @@ class Loading(OpenRun):
             self.is_later_load = True
             return None
         self._forget_load()
+        self.incidents.survived(Weight.ERROR)
         self.is_opened, self.is_trial = True, self.is_fitting
         self.config.model_path = path
         self.set_loaded("n_tensors", number)
@@ -317,9 +310,10 @@ class Loading(OpenRun):
         self.set_loaded("gpu_layers", number)
 
     @on("buffer")
-    def on_buffer(self, device: str, purpose: str | None, mib: float | None) -> None:
+    def on_buffer(self, device: str | None, card: str | None, purpose: str | None, mib: float | None) -> None:
         if self.is_later_load:
             return
+        device = device or card or ""
         purpose = ("draft_" if self.in_draft else "") + (purpose or "model").lower()
         if purpose == "model":
             self.is_trial = not (mib or any(b.size_mib for b in self.buffers))
@@ -350,7 +344,7 @@ class Loading(OpenRun):
 
     @on("generate")
     def on_generate(self, number: int, batch: int, predict: int) -> None:
-        self.in_draft = False
+        self.in_draft, self.is_generating = False, True
         self.set("tool", "cli")
         self.set_loaded("n_ctx", number)
         self.set_loaded("n_batch", batch)
@@ -361,23 +355,20 @@ class Loading(OpenRun):
         self.config.prompt, self.lines["prompt"] = value, self.line
 
     @on(*_HINTS)
-    def on_hint(self, rule: str, text: str) -> None:
+    def on_hint(self, rule: str, text: str, number: int | None = None) -> None:
+        self.longest_cut_prompt = max(self.longest_cut_prompt, number or 0)
         if rule in self.hints:
             self.hints[rule].count += 1
         else:
             self.hints[rule] = Hint(self.line, text.removesuffix(CUT_MARK))
 
-    @on(*_ERRORS)
-    def on_failure(self, rule: str, text: str) -> None:
-        if not self.in_draft and (named := _NAMED_FILE.search(text)):
-            self.set("model_path", named[1] or named[2])
-        self.incidents.add(Error(rule, self.line, text.removesuffix(CUT_MARK)))
-
     @on("load_retried")
-    def on_load_retried(self) -> None:
-        self.incidents.survived()
+    def on_load_retried(self, number: int | None, smaller: int | None) -> None:
+        self.incidents.retried(self.line, self.position, surely=True)
+        if number and smaller and smaller < number:
+            self.retried_context = (number, smaller)
 
-    @on("trial_failed")
-    def on_trial_failed(self) -> None:
-        self.incidents.survived()
-        self.is_trial = self.is_opened
+    @on("trial_failed", "probe_failed")
+    def on_trial_failed(self, rule: str) -> None:
+        self.incidents.survived(quietly=True)
+        self.is_trial = self.is_opened and (rule == "trial_failed" or self.is_trial)

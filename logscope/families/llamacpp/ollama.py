@@ -39,7 +39,7 @@ class Ollama(Serving):
             if previous.config.model_path and previous.has_finished_work:
                 self.earlier_loads[previous.config.model_path] = (previous.run.line_no, previous.config.n_ctx)
 
-    @on("ollama_event", "ollama_detail")
+    @on("ollama_event", "ollama_detail", "ollama_command")
     def on_ollama_event(self) -> None:
         self.config.tool = "ollama"
 
@@ -55,7 +55,10 @@ class Ollama(Serving):
     def on_ollama_request(self, method: str, status: int, duration: str, own_route: str = "", route: str = "") -> None:
         self.set("tool", "ollama")
         ms = go_duration_ms(duration)
-        self.answered(HttpRequest(self.id, self.line, method, own_route or route, status, ms, self.at))
+        request = HttpRequest(self.id, self.line, method, own_route or route, status, ms, self.at)
+        if ms is not None and self.is_work(request):
+            self.http_durations.add(self.line, ms)
+        self.answered(request)
 
     @on("ollama_preparing")
     def on_ollama_preparing(self) -> Reply | None:

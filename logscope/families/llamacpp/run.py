@@ -1,15 +1,17 @@
 """What a llama.cpp process does once loaded: timings, benchmarks, and its outcome."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from logscope.families.llamacpp import bench
-from logscope.families.llamacpp.ollama import Ollama
+from logscope.families.llamacpp.hosts import Hosts
 from logscope.families.llamacpp.serving import request_ids
-from logscope.families.llamacpp.tables import LlamaConfig, QualityResult, Timing
+from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, QualityResult, Timing
 from logscope.records.values import csv_cells, key_values, markdown_cells
 from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import Run
 from logscope.tables.define import assign, convert, to_json
 
@@ -29,12 +31,20 @@ def model_name(path: str) -> str:
     return re.split(r"[/\\]", path)[-1].removesuffix(".gguf").removesuffix(".bin")
 
 
-class LlamaRun(Ollama):
+def _shows_speed(block: Timing) -> bool:
+    """Enough tokens, made alone, and with a cache that is small beside the weights."""
+    depth = (block.full_prompt_tokens or block.prompt_tokens or 0) + (block.cached_tokens or 0)
+    return (block.eval_tokens or 0) >= 16 and (block.concurrency or 1) == 1 and depth <= 8192
+
+
+class LlamaRun(Hosts):
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
         self.bench_header: list[str] | None = None
         self.csv_header: tuple[str, list[str]] | None = None
         self.cached_tokens: int | None = None
+        self.fastest: Timing | None = None
+        self.fastest_row: BenchResult | None = None
         self.end_of_text_line: int | None = None
         self.empty_output: tuple[int, int] | None = None  # the lines of the end of text and of the eval time
 
@@ -57,9 +67,17 @@ class LlamaRun(Ollama):
         self.set("tool", "python")
         self.cached_tokens = number
 
-    @on("python_detail")
+    @on("python_detail", "python_frame")
     def on_python_detail(self) -> None:
         self.set("tool", "python")
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        """Between a prompt and its timings stands the model's own text, in which only the engine's words count."""
+        if self.is_generating and level is None and not (shape and shape.weight == Weight.DIED):
+            shape = None
+        super().on_error(shape, cause, level, text, fields)
 
     @on("load_time")
     def on_load_time(self, ms: float | None) -> None:
@@ -84,8 +102,8 @@ class LlamaRun(Ollama):
         block.prompt_ms, block.prompt_tokens, block.prompt_tokens_per_s = ms, tokens, rate
         if self.cached_tokens is not None:
             block.cached_tokens, self.cached_tokens = self.cached_tokens, None
-        self.did_work = True
-        self.incidents.survived()
+        self.did_work = self.incidents.has_served = True
+        self._survived()
 
     @on("eval_time")
     def on_eval_time(
@@ -112,6 +130,12 @@ class LlamaRun(Ollama):
         block = self._block("total_ms", slot, task, attributes)
         block.total_ms, block.total_line_no = ms, self.line
         self.timings.end(block)
+        if block.slot is not None and ms is not None:
+            self.slot_durations.add(self.line, ms)
+        if _shows_speed(block) and (block.eval_tokens_per_s or 0) > (
+            (self.fastest and self.fastest.eval_tokens_per_s) or 0
+        ):
+            self.fastest = block
         if block.prompt_ms is not None or block.eval_ms is not None:
             self._succeeded()
 
@@ -198,12 +222,16 @@ class LlamaRun(Ollama):
             return Reply.NEXT_RUN
         row = bench.bench_row(self.id, self.line, values)
         self.rows.append(row)
+        is_faster = (row.tokens_per_s or 0) > ((self.fastest_row and self.fastest_row.tokens_per_s) or 0)
+        if row.n_gen and not (row.n_prompt or row.n_depth) and is_faster:
+            self.fastest_row = row
         self.run.model = self.run.model or (model_name(str(values.get("model_filename") or "")) or row.model)
         self.run.started_at = self.run.started_at or convert(values.get("test_time"), datetime)
         machine = {"build": "build_number", "build_commit": "build_commit", "cpu": "cpu_info", "gpu": "gpu_info"}
         assign(self.config, {column: values.get(key) for column, key in machine.items()}, overwrite=False)
-        self.incidents.settle()  # a later row is another test, and clears no error
-        self._succeeded()
+        self.did_work = self.has_finished_work = True
+        self.in_draft = self.is_fitting = False
+        self.incidents.survived(Weight.ERROR)  # a row is one test, and does not make up for another that gave up
         return None
 
     @on("batched_row")
@@ -220,7 +248,10 @@ class LlamaRun(Ollama):
 
     def close(self) -> None:
         self.timings.close()
-        self.incidents.settle()
+        self._end_report()
+        self.run.outcome = self.incidents.close(
+            self.position, has_succeeded=self.has_finished_work or self.incidents.has_served
+        )
         config = self._completed_config()
         self.buffers = self.buffers or list(self.planned_buffers.values())
         self.rows += [config, *self.metadata.values(), *self.buffers]
@@ -228,10 +259,6 @@ class LlamaRun(Ollama):
             is_blob = "sha256" in model_name(config.model_path)  # Ollama names its files by hash
             self.run.model = (is_blob and config.model_name) or model_name(config.model_path)
         self.run.name = self.run.model = self.run.model or config.model_name
-        if self.incidents.failures:
-            self.run.outcome = "failed"
-        elif self.has_finished_work and not self.incidents.open.errors:
-            self.run.outcome = "succeeded"
 
     def _completed_config(self) -> LlamaConfig:
         config = self.config
@@ -242,6 +269,10 @@ class LlamaRun(Ollama):
             if getattr(config, column) is None and (row := self.metadata.get(f"{config.architecture}.{key}")):
                 self.set(column, convert(row.value, int))
         assign(config, self.requested, overwrite=False)
+        self.set("n_ctx_slot", self.sequence_context)
+        for incident in self.incidents.settled.values():
+            if incident.severity == "failure" and not (self.in_draft or incident.has("part_failed")):
+                self.set("model_path", incident.figure("path"))
         if self.empty_output and self.hints["end_of_text"].text:
             self.line = self.empty_output[0]
             self.set("prompt", self.hints["end_of_text"].text)  # all that was printed is the prompt's echo

@@ -1,22 +1,12 @@
 """The slots and requests of llama-server, and the events of LM Studio around it."""
 
-from dataclasses import dataclass, field
-
 from logscope.families.llamacpp.loading import Loading
 from logscope.records.values import key_values
+from logscope.runs.durations import Durations
 from logscope.runs.open_run import OpenRun, Reply, on
-from logscope.tables.core import HttpRequest, Run
+from logscope.runs.signs import Weight
+from logscope.tables.core import Run
 from logscope.tables.define import assign, convert
-
-_MOST_ROUTES = 200
-_MOST_EVIDENCE = 10
-
-
-@dataclass(slots=True)
-class Route:
-    calls: int = 0
-    errors: int = 0
-    error_lines: list[int] = field(default_factory=list)
 
 
 def request_ids(attributes: dict[str, str]) -> tuple[int | None, int | None]:
@@ -29,8 +19,8 @@ class Serving(Loading):
 
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
-        self.routes: dict[str, Route] = {}
         self.longest_prompt: int | None = None
+        self.http_durations, self.slot_durations = Durations(), Durations()
 
     @on("server_loading")
     def on_server_loading(self, path: str) -> Reply | None:
@@ -38,6 +28,7 @@ class Serving(Loading):
             return Reply.NEXT_RUN
         self.set("tool", "server")
         self.config.model_path = path
+        self.incidents.survived(Weight.ERROR)
         return None
 
     @on("lm_studio_loaded")
@@ -94,22 +85,13 @@ class Serving(Loading):
         block.context_tokens, block.truncated = number, None if truncated is None else bool(truncated)
         self.timings.busy.pop(slot, None)
 
+    @on("lm_studio_detail", "lm_studio_app", "lm_studio_plan")
+    def on_lm_studio(self) -> None:
+        self.config.tool = "lmstudio"
+
     @on("lm_studio_request")
     def on_lm_studio_request(self, method: str, route: str) -> None:
         self.on_http_request(method, route)
-
-    def answered(self, request: HttpRequest) -> None:
-        super().answered(request)
-        if request.status is None or (request.status == 503 and request.method == "GET"):  # a probe during the load
-            return
-        key = f"{request.method} {request.path}"
-        tally = self.routes.setdefault(
-            key if key in self.routes or len(self.routes) < _MOST_ROUTES else "other", Route()
-        )
-        tally.calls += 1
-        if request.status >= 500:
-            tally.errors += 1
-            tally.error_lines = [*tally.error_lines, self.line][:_MOST_EVIDENCE]
 
     @on("server_event")
     def on_server_event(self) -> None:

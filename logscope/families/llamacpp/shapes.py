@@ -114,5 +114,7 @@ def kv_cache_mib(shape: Shape, n_ctx: int, type_k: str | None, type_v: str | Non
 
 
 def rounding_of_count(logged: int) -> float:
-    """Half the last digit of `7.24 B` or `134.52 M`; old builds print small models in B as well."""
-    return 5e9 if logged >= 1e12 else 5e6 if logged % 10**7 == 0 else 5e3 if logged >= 1e6 else 5
+    """Half the last digit of `7.24 B`, `32.762 B` or `134.52 M`; old builds print small models in B as well."""
+    if logged >= 1e12:
+        return 5e9
+    return next((step / 2 for step in (10**7, 10**6) if logged % step == 0), 5e3 if logged >= 1e6 else 5)

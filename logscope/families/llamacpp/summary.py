@@ -1,5 +1,6 @@
 """What `explain` and `report` say of a llama.cpp run, besides its findings."""
 
+from logscope.families.llamacpp import bench_summary
 from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.runs.family import Setup
 from logscope.runs.findings import counted
@@ -21,7 +22,7 @@ def setup(reader: Queries, run_id: str) -> Setup:
 def summary(reader: Queries, run_ids: list[str]) -> Sentences:
     yield from _settings(reader, run_ids)
     yield from _timings(reader, run_ids)
-    yield from row_counts(reader, run_ids, "bench_results", "bench row")
+    yield from bench_summary.sentences(reader, run_ids)
     yield from row_counts(reader, run_ids, "batched_results", "batched-bench row")
     yield from row_counts(reader, run_ids, "http_requests", "HTTP request")
     query = f"""SELECT run_id, metric, value FROM quality_results

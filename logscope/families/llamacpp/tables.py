@@ -11,7 +11,9 @@ from logscope.tables.define import Json, table
 class LlamaConfig(Row):
     """One row per llama.cpp run, at its first line. A trial load's figures give way to the real load's."""
 
-    tool: Annotated[str | None, "cli, server, bench, perplexity, quantize, python, ollama or lmstudio."] = None
+    tool: Annotated[str | None, "cli, server, bench, perplexity, quantize, python, ollama, lmstudio or koboldcpp."] = (
+        None
+    )
     build: Annotated[int | None, "Build number; a small one is a placeholder of a shallow clone."] = None
     build_commit: Annotated[str | None, "Commit of the build."] = None
     compiler: Annotated[str | None, "Compiler and target."] = None
@@ -111,6 +113,7 @@ class Timing(Row):
     eval_line_no: int = 0
     total_line_no: int = 0
     full_prompt_tokens: int | None = None
+    is_rounded: bool = False  # too much to derive one figure from the others
 
 
 @table("bench_results")

@@ -2,7 +2,7 @@
 
 from logscope.families.pipeline import comparison, tables
 from logscope.families.pipeline.checks import CHECKS
-from logscope.families.pipeline.findings import RULES
+from logscope.families.pipeline.findings import RULES, SIGNS
 from logscope.families.pipeline.run import PipelineRun
 from logscope.families.pipeline.summary import setup
 from logscope.runs import summaries
@@ -16,6 +16,8 @@ FAMILY = Family(
     run=PipelineRun,
     grammars=("pipeline/pipeline", "pipeline/mkmlizer"),
     catch_alls=("pipeline/page",),
+    shapes=("pipeline/shapes",),
+    own_signs=SIGNS,
     records={"submission_id": "submission_record"},
     tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
     views=__name__,

@@ -7,18 +7,21 @@ from collections.abc import Iterator
 from logscope.families.pipeline.run import Attempt, Mention, PipelineRun
 from logscope.runs.findings import Found, RuleSet, counted, quote
 from logscope.runs.fingerprint import shape_of
+from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
 RULES = RuleSet(scope="stage")
+SIGNS = by_rule(Sign("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.ECHO))
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 
 _EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
-_ADVICE_BY_ERROR = (
-    (r"out of memory|OutOfMemory", "Submit a smaller model, or lower max_input_tokens or best_of."),
-    (r"No space left", "Free disk space on the job's node, or submit a smaller model."),
-    (r"Gated|RepositoryNotFound|\b40[134]\b", "Check that model_repo exists and that the platform may read it."),
-    (r"[Tt]imed? ?out", "Check that the service is up and answers in time, then submit again."),
-)
+_ADVICE = {
+    "oom": "Submit a smaller model, or lower max_input_tokens or best_of.",
+    "timeout": "Check that the service is up and answers in time, then submit again.",
+    "disk_full": "Free disk space on the job's node, or submit a smaller model.",
+    "gated_repository": "Check that model_repo exists and that the platform may read it.",
+    "unknown_repository": "Check that model_repo exists and that the platform may read it.",
+}
 
 
 def _failures(run: PipelineRun) -> Iterator[tuple[list[Attempt], bool]]:
@@ -45,13 +48,16 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
             else ""
         )
         message = f"{first.name or 'The pipeline'} failed{how_often}: {quote(first.error).rstrip('.:')}."
-        advice = next((advice for pattern, advice in _ADVICE_BY_ERROR if re.search(pattern, first.error)), None)
-        if _EMPTY_ERROR.fullmatch(first.error) or (failed[0].job_failure and not failed[0].exception):
+        incident = failed[0].incident
+        sign = incident.telling.sign if incident else None
+        advice = _ADVICE.get(sign.rule) or _ADVICE.get(sign.kind) if sign else None
+        is_empty = _EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
+        if is_empty and not advice:
             message += " The error carries no cause, so this log does not hold it."
-            advice = advice or "Read the stage's own logs for that time, and have it log the exception it catches."
+            advice = "Read the stage's own logs for that time, and have it log the exception it catches."
         lines = [line for a in failed for line in (a.stage.end_line_no, a.job_failure and a.job_failure[0]) if line]
-        if first.error.endswith(":"):  # the cause is on the next line
-            lines.append(first.end_line_no + 1)
+        if incident and incident.root.line == first.end_line_no:
+            lines += [line for line in (incident.telling.line, incident.root.sequel_line) if line]
         yield Found(
             first.end_line_no,
             message + (" A later attempt followed." if recovered else ""),
@@ -60,6 +66,8 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
             subject=first.name or None,
             signature=f"{first.name} {shape_of(first.error)}",
             severity="warning" if recovered else None,
+            category=sign.kind if sign and sign.kind != "other" else None if is_empty else "other",
+            occurrences=len(failed),
         )
 
 
@@ -79,6 +87,7 @@ def stress_failed(run: PipelineRun) -> Iterator[Found]:
                 "Read the inference service's logs for a crash or a timeout; lower best_of or max_input_tokens.",
                 [request.line_no for request in unanswered] + [stage.end_line_no or unanswered[0].line_no],
                 inferred=stage.error is None,
+                category=failed[0].incident.telling.sign.kind if failed[0].incident else None,
                 subject=stage.name or None,
                 severity="warning" if recovered else None,
             )
@@ -86,11 +95,11 @@ def stress_failed(run: PipelineRun) -> Iterator[Found]:
 
 @RULES.rule("stage_error")
 def unfinished_exception(run: PipelineRun) -> Iterator[Found]:
-    """The log stops after a traceback, before it shows what became of the stage."""
+    """A stage went on after an error, and the log stops before it shows what became of the stage."""
     for attempt in run.attempts:
-        if attempt.stage.outcome == "incomplete" and attempt.exception:
-            line, error = attempt.exception
-            message = f"{attempt.stage.name} raised an exception, and the log stops before its outcome: {quote(error)}"
+        if attempt.stage.outcome == "incomplete" and attempt.incident:
+            line, error = attempt.incident.root.line, attempt.incident.root.text
+            message = f"{attempt.stage.name} met an error, and the log stops before its outcome: {quote(error)}"
             yield Found(
                 line, message, "Fetch the rest of the log.", subject=attempt.stage.name, signature=shape_of(error)
             )

@@ -1,13 +1,17 @@
 """The state machine over one submission's events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from logscope.families.pipeline.header import Header, header_rows
 from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
+from logscope.runs.errors import Incident
 from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
+from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import Run, Stage, Step
+
+_LAST_WORDS = 12  # messages that may follow the error which ended a pipeline
 
 
 @dataclass(slots=True)
@@ -28,8 +32,7 @@ class Attempt:
     steps: list[Step] = field(default_factory=list)
     rounds: list[Round] = field(default_factory=list)
     retry_lines: list[int] = field(default_factory=list)
-    in_traceback: bool = False
-    exception: tuple[int, str] | None = None  # the end of the latest traceback
+    incident: Incident | None = None  # the errors that it ended on
     job_failure: tuple[int, str] | None = None
     retried_error: tuple[int, str] | None = None
     signal: int | None = None
@@ -56,6 +59,13 @@ class Mention:
     line: int
     name: str
     text: str
+
+
+def _cause(incident: Incident | None) -> tuple[int, str] | None:
+    """An error that says more than the pipeline's own last word."""
+    if not incident or incident.root.rank < Rank.LINE or "error" in incident.root.fields:
+        return None
+    return incident.root.line, incident.root.text
 
 
 class PipelineRun(OpenRun):
@@ -135,6 +145,7 @@ class PipelineRun(OpenRun):
             self.foreign.append(Mention(self.line, name, text))
         else:
             attempt.stage.duration_s = seconds
+            self.incidents.take()
             self._end(attempt, "succeeded", self.line)
 
     @on("retrying")
@@ -142,15 +153,17 @@ class PipelineRun(OpenRun):
         attempt = self.current
         attempt.stage.retries += 1
         attempt.retry_lines.append(self.line)
-        attempt.retried_error = attempt.exception or attempt.job_failure or attempt.retried_error
-        attempt.exception = attempt.job_failure = None
+        attempt.retried_error = _cause(self.incidents.take()) or attempt.job_failure or attempt.retried_error
+        attempt.job_failure = None
         if attempt.rounds and attempt.rounds[-1].retry_line is None:
             attempt.rounds[-1].retry_line = self.line
 
     @on("pipeline_error")
     def on_pipeline_error(self, error: str) -> None:
         follows_signal = not self.running and self.attempts and self.attempts[-1].stage.outcome == "interrupted"
-        if not follows_signal:
+        if follows_signal:
+            self.incidents.take()
+        else:
             self._fail(self.current, (self.line, error.removesuffix(CUT_MARK)))
 
     @on("signal_received")
@@ -159,21 +172,10 @@ class PipelineRun(OpenRun):
             attempt.signal = number
             self._end(attempt, "interrupted", self.line)
 
-    @on("traceback_started")
-    def on_traceback_started(self) -> None:
-        self.current.in_traceback = True
-
-    @on("exception")
-    def on_exception(self, text: str) -> None:
-        attempt = self.current
-        if attempt.in_traceback:
-            attempt.in_traceback, attempt.exception = False, (self.line, text.removesuffix(CUT_MARK))
-
     @on("job_started")
     def on_job_started(self, name: str) -> None:
         self.job_names.append(name)
-        attempt = self.current
-        attempt.exception = attempt.job_failure = None
+        self._forget_errors(self.current)
         self.parts = []
 
     @on("job_completed")
@@ -181,7 +183,7 @@ class PipelineRun(OpenRun):
         attempt = self.current
         self._step("job", seconds, within_job=False)
         if status == "succeeded":
-            attempt.exception = attempt.job_failure = None
+            self._forget_errors(attempt)
         elif not "succeeded".startswith(status):
             attempt.job_failure = (self.line, text)
 
@@ -272,18 +274,43 @@ class PipelineRun(OpenRun):
                 self.parts.append(step)
 
     def _fail(self, attempt: Attempt, error: tuple[int, str] | None) -> None:
-        line, attempt.stage.error = attempt.exception or error or attempt.job_failure or (None, None)
+        attempt.incident = self.incidents.take()
+        line, attempt.stage.error = _cause(attempt.incident) or error or attempt.job_failure or (None, None)
         self._end(attempt, "failed", line)
+
+    def _forget_errors(self, attempt: Attempt) -> None:
+        self.incidents.take()
+        attempt.job_failure = None
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        """Every error is a stage's: a job's answer of 500 is not a request that this run served."""
+        super().on_error(None if shape and shape.is_request else shape, cause, level, text, fields)
+
+    def on_shutdown(self) -> None:
+        """A job's process may end while the pipeline goes on."""
 
     def _end(self, attempt: Attempt, outcome: str, line: int | None) -> None:
         attempt.stage.outcome, attempt.stage.end_line_no = outcome, line
         self.running = [other for other in self.running if other is not attempt]
         self.stage_name = self.running[-1].stage.name if self.running else None
 
+    def _end_on(self, incident: Incident) -> None:
+        """An error that the log stops at. After a stage has failed, it comes from the cleaning up."""
+        attempt = self.running[-1] if self.running else self.outside
+        if self.running or not any(a.stage.outcome in ("failed", "interrupted") for a in (*self.attempts, attempt)):
+            attempt.incident = incident
+            if self.position - incident.last_position <= _LAST_WORDS or incident.weight >= Weight.GAVE_UP:
+                attempt.stage.error = incident.root.text
+                self._end(attempt, "failed", incident.root.line)
+
     def close(self) -> None:
         for attempt in (*self.running, self.outside):
             if attempt.job_failure:
                 self._fail(attempt, None)
+        if (left := self.incidents.take()) and _cause(left):
+            self._end_on(left)
         if self.header:
             self.submission, self.points = header_rows(self.id, self.header)
             self.rows += [self.submission, *self.points]

@@ -1,0 +1,178 @@
+"""Fit a cause's advice to the log's own figures."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from logscope.families.llamacpp.programs import program_of
+from logscope.families.llamacpp.run import LlamaRun
+from logscope.runs import failures as shared
+from logscope.runs.errors import Incident
+from logscope.runs.failures import Answer
+from logscope.tables.core import Finding
+
+_FILE_BY_MAGIC = {
+    "tjgg": "the old GGML format",
+    "67676a74": "the old GGML format",
+    "vers": "a Git LFS pointer",
+    "<!DO": "a web page",
+    "<htm": "a web page",
+}
+# The word in "failed to load ...", then the file's name in a message and in advice.
+_PARTS = {
+    "lora": ("LoRA adapter", "{lora}"),
+    "draft": ("draft model", "{draft}"),
+    "multimodal": ("projector", "{projector}"),
+    "vision": ("projector", "{projector}"),
+    "CLIP": ("projector", "{projector}"),
+}
+# What the table's own advice changes.
+_FIXES: dict[str, dict[str, object]] = {
+    "oom_compute": {"n_ubatch": 64},
+    "device_lost": {"n_ubatch": 128},
+    "metal_timeout": {"n_ubatch": 128},
+    "quantized_v_cache": {"flash_attn": True},
+    "cache_type_unfit": {"type_k": "f16", "type_v": "f16"},
+}
+_HIDES_THE_LOAD = ("ollama", "lmstudio", "koboldcpp", "python")
+_TWO_BATCHES = ("cli", "server", "python")
+_CONTEXT_STEP = 256
+_RESERVE_MIB = 1024  # for compute buffers and the rest of the system
+
+
+def failures(run: LlamaRun) -> Iterator[Finding]:
+    return shared.failures(run, program_of(run), partial(_refine, run)) if run.incidents.settled else iter(())
+
+
+def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    sign = incident.telling.sign
+    answer.fix = _FIXES.get(sign.rule, {})
+    if refiner := _REFINERS.get(sign.rule):
+        refiner(run, incident, answer)
+    if sign.kind in ("unsupported_model", "bad_file", "missing_file"):
+        _name_the_part(run, incident, answer)
+    if incident.retry_lines and run.retried_context:
+        before, after = run.retried_context
+        answer.message += f" Ollama lowered the context from {before:,} to {after:,}, so longer prompts are cut."
+
+
+def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    if part := _PARTS.get(incident.figure("part") or ("draft" if run.in_draft else "")):
+        name, setting = part
+        answer.message += f" It is the {name}."
+        if incident.telling.sign.rule == "missing_file":
+            answer.message = f"The {name}'s file is missing or unreadable."
+            answer.advice = (f"Try {setting} with an absolute path that the process, or its container, can read.",)
+
+
+def _not_gguf(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    if actual := next((name for magic, name in _FILE_BY_MAGIC.items() if magic in incident.root.text), None):
+        answer.message = f"The model file is not GGUF: it looks like {actual}."
+
+
+def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    if any(flag in incident.root.text for flag in ("flash-attn", '"-fa"', "argument: on")):
+        answer.advice += ("Since build 6325 -fa takes on, off or auto; before that it stands alone.",)
+
+
+def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    config = run.config
+    if not (config.tool in _HIDES_THE_LOAD or config.model_path or run.buffers or run.did_work or config.gpu):
+        answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")
+    elif run.buffers and not any(buffer.on_gpu for buffer in run.buffers):
+        answer.advice = ("{update}", "{fuller_log}")
+
+
+def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    config, tokens = run.config, incident.figure("tokens") or run.longest_prompt
+    if not tokens:
+        return
+    subject = "The longest prompt" if incident.count > 1 else "The prompt"
+    limit = incident.figure("limit")
+    answer.message = (
+        f"{subject}, {tokens:,} tokens, is longer than one request's context{f' of {limit:,}' if limit else ''}."
+    )
+    if config.n_ctx_train and tokens >= config.n_ctx_train:
+        answer.advice = (
+            f"The model was trained for {config.n_ctx_train:,} tokens, so a larger context does not help: shorten "
+            "the prompt, or take a model with a longer one.",
+            "Some models can be stretched with {stretch}.",
+        )
+        return
+    # With a unified cache one request may use the whole context, and Ollama multiplies by itself.
+    is_whole = config.tool == "ollama" or (config.n_ctx and config.n_ctx == config.n_ctx_slot)
+    slots = 1 if is_whole else config.n_slots or 1
+    needed = slots * min((tokens // _CONTEXT_STEP + 2) * _CONTEXT_STEP, config.n_ctx_train or 2**62)
+    answer.advice = (f"Set {{n_ctx:{needed}}}{f' for {slots} slots' if slots > 1 else ''}, or shorten the prompt.",)
+    answer.fix = {"n_ctx": needed}
+
+
+def _larger_batch(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    if tokens := incident.figure("tokens"):
+        needed = -(-tokens // _CONTEXT_STEP) * _CONTEXT_STEP
+        both = f"Set {{n_batch:{needed}}}" + (f" and {{n_ubatch:{needed}}}" if run.config.tool in _TWO_BATCHES else "")
+        answer.advice, answer.fix = (f"{both}, or split the text.",), {"n_batch": needed, "n_ubatch": needed}
+
+
+def _asked_mib(incident: Incident) -> float | None:
+    size = incident.figure("bytes")
+    return float(size / 2**20 if size else incident.figure("mib") or 0) or None
+
+
+def _is_on_cpu(incident: Incident) -> bool:
+    device = incident.figure("device") or ""
+    return device.startswith("CPU") or any("cpu_" in e.text or "aligned_malloc" in e.text for e in incident.errors)
+
+
+def _smaller_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    """The cache grows in step with the context, so the failed size tells what another would need."""
+    config, asked, on_cpu = run.config, _asked_mib(incident), _is_on_cpu(incident)
+    context = config.n_ctx or config.n_ctx_slot
+    if not asked or not context or context <= _CONTEXT_STEP:
+        return
+    free = config.host_free_mib if on_cpu else config.gpu_free_mib
+    weights = sum(b.size_mib or 0 for b in run.buffers if b.purpose == "model" and b.on_gpu != on_cpu)
+    room = free - weights - _RESERVE_MIB if free else None
+    per_token = asked / context
+    if room is not None and 0 < room < asked:
+        length, why = min(room / per_token, config.n_ctx_train or context), f"fits the {free:,.0f} MiB that were free"
+    elif config.n_ctx_train and config.n_ctx_train < context:
+        length, why = config.n_ctx_train, "is the length the model was trained for"
+    else:
+        length, why = context / 16, "is a guess, as the log does not say how much memory was usable"
+    fitting = max(_CONTEXT_STEP, int(length) // _CONTEXT_STEP * _CONTEXT_STEP)
+    each = fitting // (config.n_slots or 1) if config.tool == "ollama" else fitting  # Ollama's is for one request
+    answer.advice = (
+        f"Try {{n_ctx:{each}}}, which needs {fitting * per_token:,.0f} MiB and {why}.",
+        f"A context of {context:,} asked for {asked:,.0f} MiB.",
+    )
+    answer.fix = {"n_ctx": fitting}
+
+
+def _fewer_layers(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    config, asked = run.config, _asked_mib(incident)
+    if _is_on_cpu(incident):
+        answer.advice = ("Try a smaller quantisation or model, or free some RAM.",)
+        return
+    layers, free = config.gpu_layers or config.n_layer, config.gpu_free_mib
+    # With several GPUs the failed size is only one's share.
+    if not (asked and layers and free and len(run.free_mib) <= 1 and 0 < free - _RESERVE_MIB < asked):
+        return
+    fitting = int(layers * (free - _RESERVE_MIB) / asked)
+    answer.advice = (
+        f"Try {{gpu_layers:{fitting}}}, or a smaller quantisation: the layers asked for {asked:,.0f} MiB, and "
+        f"{free:,.0f} MiB were free.",
+        "{fit_itself}",
+    )
+    answer.fix = {"gpu_layers": fitting}
+
+
+_REFINERS = {
+    "not_gguf": _not_gguf,
+    "bad_argument": _bad_argument,
+    "stray_argument": _bad_argument,
+    "segfault": _crash,
+    "prompt_too_long": _longer_context,
+    "batch_too_small": _larger_batch,
+    "oom_kv_cache": _smaller_context,
+    "oom_weights": _fewer_layers,
+}

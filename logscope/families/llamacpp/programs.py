@@ -1,0 +1,171 @@
+"""The words of llama.cpp's programs, and of those that wrap it, for each setting that advice names."""
+
+from logscope.families.llamacpp.run import LlamaRun
+from logscope.runs.remedies import PLAIN_WORDS, Program
+
+# From this build on, -fa takes a value.
+_FLASH_ATTENTION_VALUE = 6325
+_LEAST_REAL_BUILD = 500  # a shallow clone counts only its own commits
+
+_PLAIN = PLAIN_WORDS | {
+    "gpu_layers": "the GPU layers",
+    "n_batch": "the batch size",
+    "n_ubatch": "the batch size",
+    "n_threads": "the threads",
+    "flash_attn": "flash attention",
+    "type_k": "the cache type",
+    "model": "the model's path",
+    "lora": "the adapter's path",
+    "projector": "the projector's setting",
+    "draft": "the draft model's path",
+    "template": "the program's template setting",
+    "chat_mode": "the program's chat interface",
+    "update": "Update llama.cpp, or the program that bundles it.",
+    "gpu_build": "a build with the GPU's back end",
+    "simd_build": "a build made with AVX2",
+}
+_LLAMA_CPP = _PLAIN | {
+    "n_ctx": "-c",
+    "gpu_layers": "-ngl",
+    "n_batch": "-b",
+    "n_ubatch": "-ub",
+    "n_threads": "-t",
+    "n_slots": "-np",
+    "flash_attn": "-fa (written -fa on since build 6325)",
+    "type_k": "-ctk and -ctv",
+    "model": "-m",
+    "lora": "--lora",
+    "projector": "--mmproj",
+    "draft": "-md",
+    "projector_on_cpu": "--no-mmproj-offload",
+    "template": "--chat-template or --chat-template-file",
+    "chat_mode": "-cnv",
+    "experts_on_cpu": "--n-cpu-moe in place of --cpu-moe or -ot",
+    "show_splits": "GGML_SCHED_DEBUG=2 with -v lists what runs where.",
+    "full_window": "--swa-full",
+    "checkpoints": "--ctx-checkpoints",
+    "stretch": "--rope-scaling yarn and --rope-scale",
+    "port": "--port",
+    "hub_token": "--hf-token or HF_TOKEN",
+    "update": "Update llama.cpp.",
+    "cpu_build": "building on this machine with -DGGML_NATIVE=ON (LLAMA_NATIVE in old trees)",
+    "gpu_build": "a build with the GPU's back end (-DGGML_CUDA=ON)",
+    "simd_build": "rebuilding with -DGGML_AVX2=ON and the AVX, FMA and F16C options",
+    "fuller_log": "Run it again with -v and read the lines before the error.",
+}
+_OLLAMA = {name: word for name, word in _PLAIN.items() if name not in ("model", "projector", "hub_token")} | {
+    "n_ctx": "num_ctx (or OLLAMA_CONTEXT_LENGTH)",
+    "gpu_layers": "num_gpu",
+    "n_batch": "num_batch",
+    "n_ubatch": "num_batch",
+    "n_threads": "num_thread",
+    "n_slots": "OLLAMA_NUM_PARALLEL",
+    "flash_attn": "OLLAMA_FLASH_ATTENTION=1",
+    "type_k": "OLLAMA_KV_CACHE_TYPE",
+    "lora": "the Modelfile's ADAPTER",
+    "template": "the Modelfile's TEMPLATE",
+    "chat_mode": "/api/chat",
+    "port": "OLLAMA_HOST",
+    "update": "Update Ollama.",
+    "fetch_again": "Pull the model again, and check that Ollama's user can read OLLAMA_MODELS.",
+    "cpu_build": "updating Ollama, and in a virtual machine passing the host's CPU type through",
+    "gpu_build": "an install of Ollama that has the GPU's libraries",
+    "simd_build": "installing Ollama again, so that it finds its libraries for this CPU",
+    "fuller_log": "Read the server log (`journalctl -u ollama`, or server.log in ~/.ollama/logs or "
+    "%LOCALAPPDATA%\\Ollama); OLLAMA_DEBUG=1 adds detail.",
+}
+_PYTHON = _PLAIN | {
+    "n_ctx": "n_ctx",
+    "gpu_layers": "n_gpu_layers",
+    "n_batch": "n_batch",
+    "n_ubatch": "n_ubatch",
+    "n_threads": "n_threads",
+    "flash_attn": "flash_attn=True",
+    "type_k": "type_k and type_v",
+    "model": "model_path",
+    "lora": "lora_path",
+    "projector": "the chat handler's clip_model_path",
+    "template": "chat_format",
+    "chat_mode": "create_chat_completion or /v1/chat/completions",
+    "full_window": "swa_full=True",
+    "stretch": "rope_scaling_type",
+    "port": "--port",
+    "update": "Update llama-cpp-python, which bundles llama.cpp.",
+    "cpu_build": "building llama-cpp-python on this machine (pip install --no-binary llama-cpp-python)",
+    "gpu_build": 'llama-cpp-python built for the GPU (CMAKE_ARGS="-DGGML_CUDA=on")',
+    "simd_build": "building llama-cpp-python on this machine (pip install --no-binary llama-cpp-python)",
+    "fuller_log": "Create Llama with verbose=True, and read what it prints before the error.",
+}
+_LM_STUDIO = {name: word for name, word in _PLAIN.items() if name not in ("model", "projector", "hub_token")} | {
+    "n_ctx": "Context Length",
+    "gpu_layers": "GPU Offload",
+    "n_batch": "Evaluation Batch Size",
+    "n_ubatch": "Evaluation Batch Size",
+    "n_threads": "CPU Thread Pool Size",
+    "flash_attn": "Flash Attention",
+    "type_k": "the cache's Quantization Type",
+    "template": "the model's Prompt Template",
+    "port": "the Server Port",
+    "update": "Update LM Studio, and also its llama.cpp runtime.",
+    "fetch_again": "Download the model again, and check the models directory.",
+    "cpu_build": "another runtime; on x86, LM Studio needs AVX2",
+    "gpu_build": "the runtime for this GPU",
+    "fuller_log": "Read the Developer Logs, on LM Studio's Developer tab, for the engine's own lines.",
+}
+_KOBOLD = _PLAIN | {
+    "n_ctx": "--contextsize",
+    "gpu_layers": "--gpulayers",
+    "n_batch": "--blasbatchsize",
+    "n_ubatch": "--blasbatchsize",
+    "n_threads": "--threads",
+    "type_k": "--quantkv",
+    "model": "--model",
+    "lora": "--lora",
+    "projector": "--mmproj",
+    "draft": "--draftmodel",
+    "projector_on_cpu": "--mmprojcpu",
+    "experts_on_cpu": "--moecpu",
+    "port": "--port",
+    "update": "Update koboldcpp.",
+    "cpu_build": "--noavx2, or --failsafe",
+    "gpu_build": "--usecuda or --usevulkan, in a build that has it",
+    "fuller_log": "Start koboldcpp from a terminal with --debugmode, and read the lines before the error.",
+}
+_HOSTS = {
+    "ollama": Program(_OLLAMA, " at "),
+    "python": Program(_PYTHON, "="),
+    "lmstudio": Program(_LM_STUDIO, " at "),
+    "koboldcpp": Program(_KOBOLD),
+}
+_HOST_IN_PATH = {"ollama": "ollama", "lmstudio": "lmstudio", "lm-studio": "lmstudio"}
+_UNKNOWN_HOST = Program(_PLAIN, " at ")
+
+
+def program_of(run: LlamaRun) -> Program:
+    """The library's lines alone do not tell which program the user runs, and then the words are plain."""
+    config = run.config
+    if config.tool in _HOSTS:
+        return _HOSTS[config.tool]
+    # People give llama.cpp the files that those programs fetched, so a path tells only where no command does.
+    is_run_directly = config.command or config.tool not in (None, "server")
+    place = f"{run.run.stream} {'' if is_run_directly else config.model_path}".lower()
+    if host := next((host for part, host in _HOST_IN_PATH.items() if part in place), None):
+        return _HOSTS[host]
+    return Program(_LLAMA_CPP | _of_this_build(run)) if run.markers or config.tool or config.build else _UNKNOWN_HOST
+
+
+def _of_this_build(run: LlamaRun) -> dict[str, str]:
+    config, words = run.config, {}
+    build = config.build if (config.build or 0) >= _LEAST_REAL_BUILD else None
+    if run.fits_itself or "verbosity" in run.markers or (build and build >= _FLASH_ATTENTION_VALUE):
+        words["flash_attn"] = "flash attention (-fa on)"
+    elif build or config.flash_attn is not None:
+        words["flash_attn"] = "flash attention (-fa)"
+    if config.tool == "bench":
+        words |= {"n_ctx": "the tests' lengths (-p, -n and -d)", "flash_attn": "flash attention (-fa 1)"}
+        words["fit_itself"] = "llama-bench fits a model by itself only with -fitt."
+    elif run.fits_itself:
+        words["fit_itself"] = "This build chooses the layers itself unless -ngl is set, so first try leaving it out."
+    if config.tool == "server":
+        words["chat_mode"] = "/v1/chat/completions"
+    return words

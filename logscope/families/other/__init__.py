@@ -1,0 +1,36 @@
+"""Any other program. Its log is a run only where it holds an error."""
+
+from logscope.runs.failures import failures
+from logscope.runs.family import Family
+from logscope.runs.findings import RuleSet
+from logscope.runs.open_run import OpenRun, on
+from logscope.runs.signs import Weight
+from logscope.tables.core import HttpRequest
+
+
+class OtherRun(OpenRun):
+    is_up = False
+
+    @on("ready")
+    def on_ready(self) -> None:
+        self.is_up = True
+        self.incidents.survived(Weight.ERROR)
+
+    @on("went_well")
+    def on_went_well(self) -> None:
+        """Such words say little of an earlier error, unless that was being tried again."""
+        if self.incidents.open and self.incidents.open.retry_lines:
+            self.on_ready()
+
+    def is_work(self, request: HttpRequest) -> bool:
+        return True
+
+    def close(self) -> None:
+        self.run.outcome = self.incidents.close(
+            self.position,
+            has_succeeded=self.is_up or self.incidents.has_served,
+            trusts_suspects=self.run.stream is None,  # in a system's log, every service has a last line
+        )
+
+
+FAMILY = Family(kind="other", run=OtherRun, findings=RuleSet(failures=failures))

@@ -1,0 +1,122 @@
+"""One line that shows an error, and the lines that together are one incident."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from logscope.runs.fingerprint import shape_of
+from logscope.runs.shapes import SHAPES, named_exit
+from logscope.runs.signs import Rank, Sign, Weight
+
+ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
+MILD_LEVELS = ("WARNING", "DEBUG", "TRACE", "VERB")
+_OVER_A_CRASH = ("oom", "device")
+_MOST_ERRORS_KEPT = 24
+_MOST_REPEATS_CITED = 4
+
+
+@dataclass(slots=True, eq=False)
+class Error:
+    line: int
+    position: int
+    text: str
+    sign: Sign
+    weight: Weight
+    rank: Rank
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    sequel_line: int | None = None  # where a text that ends in a colon goes on
+
+    @property
+    def words(self) -> str:
+        return str(self.fields.get("reason") or self.text)
+
+
+def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -> Sign | None:
+    """The shape of a line, given its level and any exit status in it."""
+    if level in ERROR_LEVELS and (shape is None or shape.rank == Rank.HINT):
+        return SHAPES["error_line"]
+    code = fields.get("code") or fields.get("windows_code") or (fields.get("signal") and f"-{abs(fields['signal'])}")
+    return named_exit(code) if code and shape and shape.rule == "exit_status" else shape
+
+
+def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[Sign, Weight, Rank] | None:
+    """What a line's shape and cause come to together; None where it is no error."""
+    weight, rank = (shape.weight, shape.rank or Rank.ECHO) if shape else (Weight.NONE, Rank.LINE)
+    is_played_down = level in MILD_LEVELS or (level == "INFO" and weight == Weight.SUSPECT)
+    if shape and is_played_down and Weight.NONE < weight < Weight.DIED and not shape.is_request:
+        weight, rank = Weight.HINT, min(rank, Rank.HINT)
+    sign = shape or cause
+    if cause:
+        weight = max(weight, cause.weight)
+        # A crash says more than the words that wrap it.
+        if not (
+            shape and shape.kind != "other" and cause.rank in (None, Rank.ECHO) and cause.kind not in _OVER_A_CRASH
+        ):
+            sign, rank = cause, rank if cause.rank is None else cause.rank
+    if sign is None or weight == Weight.NONE:
+        return None
+    is_hearsay = weight == Weight.HINT and not (cause and cause.weight)
+    return sign, weight, min(rank, Rank.HINT) if is_hearsay else rank
+
+
+@dataclass(slots=True, eq=False)
+class Incident:
+    """Errors that stand together with no success between them."""
+
+    errors: list[Error]
+    last_position: int
+    scope: str = "process"
+    severity: str = "failure"
+    count: int = 1  # times that it happened
+    repeat_lines: list[int] = field(default_factory=list)
+    largest: dict[str, float] = field(default_factory=dict)  # of each figure, over the later times
+    retry_lines: list[int] = field(default_factory=list)
+    ending: str = ""  # what became of it, where it is no failure
+
+    def add(self, error: Error) -> None:
+        self.last_position = error.position
+        is_news = all((e.sign.rule, e.weight) != (error.sign.rule, error.weight) for e in self.errors)
+        if len(self.errors) < _MOST_ERRORS_KEPT or is_news:
+            self.errors.append(error)
+
+    def repeat(self, other: "Incident") -> None:
+        self.count += other.count
+        self.repeat_lines = [*self.repeat_lines, other.root.line][:_MOST_REPEATS_CITED]
+        for error in other.errors:
+            for name, value in error.fields.items():
+                if isinstance(value, int | float):
+                    self.largest[name] = max(value, self.largest.get(name, value))
+
+    @property
+    def weight(self) -> Weight:
+        return max(error.weight for error in self.errors)
+
+    @property
+    def root(self) -> Error:
+        return max(self.errors, key=lambda error: error.rank)
+
+    @property
+    def telling(self) -> Error:
+        """The error that names the incident: its root, or a later one that is more exact about the same."""
+        root = self.root
+        if root.sign.is_general:
+            exact = (e for e in self.errors if e.sign.kind == root.sign.kind and e.rank == Rank.KNOWN)
+            return next((error for error in exact if not error.sign.is_general), root)
+        if root.sign.kind == "other" and (root.sign.rule in SHAPES or root.rank == Rank.ECHO):
+            named = (e for e in self.errors if e.sign.kind != "other")
+            return next((e for e in named if e.rank > Rank.ECHO or e.sign.kind in ("crash", "device")), root)
+        return root
+
+    @property
+    def signature(self) -> str:
+        """What tells two problems of one rule apart."""
+        root, telling = self.root, self.telling
+        return shape_of(root.words) if telling.sign.quotes or (root is not telling and root.sign.quotes) else ""
+
+    def has(self, *rules: str) -> bool:
+        return any(error.sign.rule in rules for error in self.errors)
+
+    def figure(self, name: str) -> Any:
+        """A field that one of its rules captured; of a number, the largest over all the times that it happened."""
+        first = next((e.fields[name] for e in self.errors if e.fields.get(name) is not None), None)
+        return max(first or 0, self.largest[name]) if name in self.largest else first

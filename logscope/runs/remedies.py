@@ -1,0 +1,43 @@
+"""A remedy names a setting once; each program has its own words for it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Program:
+    """In a sentence, {n_ctx} is the program's word for a setting and {n_ctx:512} that word with a value."""
+
+    words: Mapping[str, str]
+    joiner: str = " "
+
+    def say(self, *sentences: str) -> str:
+        """Leaves out each sentence that names a setting which the program lacks."""
+        return " ".join(self._worded(sentences))
+
+    def _worded(self, sentences: Iterable[str]) -> Iterable[str]:
+        settings = {name: _Setting(word, self.joiner) for name, word in self.words.items()}
+        for sentence in sentences:
+            with suppress(KeyError):
+                yield sentence.format_map(settings)
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    word: str
+    joiner: str
+
+    def __format__(self, value: str) -> str:
+        return f"{self.word}{self.joiner}{value}" if value else self.word
+
+
+# What fits any program. The others start from these words.
+PLAIN_WORDS = {
+    "n_ctx": "the context length",
+    "port": "its port",
+    "hub_token": "HF_TOKEN",
+    "cpu_build": "a build made for this CPU, or building it on this machine",
+    "fuller_log": "Run it again with the program's most detailed logging, and read the lines before the error.",
+}
+UNKNOWN_PROGRAM = Program(PLAIN_WORDS, " at ")

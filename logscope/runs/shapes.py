@@ -1,0 +1,114 @@
+"""What each shape of grammars/shared/shapes.lark proves, and what an exit status means."""
+
+import signal as signals
+from dataclasses import replace
+
+from logscope.runs.causes import CAUSES
+from logscope.runs.signs import Rank, Sign, Weight, by_rule
+
+_READ_ON = ("Fix what the error names.", "{fuller_log}")
+_REPORT = ("Try a newer version; if it stays, report the line with the model and the settings.", "{fuller_log}")
+
+
+def _shape(rule: str, message: str, weight: Weight = Weight.ERROR, rank: Rank = Rank.LINE) -> Sign:
+    return Sign(rule, "other", message, _READ_ON, weight, rank, quotes=True)
+
+
+def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _REPORT, rank: Rank = Rank.LINE) -> Sign:
+    return Sign(rule, kind, message, advice, Weight.DIED, rank, quotes=True)
+
+
+SHAPES = by_rule(
+    Sign(
+        "http_5xx",
+        "other",
+        "The server answered with an error, and logged no reason.",
+        ("Read the answer's body in the client, and compare its time with the client's timeout.", "{fuller_log}"),
+        rank=Rank.ECHO,
+        is_request=True,
+    ),
+    _death("assert_other", "assert", "An assertion failed."),
+    Sign(
+        "illegal_instruction",
+        "crash",
+        "The binary uses instructions that this CPU lacks.",
+        ("Try {cpu_build}.",),
+        Weight.DIED,
+    ),
+    Sign(
+        "segfault",
+        "crash",
+        "The process crashed on a memory fault.",
+        ("Try {gpu_layers:0} to rule out the GPU.", "For images, try {projector_on_cpu}.", *_REPORT),
+        Weight.DIED,
+        Rank.LINE,
+    ),
+    Sign(
+        "oom_killed",
+        "oom",
+        "The process was killed, most likely for its memory.",
+        ("Check the kernel log (dmesg) and any memory limit, then try freeing RAM, adding swap or a smaller model.",),
+        Weight.DIED,
+        Rank.LINE,
+        inferred=True,
+    ),
+    _death("aborted", "crash", "The process was aborted.", ("{fuller_log}",), Rank.ECHO),
+    _death("uncaught", "crash", "An exception that nothing caught ended the process.", _READ_ON, Rank.THROWN),
+    _death("panic", "crash", "The program panicked.", rank=Rank.THROWN),
+    _death("source_abort", "crash", "The program aborted itself."),
+    replace(
+        _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.ECHO), advice=("{fuller_log}",)
+    ),
+    _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
+    _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
+    _shape("retry", "Something failed and was tried again.", Weight.HINT, Rank.HINT),
+    _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.ECHO),
+    _shape("exception", "An exception was raised.", rank=Rank.THROWN),
+    _shape("bare_exception", "An exception was raised.", Weight.NONE, Rank.THROWN),
+    _shape("caused_by", "An error names its cause.", Weight.SUSPECT, Rank.THROWN),
+    _shape("error_line", "The program reported an error."),
+    _shape("complaint", "The program reported a problem.", Weight.SUSPECT, Rank.HINT),
+)
+
+_BY_SIGNAL = {4: "illegal_instruction", 6: "aborted", 7: "segfault", 8: "aborted", 9: "oom_killed", 11: "segfault"}
+_WINDOWS = {
+    0xC0000005: ("an access violation", "segfault"),
+    0xC0000006: ("a mapped file that could not be read", "segfault"),
+    0xC0000017: ("no memory", "oom_abort"),
+    0xC000001D: ("an illegal instruction", "illegal_instruction"),
+    0xC000007B: ("a DLL for another architecture", "missing_library"),
+    0xC0000094: ("a division by zero", "aborted"),
+    0xC00000FD: ("a stack overflow", "aborted"),
+    0xC0000135: ("a missing DLL", "missing_library"),
+    0xC0000139: ("a DLL that lacks a function", "missing_library"),
+    0xC0000142: ("a DLL that failed to start", "missing_library"),
+    0xC0000374: ("a corrupted heap", "aborted"),
+    0xC0000409: ("an abort or a failed assertion", "aborted"),
+    0xE06D7363: ("a C++ exception that nothing caught", "aborted"),
+}
+# JavaScript rounds a 64-bit status to a multiple of 2,048.
+_LARGEST_EXACT = 2**53
+
+
+def named_exit(code: str) -> Sign:
+    """The sign of an exit status: 128+N, Python's -N, or a Windows status in any of its spellings."""
+    number = int(code, 16 if "x" in code else 10)
+    status = number % 2**32
+    signal = -number if -32 < number < 0 else number - 128 if 128 < number < 160 else None
+    if signal in _BY_SIGNAL:
+        name = "SIGBUS" if signal == 7 else "SIGKILL" if signal == 9 else signals.Signals(signal).name
+        meaning, rule = f"signal {signal}, {name}", _BY_SIGNAL[signal]
+    elif status in _WINDOWS:
+        meaning, rule = f"Windows' {status:#x}, {_WINDOWS[status][0]}", _WINDOWS[status][1]
+    elif abs(status - 0xC0000000) < 0x10000:
+        meaning, rule = (
+            "a Windows crash" + (", with its last digits lost" if number > _LARGEST_EXACT else ""),
+            "aborted",
+        )
+    else:
+        return SHAPES["exit_status"]
+    sign = (SHAPES | CAUSES)[rule]
+    rank = Rank.ECHO if rule == "aborted" else Rank.LINE
+    return replace(
+        sign, message=f"{sign.message} Status {code} is {meaning}.", weight=Weight.DIED, rank=rank, quotes=False
+    )
