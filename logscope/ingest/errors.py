@@ -14,7 +14,7 @@ from logscope.runs.errors import ERROR_LEVELS, MILD_LEVELS
 from logscope.runs.family import Family, cause_grammars, shape_grammars
 from logscope.runs.signs import Sign, Weight
 
-PLACE = ("key", "place", "line_no", "position", "logged_at")
+PLACE = ("key", "place", "line_no", "position", "logged_at", "clock_s")
 
 
 class Errors:

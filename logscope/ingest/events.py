@@ -96,8 +96,8 @@ class Events:
             ]
         )
         wanted = wanted.sort("place", maintain_order=True)
-        keys, messages, lines, positions, times, numbers = (column.to_list() for column in wanted)
-        return zip(keys, messages, lines, positions, times, map(events.__getitem__, numbers), strict=True)
+        keys, messages, lines, positions, times, clocks, numbers = (column.to_list() for column in wanted)
+        return zip(keys, messages, lines, positions, times, clocks, map(events.__getitem__, numbers), strict=True)
 
 
 def _opened(match: Match) -> int | None:

@@ -13,8 +13,8 @@ from logscope.tables.core import Check, Finding, Run, Source
 
 # A family, its handler if it has one, the handler's arguments, and whether the line may be a run's first.
 Event = tuple[Family, Callable[..., Reply | None] | None, tuple[Any, ...], bool]
-# The stream, the message's place in the batch, its line, its position in the stream, its time and its event.
-Placed = tuple[int, int, int, int, datetime | None, Event]
+# The stream, the message's place in the batch, its line, its position in the stream, its date, its clock and its event.
+Placed = tuple[int, int, int, int, datetime | None, float | None, Event]
 
 
 @dataclass(slots=True)
@@ -65,7 +65,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
     """The streams are the carry, and are moved on."""
     assembly = Assembly()
     assembly.marks += [(key, -1, s.current.id, s.stage) for key, s in enumerate(streams) if s.current]
-    for key, message, line, position, at, (family, method, arguments, may_begin) in events:
+    for key, message, line, position, at, clock_s, (family, method, arguments, may_begin) in events:
         stream = streams[key]
         run = stream.runs.get(family.kind)
         if run is None:
@@ -76,13 +76,15 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
         run.line, run.position = line, position
         if at is not None:
             run.at = at
+        if clock_s is not None:
+            run.clock_s = clock_s
         if method is not None and (reply := method(run, *arguments)):
             if reply is Reply.DECLINED:
                 assembly.declined.append(message)
                 continue
             assembly.close(stream, family, position - 1)
             run = _begin(stream, family, line, run)
-            run.position, run.at = position, at
+            run.position, run.at, run.clock_s = position, at, clock_s
             method(run, *arguments)
         if at is not None and run.run.started_at is None:
             run.run.started_at = at

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from logscope.runs.errors import Error, shape_at, weighed
 from logscope.runs.incidents import Incidents
+from logscope.runs.requests import Requests
 from logscope.runs.shapes import SHAPES
 from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import HttpRequest, Run
@@ -57,11 +58,22 @@ class OpenRun:
         self.line = run.line_no  # of the event being handled
         self.position = 0  # its place among the stream's messages, which other streams' lines do not move
         self.at: datetime | None = None
+        self.clock_s: float | None = None  # as `lines.clock_s`; like `at`, the last that an event had
         self.stage_name: str | None = None
         self.rows: list[Any] = []  # finished rows; the assembler takes them away after each batch
         self.incidents = Incidents()
+        self.requests = Requests(self.rows)
         self.own_rules: dict[tuple[str, str], Hint] = {}  # the user's rules that make findings, by name and note
         self._frame_position = -10
+
+    @property
+    def now_s(self) -> float | None:
+        """The run's clock: the log's own, else seconds since the run's first date."""
+        return self.dated_s if self.clock_s is None else self.clock_s
+
+    @property
+    def dated_s(self) -> float | None:
+        return None if self.at is None else (self.at - (self.run.started_at or self.at)).total_seconds()
 
     @on("http_request")
     def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> None:
