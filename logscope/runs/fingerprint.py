@@ -10,15 +10,17 @@ _NAMING_WORD = (
     r"named|import name|attribute|argument|keyword|key|option|flag|symbol|architecture|type|op|operator|function"
 )
 _QUOTED_WORD = r"""['"]-{0,2}[A-Za-z_]+(?:[.-][A-Za-z_]+|\d)?['"]"""
+_CODE = rf"-?(?:0x[0-9a-fA-F]{{8}}|\d{{1,3}}|1\d{{4}}|322\d{{7}})\b(?![-.:]\d| ?{_UNIT}\b)"
 _DAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 
 # These look like numbers or names, and tell one error from another.
 _TELLING = (
-    r"(?i:\b(?:errno|winerror|error|status|code|signal|http(?:/[\d.]+)?|status_code|returncode)['\"]?[ :=(]+)"
-    rf"-?(?:0x[0-9a-fA-F]{{8}}|\d{{1,3}}|1\d{{4}}|322\d{{7}})\b(?![.:]\d| ?{_UNIT}\b)",
+    rf"""(?i:\b(?:errno|winerror|status|code|signal|http(?:/[\d.]+)?|status_code|returncode)['"]?[ :=(]+){_CODE}""",
+    rf"(?i:\berror) {_CODE}|(?i:\berror)[:=] ?{_CODE}(?! \w)",
     r"\b[45]\d\d (?=[A-Z][a-z]+\b)",  # 404 Client Error
     r"\b[A-Z_]*ASSERT\(.*\) failed|\bAssertion [`'].*' failed",
     rf"\b(?:[a-z_]\w*\.)*[A-Z][A-Za-z0-9]*(?:Error|Exception|Timeout|Interrupt)\b(?:(?:\(|: ){_QUOTED_WORD})?",
+    r"\b(?:[a-z_]\w*\.)+(?:[A-Z][a-z]+)+(?=[:(]|$)",  # an exception's class by any other name
     rf"\b(?:{_NAMING_WORD}):? {_QUOTED_WORD}",
     r"(?<![\w-])--[a-z][a-z-]*",
 )

@@ -154,6 +154,13 @@ def test_a_fleet_in_which_every_model_is_new(digest_of):
     assert changes(digest_of(plant)) == [("slower", "MKMLDeployer", {"gpu": GPUS[1]})]
 
 
+def test_a_failure_does_not_rise_because_each_day_has_new_models(digest_of):
+    def plant(run):
+        run.model = f"example/model-{run.number // 3}"
+
+    assert changes(digest_of(plant, runs=1050)) == []
+
+
 @pytest.mark.parametrize("share", [0.5, 1])
 def test_a_token_rate_that_fell_with_a_new_build(digest_of, share):
     def plant(run):

@@ -20,11 +20,14 @@ SAME = [
     ("request {} of pod {} lost", ("123e4567-e89b-12d3-a456-426614174000", "web-6d4cf-x2z"), ("a3f9c2d1", "db-0")),
     ("denied, request_id={} at {}", ("abcdefgh", "2026-01-02T03:04:05Z"), ("Zyx9", "Mon, 5 Jan 2026 10:00:00")),
     ("shape {} does not match {}", ("[1, 2, 3]", "(4, 5)"), ("[4096]", "(1, 2, 3)")),
+    ("error: {} tokens exceed {}", (512, 256), (700, 512)),
     ("user '{}' has no {}", ("alice", "model_v1"), ("bob", "other-model")),
     ("Out of memory. {}Try {}.", ("Process 1 has 2 GiB. ", 1), ("Process 7 has 9 MiB. Process 8 has 1 GiB. ", 2)),
 ]
 DIFFERENT = [
     ("requests.exceptions.{}: failed", "ConnectionError", "HTTPError"),
+    ("kubernetes.exceptions.{}: no", "NotFound", "Forbidden"),
+    ("CUDA error {} at a.cu:1", "2", "700"),
     ("OSError: [Errno {}]", "28", "13"),
     ("the job ended with exit code {}", "137", "1"),
     ("exit status {}", "0xc0000005", "0xc0000409"),

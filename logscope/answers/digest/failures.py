@@ -1,8 +1,8 @@
 """Failures that are new, rising, steady or gone."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, cached_property
@@ -23,7 +23,6 @@ from logscope.answers.digest.shares import (
     locate,
     merged,
     odds_of_hits,
-    total,
 )
 from logscope.answers.digest.window import Window, common_model
 from logscope.answers.digest.words import percent, place_words
@@ -40,19 +39,47 @@ _GONE_FOR_GOOD = timedelta(days=7)
 Row = dict[str, Any]
 
 
+class Population:
+    """The runs that could have had a failure, by side and setup."""
+
+    def __init__(self, runs: pl.DataFrame) -> None:
+        rows = runs.group_by("is_now", *DIMENSIONS).len().rows()
+        counts = {(is_now, Setup(*setup)): count for is_now, *setup, count in rows}
+        self._with_past = {setup.peers for is_now, setup in counts if not is_now}
+        self._by_model: dict[tuple[bool, str | None], Counter[Setup]] = defaultdict(Counter)
+        self._merged: dict[bool, Counter[Setup]] = defaultdict(Counter)
+        for (is_now, setup), count in counts.items():
+            self._by_model[is_now, setup.model][setup] = count
+            self._merged[is_now][self._stand_in(setup)] += count
+        now = {setup: Count(0, count) for (is_now, setup), count in counts.items() if is_now}
+        self.questions = Slice(now, Past({})).questions
+
+    def counts(self, models: Iterable[str | None], *, is_now: bool) -> Counter[Setup]:
+        """Models that never had the failure are merged. That changes no answer, and there may be hundreds."""
+        runs = self._merged[is_now].copy()
+        for model in models:
+            for setup, count in self._by_model[is_now, model].items():
+                runs[setup] = count
+                runs[self._stand_in(setup)] -= count
+        return +runs
+
+    def _stand_in(self, setup: Setup) -> Setup:
+        return setup._replace(model="(other known models)" if setup.peers in self._with_past else "(other new models)")
+
+
 @dataclass(frozen=True)
 class Group:
-    """A fingerprint's failures, the oldest first, and the runs that could have had it, by side and setup."""
+    """A fingerprint's failures, the oldest first."""
 
     failures: list[Row]
-    population: Counter[tuple[bool, Setup]]
+    population: Population
 
     def on_side(self, *, is_now: bool) -> list[Row]:
         return [failure for failure in self.failures if failure["is_now"] == is_now]
 
     def counts(self, *, is_now: bool) -> dict[Setup, Count]:
         hits = Counter(map(_setup, self.on_side(is_now=is_now)))
-        runs = Counter({setup: count for (side, setup), count in self.population.items() if side == is_now}) | hits
+        runs = self.population.counts({failure["model"] for failure in self.failures}, is_now=is_now) | hits
         return {setup: Count(hits[setup], count) for setup, count in runs.items()}
 
     @cached_property
@@ -68,7 +95,7 @@ def failure_items(reader: Reader, runs: pl.DataFrame, failures: pl.DataFrame, wi
         for group in groups
         if len(group.failures) >= LEAST_RUNS and window.first - group.failures[-1]["at"] <= _GONE_FOR_GOOD
     ]
-    questions = sum(group.whole.questions for group in present if group.whole.past.whole.hits)
+    questions = sum(group.population.questions for group in present if not group.failures[0]["is_now"])
     for group in present:
         yield _present(group, FALSE_RISES / max(questions, 1))
     for group in recent:
@@ -80,26 +107,27 @@ def _groups(reader: Reader, runs: pl.DataFrame, failures: pl.DataFrame) -> list[
     stages = reader.select("SELECT DISTINCT run_id, name FROM stages", timeout_s=3600)
 
     @cache
-    def population(kind: str, stage: str | None) -> Counter[tuple[bool, Setup]]:
+    def population(kinds: frozenset[str], stage: str | None) -> Population:
         """A run that never reached a stage says nothing about that stage's failure."""
-        could_fail = runs.filter(kind=kind)
+        could_fail = runs.filter(pl.col("kind").is_in(kinds))
         if stage and (reached := stages.filter(name=stage)).height:
             could_fail = could_fail.join(reached, on="run_id", how="semi")
-        rows = could_fail.group_by("is_now", *DIMENSIONS).len().rows()
-        return Counter({(is_now, Setup(*setup)): count for is_now, *setup, count in rows})
+        return Population(could_fail)
 
     members = (
         failures.sort("at", "run_id", "line_no")
         .unique(["fingerprint", "run_id", "is_now"], keep="first", maintain_order=True)
         .join(runs, on=["run_id", "is_now"], maintain_order="left")
     )
-    groups = []
-    for rows in members.rows_by_key("fingerprint", named=True, include_key=True).values():
-        places = {(row["kind"], row["stage"]) for row in rows}
-        if len(places) > 1:
-            places = {(kind, None) for kind, _ in places}
-        groups.append(Group(rows, sum((population(*place) for place in places), Counter())))
-    return groups
+    return [
+        Group(rows, population(frozenset(row["kind"] for row in rows), _common_stage(rows)))
+        for rows in members.rows_by_key("fingerprint", named=True, include_key=True).values()
+    ]
+
+
+def _common_stage(failures: list[Row]) -> str | None:
+    stage, *others = {failure["stage"] for failure in failures}
+    return None if others else stage
 
 
 def _setup(failure: Row) -> Setup:
@@ -156,10 +184,7 @@ def _chance_of_none(whole: Slice) -> float:
 
 def _stopped(group: Group) -> Item:
     last, home = group.failures[-1], _home_at_all_times(group)
-    before = total(
-        count for setup, count in group.counts(is_now=False).items() if home.within.items() <= setup._asdict().items()
-    )
-    share = before.hits / before.runs
+    share = home.runs.expected / home.runs.now.runs
     message = (
         f"{_title(group)}: none of {counted(home.runs.now.runs, 'run')}{place_words(home.within)}, "
         f"against {percent(share)} before; last at {last['at']:%Y-%m-%d %H:%M}."
@@ -169,8 +194,8 @@ def _stopped(group: Group) -> Item:
 
 def _title(group: Group) -> str:
     names = sorted({failure["category"] for failure in group.failures})
-    stage, *others = {failure["stage"] for failure in group.failures}
-    return " or ".join(names) + (f" in {stage}" if stage and not others else "")
+    stage = _common_stage(group.failures)
+    return " or ".join(names) + (f" in {stage}" if stage else "")
 
 
 def _about(
