@@ -97,7 +97,7 @@ def test_a_copy_a_rotation_and_another_watchers_logs_are_no_news(watch, db, writ
 
 
 def test_a_log_that_stops_in_the_middle_is_told_only_if_it_stays_so(watch):
-    unfinished = STARTED + "Traceback (most recent call last):\nValueError: no\n"
+    unfinished = STARTED + "Traceback (most recent call last):\nValueError: no\n" + "run pipeline stage %s\n" * 30
     watch.write("a.log", unfinished)
     watch.write("b.log", f"submission_id: b\n{unfinished}")
     assert watch.after() == []

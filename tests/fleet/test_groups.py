@@ -7,7 +7,7 @@ import pytest
 import logscope
 from logscope.runs import findings
 from logscope.runs.fingerprint import shape_of
-from tests.helpers import SAMPLES, id_of, rows, run
+from tests.helpers import SAMPLES, id_of, rows, run, sample
 
 SAME = [
     ("Tried to allocate {}. GPU 0 has {} free.", ("1.25 GiB", "12 MiB"), ("320.00 MiB", "0 bytes")),
@@ -78,6 +78,8 @@ def test_a_group_says_only_what_is_true_of_all_or_marks_an_example(db, folder):
         (2, "Build", ["m/0", "m/1"], ["L40S"], False),
         (5, "Build", ["m/0", "m/1"], ["L40S"], True),
     ]
+    assert rows(db, "SELECT category FROM failure_groups WHERE runs = 5") == [("oom",)]
+    assert db.runs()["category"].to_list().count("oom") == 5
     assert db.runs(outcome="failed").select("stage", "gpu").unique().rows() == [("Build", "L40S")]
 
 
@@ -146,3 +148,18 @@ def test_groups_that_merge_keep_both_notes(db, folder, monkeypatch):
     monkeypatch.setattr(findings, "_fingerprint", lambda *_: "a" * 12)
     db.reparse()
     assert db.explain("s3")[0].root_cause.note == "one\ntwo"
+
+
+@pytest.mark.parametrize("command", ["explain", "report"])
+def test_a_server_that_went_on_leads_with_its_failed_requests(db, write, command):
+    refusal = "srv    send_error: task id = 9{}, error: Prompt contains invalid tokens\n"
+    log = sample("b9222-server-parallel.log").splitlines(keepends=True)
+    ends = [number for number, line in enumerate(log) if "stop processing" in line]
+    for number in reversed(ends[:2]):
+        log.insert(number + 1, refusal.format(number))
+    path = write("".join(log))
+    text = run(command, path, "--db", db.path).stdout
+    assert "succeeded with failed requests" in text.splitlines()[0].lower()
+    assert text.index("Failed requests") < text.index("(request scope, 2 times)") < text.index("Warning")
+    root = json.loads(run("explain", path, "--format", "json", "--db", db.path).stdout)[0]["root_cause"]
+    assert (root["scope"], root["occurrences"]) == ("request", 2)
