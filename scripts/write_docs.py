@@ -7,6 +7,7 @@ import duckdb
 
 from logscope.families import FAMILIES, TABLES
 from logscope.runs.causes import CAUSES
+from logscope.runs.failures import STOPPED
 from logscope.runs.shapes import SHAPES
 from logscope.runs.stalls import STALL
 from logscope.store import schema
@@ -41,7 +42,7 @@ def _findings_page() -> str:
         "# Findings and checks",
         f"{_GENERATED} Both are worked out during ingest and are rows of `findings` and `checks`.",
     ]
-    rules_of = {f"`{family.kind}` runs": [*family.findings.finders] for family in FAMILIES} | {"Any run": [STALL]}
+    rules_of = {f"`{family.kind}` runs": [*family.findings.finders] for family in FAMILIES} | {"Any run": [STALL, STOPPED]}
     for title, rules in rules_of.items():
         if rules:
             rows = ((f"`{rule.name}`", rule.kind, rule.severity, rule.summary) for rule in rules)

@@ -170,7 +170,7 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
     for explanation in found.values():
         if explanation.outcome == "incomplete":
             shows_error = explanation.root_cause or any(
-                p.category for p in explanation.findings if p.severity != "note"
+                p.kind == "stopped" or (p.category and p.severity != "note") for p in explanation.findings
             )
             ending = "The log stops before the run ends" + ("." if shows_error else ", and does not say why.")
             explanation.summary = f"{explanation.summary} {ending}".lstrip()

@@ -46,7 +46,7 @@ class Assembly:
 
     def close(self, stream: Stream, family: Family, position: int) -> None:
         run = stream.runs[family.kind]
-        run.position = position
+        run.incidents.last_event, run.position = min(run.position, position), position
         run.close()
         if any("failure" in note.partition(":")[0] for _, note in run.own_rules):
             run.run.outcome = "failed"

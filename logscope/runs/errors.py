@@ -10,7 +10,6 @@ from logscope.runs.signs import Rank, Sign, Weight
 
 ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
 MILD_LEVELS = ("WARNING", "DEBUG", "TRACE", "VERB")
-_OVER_A_CRASH = ("oom", "device")
 _MOST_ERRORS_KEPT = 24
 _MOST_REPEATS_CITED = 4
 
@@ -24,6 +23,7 @@ class Error:
     weight: Weight
     rank: Rank
     fields: Mapping[str, Any] = field(default_factory=dict)
+    is_origin: bool = False  # it is given as the cause of the error above it
     sequel_line: int | None = None  # where a text that ends in a colon goes on
 
     @property
@@ -47,11 +47,10 @@ def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[
         weight, rank = Weight.HINT, min(rank, Rank.HINT)
     sign = shape or cause
     if cause:
-        weight = max(weight, cause.weight)
+        weight = weight if shape is SHAPES["fallback"] else max(weight, cause.weight)
         # A crash says more than the words that wrap it.
-        if not (
-            shape and shape.kind != "other" and cause.rank in (None, Rank.ECHO) and cause.kind not in _OVER_A_CRASH
-        ):
+        is_vague = cause.rank is None or (cause.rank == Rank.ECHO and cause.kind != "device")
+        if not (shape and shape.kind != "other" and is_vague) or (cause.kind == "oom" and shape.kind == "crash"):
             sign, rank = cause, rank if cause.rank is None else cause.rank
     if sign is None or weight == Weight.NONE:
         return None
@@ -93,7 +92,10 @@ class Incident:
 
     @property
     def root(self) -> Error:
-        return max(self.errors, key=lambda error: error.rank)
+        best = max(self.errors, key=lambda error: error.rank)
+        # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
+        causes = (error for error in reversed(self.errors) if error.is_origin)
+        return best if best.rank == Rank.KNOWN else next(causes, best)
 
     @property
     def telling(self) -> Error:

@@ -13,6 +13,7 @@ from logscope.tables.core import Finding
 
 _MOST_EVIDENCE = 6
 NO_CAUSE = "The log does not hold the cause."
+STOPPED = Rule("stopped", "stopped", "note", "A run that shows no finished work ends in an orderly shutdown.")
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Answer:
 def failures(
     run: OpenRun, program: Program = UNKNOWN_PROGRAM, refine: Callable[[Incident, Answer], None] | None = None
 ) -> Iterator[Finding]:
+    if run.stop_line and run.run.outcome == "incomplete":
+        yield STOPPED.finding(run.id, Found(run.stop_line, "The program was told to stop, or ended in order."))
     for incident in run.incidents.settled.values():
         sign = incident.telling.sign
         answer = Answer(sign.message, sign.advice)

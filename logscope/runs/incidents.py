@@ -24,6 +24,7 @@ class Incidents:
     unanswered: int = 0  # failed requests whose HTTP line may still come
     has_served: bool = False
     stopping_at: int | None = None
+    last_event: int = 0  # at the run's end, the position of the last line that a handler took
 
     def add(self, error: Error) -> None:
         if self._is_part_of_shutdown(error):
@@ -113,12 +114,13 @@ class Incidents:
                 for error in self.open.errors:
                     error.weight = min(error.weight, Weight.SUSPECT)
 
-    def stopping(self, position: int) -> None:
+    def stopping(self, position: int) -> bool:
         """A shutdown is orderly when no error led to it. Ctrl-C's own traceback is none."""
         if self.open and self.open.root.rank <= Rank.HINT and self.open.weight <= Weight.ERROR:
             self.open = None
         if not (self.open and _reaches(self.open, position)):
             self.stopping_at = position
+        return self.stopping_at == position
 
     def survived(self, up_to: Weight = Weight.DIED, *, lightly: bool = False, quietly: bool = False) -> None:
         """The work went on to succeed. `lightly` is for a mere sign of life, which clears no known cause."""
@@ -162,7 +164,8 @@ class Incidents:
         same = next((other for other in self.passed if _problem(other) == _problem(incident)), None)
         if same:
             self.passed.remove(same)
-            same.repeat(incident)
+            if not same.weight == Weight.GAVE_UP < incident.weight:  # else it is the death that was announced
+                same.repeat(incident)
             same.add(max(incident.errors, key=lambda error: error.weight))
             same.last_position = incident.last_position
         elif len(self.passed) >= _MOST_PROBLEMS:
@@ -182,7 +185,7 @@ class Incidents:
         self.end_request()
         self._pass()
         reach = (_ADJACENT - 2 if has_succeeded else _SAME_INCIDENT) if trusts_suspects else -1
-        fatal = [incident for incident in self.passed if _is_fatal(incident, position, reach)]
+        fatal = [incident for incident in self.passed if self._is_fatal(incident, position, reach)]
         is_open = False
         for incident in self.passed:
             if incident in fatal:
@@ -201,6 +204,13 @@ class Incidents:
             return "failed"
         return "succeeded" if has_succeeded and not is_open else "incomplete"
 
+    def _is_fatal(self, incident: Incident, end: int, reach_of_suspects: int) -> bool:
+        distance = end - incident.last_position
+        if incident.weight == Weight.SUSPECT:
+            is_last_word = distance <= reach_of_suspects and self.last_event <= incident.last_position
+            return is_last_word and not incident.retry_lines
+        return incident.weight >= Weight.GAVE_UP or (incident.weight == Weight.ERROR and distance <= _LAST_WORDS)
+
 
 def _problem(incident: Incident) -> tuple[str, str]:
     return incident.telling.sign.rule, incident.signature
@@ -209,10 +219,3 @@ def _problem(incident: Incident) -> tuple[str, str]:
 def _reaches(incident: Incident, position: int) -> bool:
     is_weak = incident.weight < Weight.ERROR and incident.root.rank < Rank.KNOWN
     return position - incident.last_position <= (_ADJACENT if is_weak else _SAME_INCIDENT)
-
-
-def _is_fatal(incident: Incident, end: int, reach_of_suspects: int) -> bool:
-    distance = end - incident.last_position
-    if incident.weight == Weight.SUSPECT:
-        return distance <= reach_of_suspects and not incident.retry_lines
-    return incident.weight >= Weight.GAVE_UP or (incident.weight == Weight.ERROR and distance <= _LAST_WORDS)

@@ -64,6 +64,7 @@ class OpenRun:
         self.incidents = Incidents()
         self.requests = Requests(self.rows)
         self.own_rules: dict[tuple[str, str], Hint] = {}  # the user's rules that make findings, by name and note
+        self.stop_line: int | None = None  # of an orderly shutdown
         self._frame_position = -10
 
     @property
@@ -98,6 +99,7 @@ class OpenRun:
         shape = shape_at(level, shape, fields)
         if judged := weighed(shape, cause, level):
             error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields)
+            error.is_origin = shape is SHAPES["caused_by"] and error.rank > Rank.ECHO
             if shape and shape.is_request:
                 self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)
             else:
@@ -108,7 +110,9 @@ class OpenRun:
     def on_sequel(self, text: str) -> None:
         """The message after an error that ends in a colon."""
         error = self.incidents.latest()
-        if error and error.position == self.position - 1 and error.text.endswith(":") and error.weight > Weight.HINT:
+        if not error or error.position != self.position - 1 or error.sign is SHAPES["traceback_started"]:
+            return
+        if error.text.endswith(":") and error.weight > Weight.HINT:
             error.text, error.sequel_line = f"{error.text} {text.removesuffix(CUT_MARK)}", self.line
 
     def on_own_rule(self, rule: str, note: str, text: str) -> None:
@@ -121,7 +125,8 @@ class OpenRun:
 
     @on("shutdown")
     def on_shutdown(self) -> None:
-        self.incidents.stopping(self.position)
+        if self.incidents.stopping(self.position):
+            self.stop_line = self.line
 
     def close(self) -> None:
         """Settle the outcome and add the remaining rows."""

@@ -61,12 +61,14 @@ SHAPES = by_rule(
     ),
     _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
+    _shape("fallback", "The program did without something.", Weight.HINT, Rank.HINT),
     _shape("retry", "Something failed and was tried again.", Weight.HINT, Rank.HINT),
     _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.ECHO),
     _shape("exception", "An exception was raised.", rank=Rank.THROWN),
     _shape("bare_exception", "An exception was raised.", Weight.NONE, Rank.THROWN),
     _shape("caused_by", "An error names its cause.", Weight.SUSPECT, Rank.THROWN),
     _shape("error_line", "The program reported an error."),
+    _shape("glog_error", "The program reported an error."),
     _shape("complaint", "The program reported a problem.", Weight.SUSPECT, Rank.HINT),
 )
 

@@ -40,7 +40,8 @@ _RESERVE_MIB = 1024  # for compute buffers and the rest of the system
 
 
 def failures(run: LlamaRun) -> Iterator[Finding]:
-    return shared.failures(run, program_of(run), partial(_refine, run)) if run.incidents.settled else iter(())
+    if run.incidents.settled or run.stop_line:
+        yield from shared.failures(run, program_of(run), partial(_refine, run))
 
 
 def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:

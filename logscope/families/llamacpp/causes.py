@@ -314,6 +314,7 @@ _ECHOES = (
     _echo("decode_failed", "other", "The engine could not evaluate a batch.", Weight.ERROR),
     Sign("no_model", "bad_argument", "No model was given.", ("Give one with {model}.",), _GAVE_UP, Rank.ECHO),
     _echo("part_failed", "other", "A file beside the model failed to load."),
-    _echo("load_failed", "other", "The program gave up."),
+    _echo("load_failed", "other", "The model failed to load."),
+    _echo("exiting", "other", "The server gave up."),
 )
 SIGNS = by_rule(*_MEMORY, *_FILES, *_LENGTHS, *_DEVICES, *_SETTINGS, *_OLLAMA, *_ECHOES)

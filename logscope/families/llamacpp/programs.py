@@ -1,5 +1,7 @@
 """The words of llama.cpp's programs, and of those that wrap it, for each setting that advice names."""
 
+import re
+
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs.remedies import PLAIN_WORDS, Program
 
@@ -138,6 +140,7 @@ _HOSTS = {
     "koboldcpp": Program(_KOBOLD),
 }
 _HOST_IN_PATH = {"ollama": "ollama", "lmstudio": "lmstudio", "lm-studio": "lmstudio"}
+_OWN_ERROR = re.compile(r"main ?:|srv |cmn |slot |common_|error while handling|error: (invalid|unknown) argument")
 _UNKNOWN_HOST = Program(_PLAIN, " at ")
 
 
@@ -151,7 +154,9 @@ def program_of(run: LlamaRun) -> Program:
     place = f"{run.run.stream} {'' if is_run_directly else config.model_path}".lower()
     if host := next((host for part, host in _HOST_IN_PATH.items() if part in place), None):
         return _HOSTS[host]
-    return Program(_LLAMA_CPP | _of_this_build(run)) if run.markers or config.tool or config.build else _UNKNOWN_HOST
+    errors = (error.text for incident in run.incidents.settled.values() for error in incident.errors)
+    is_its_own = run.markers or config.tool or config.build or config.n_cpus or any(map(_OWN_ERROR.match, errors))
+    return Program(_LLAMA_CPP | _of_this_build(run)) if is_its_own else _UNKNOWN_HOST
 
 
 def _of_this_build(run: LlamaRun) -> dict[str, str]:
