@@ -1,55 +1,124 @@
-"""A replay in the background. It belongs to the server, so it outlives a reload of the page."""
+"""A replay or tuning in the background. It is kept on disk, so a dashboard that is started again finds it."""
 
 import atexit
+import hashlib
+import json
 import subprocess
 import sys
-import tempfile
+import threading
 import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
+import psutil
 import streamlit as st
 
+from logscope.app import markup, ui, url
+from logscope.errors import LogscopeError
+from logscope.replay import cache
 
+_STARTING = threading.Lock()
+_STOP_WAIT_S = 30
+
+
+def _file(name: str) -> Path:
+    """Each database has one job at a time, since two would spoil each other's timings."""
+    return cache.folder() / "jobs" / hashlib.sha256(ui.database().path.encode(errors="replace")).hexdigest()[:16] / name
+
+
+@dataclass(frozen=True)
 class Job:
-    """Runs the `replay` command, which stores its result and cleans up after a stop."""
+    command: str  # replay or tune
+    run_id: str
+    run_name: str
+    budget_s: float
+    pid: int
+    started: float  # with the pid, it tells the process from a later one
 
-    def __init__(self, database: str, run_id: str, options: dict[str, Any]) -> None:
-        self.run_id, self.budget, self.started, self.was_cancelled = run_id, options["budget"], time.monotonic(), False
-        flags = [
-            f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}")
-            for key, value in options.items()
-            if value
-        ]
-        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - lives as long as the job
-        command = [sys.executable, "-P", "-m", "logscope", "replay", f"--db={database}", *flags, run_id]
-        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=self._log)
-        atexit.register(self.cancel)
+    def _process(self) -> psutil.Process | None:
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
 
     @property
     def is_running(self) -> bool:
-        return self._process.poll() is None
+        return self._process() is not None
 
     @property
-    def has_failed(self) -> bool:
-        return bool(self._process.poll()) and not self.was_cancelled
+    def was_cancelled(self) -> bool:
+        return _file("cancelled").exists()
 
-    def latest(self) -> str:
-        with open(self._log.name, errors="replace") as log:
-            text = log.read().strip()
-        return (
-            text[text.rfind("error: ") :]
-            if self.has_failed and "error: " in text
-            else text.rpartition("\n")[2] or "Planning"
-        )
+    def result(self) -> Any:
+        """What the command printed; None if it did not get that far."""
+        with suppress(OSError, ValueError):
+            return json.loads(_file("result.json").read_text("utf-8"))
+
+    def progress(self) -> str:
+        return _file("log").read_text("utf-8", "replace").strip().rpartition("\n")[2] or "Planning"
+
+    def error(self) -> str:
+        _, found, message = _file("log").read_text("utf-8", "replace").rpartition("error: ")
+        return message if found else f"It ended without a result. Its last words: {self.progress()}"
 
     def cancel(self) -> None:
-        if self.is_running:
-            self.was_cancelled = True
-            self._process.terminate()
-            self._process.wait()
+        """The command cleans up after itself."""
+        if process := self._process():
+            _file("cancelled").touch()
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+            deadline = time.monotonic() + _STOP_WAIT_S
+            while self.is_running and time.monotonic() < deadline:
+                time.sleep(0.05)
 
 
-@st.cache_resource
-def latest_jobs() -> dict[str, Job]:
-    """By database. Only one runs at a time, since two would spoil each other's timings."""
-    return {}
+def latest() -> Job | None:
+    try:
+        return Job(**json.loads(_file("job.json").read_text("utf-8")))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def start(command: str, run_id: str, run_name: str, budget_s: float, flags: Sequence[str]) -> None:
+    arguments = [sys.executable, "-P", "-m", "logscope", command, f"--db={ui.database().path}", "--format=json"]
+    with _STARTING:
+        if (other := latest()) and other.is_running:
+            return
+        try:
+            _file("").mkdir(parents=True, exist_ok=True)
+            _file("cancelled").unlink(missing_ok=True)
+            with _file("result.json").open("w") as result, _file("log").open("w") as log:
+                process = psutil.Popen(
+                    [*arguments, *flags, run_id], stdin=subprocess.DEVNULL, stdout=result, stderr=log
+                )
+            job = Job(command, run_id, run_name, budget_s, process.pid, process.create_time())
+            atexit.register(job.cancel)
+            threading.Thread(target=process.wait, daemon=True).start()  # so that it leaves no zombie
+            _file("job.json").write_text(json.dumps(asdict(job)), "utf-8")
+        except OSError as error:
+            raise LogscopeError(f"{_file('')}: {error.strerror}; set $LOGSCOPE_CACHE to a writable folder") from error
+
+
+@st.fragment(run_every=1)
+def _follow(job: Job) -> None:
+    if not job.is_running:
+        st.rerun()
+    with st.container(horizontal=True, vertical_alignment="center"):
+        elapsed = max(0.0, time.time() - job.started)
+        st.progress(min(1.0, elapsed / job.budget_s), f"{elapsed:.0f} s of at most {job.budget_s:.0f} s", width=220)
+        doing = "Tuning " if job.command == "tune" else "Replaying "
+        markup.show(doing, markup.link(job.run_name, url.to("replay", id=job.run_id)), f": {job.progress()}")
+        if not ui.is_read_only() and st.button("Cancel"):
+            job.cancel()
+            st.rerun()
+
+
+def show_running() -> None:
+    """At the foot of every page, where scrolling does not hide it."""
+    if (job := latest()) and job.is_running:
+        with st.bottom:
+            _follow(job)

@@ -1,4 +1,4 @@
-"""The app's frame: its pages, and what happens when one meets a refused input."""
+"""The app's frame: its pages, a running replay, fresh data, and what happens when a page meets a refused input."""
 
 import os
 from contextlib import nullcontext
@@ -6,29 +6,51 @@ from contextlib import nullcontext
 import streamlit as st
 
 from logscope.answers.pages import fleet
-from logscope.app import ui
+from logscope.app import jobs, markup, ui, url
 from logscope.errors import LogscopeError
 from logscope.store.reader import reading
 
+TITLES = {
+    "overview": "Overview",
+    "run": "Run",
+    "failures": "Failures",
+    "compare": "Compare",
+    "replay": "Replay",
+    "sql": "SQL",
+    "add": "Add logs",
+}
+REFRESH_S = 3
+
+
+def stamp(path: str) -> list[tuple[int, int]]:
+    """It changes whenever something is stored. A Parquet folder gets a file in `sources` last."""
+    found = [os.stat(file) for file in (path, os.path.join(path, "sources")) if os.path.exists(file)]
+    return [(status.st_mtime_ns, status.st_size) for status in found]
+
+
+@st.fragment(run_every=REFRESH_S)
+def refresh(path: str, drawn: list[tuple[int, int]]) -> None:
+    if stamp(path) != drawn:
+        st.rerun()
+
+
 st.set_page_config(page_title="logscope", layout="wide")
+pages = [st.Page(f"views/{name}.py", title=title, default=name == "overview") for name, title in TITLES.items()]
+page = st.navigation(pages, position="top")
+markup.install()
+url.imply()
 try:
-    if not os.path.exists(ui.database().path):
+    path = ui.database().path
+    if not os.path.exists(path):
         ui.database().ingest()
-    # Where the app opens stays fixed for a visit, so that the first log added does not move the pages.
-    opens_on = st.session_state.setdefault("opens_on", "overview" if ui.ask(fleet.has_runs) else "add")
-    titles = {
-        "overview": "Overview",
-        "run": "Run",
-        "failures": "Failures",
-        "compare": "Compare",
-        "replay": "Replay",
-        "sql": "SQL",
-        "add": "Add logs",
-    }
-    pages = [st.Page(f"views/{name}.py", title=title, default=name == opens_on) for name, title in titles.items()]
-    page = st.navigation(pages, position="top")
+    jobs.show_running()
+    if page.title in ("Overview", "Run", "Failures", "Compare"):
+        with st.container(key="refresh"):
+            refresh(path, stamp(path))
+    if page.title == "Overview" and not ui.ask(fleet.has_runs):
+        st.switch_page("views/add.py")
     # Opening the file costs more than most queries, so a page that only reads, and briefly, opens it once.
-    with nullcontext() if page.title in ("Replay", "SQL", "Add logs") else reading(ui.database().path):
+    with nullcontext() if page.title in ("Replay", "SQL", "Add logs") else reading(path):
         page.run()
 except LogscopeError as error:
     ui.refused(error)

@@ -11,7 +11,7 @@ from playwright.sync_api import Page
 import logscope
 from benchmarks.ingest import SAMPLES
 from benchmarks.measure import heading, row
-from tests.browser import dashboard, serving
+from tests.browser import dashboard, server
 
 PAGES = {
     "Overview": "",
@@ -57,7 +57,7 @@ def main(logs: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         large, small = (Path(scratch, name) for name in ("large.duckdb", "small.duckdb"))
         runs = [logscope.open(database).ingest(given).runs for database, given in ((large, logs), (small, SAMPLES))]
-        with dashboard(large) as (page, of_large), serving(small) as of_small:
+        with dashboard(large) as (page, of_large), server(small) as (_, of_small):
             rounds = [[one_round(page, url) for url in (of_large, of_small)] for _ in range(ROUNDS + 1)]
     # The first round imports modules and fills the browser's cache.
     many, few = ([median(taken) for taken in zip(*side, strict=True)] for side in zip(*rounds[1:], strict=True))

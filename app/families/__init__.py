@@ -1,15 +1,20 @@
-"""The charts of one run. A module named after the run's kind adds that family's, through its `draw(run_id)`."""
+"""The charts of one run. A module named after the run's kind adds that family's, through its `panels(run_id)`."""
 
 from importlib import import_module
 from importlib.util import find_spec
 
 from logscope.answers.pages import figures
-from logscope.app import charts, ui
+from logscope.app import bars, charts, ui
+from logscope.app.panels import Panel, table, to_line
 
 
-def draw(kind: str, run_id: str) -> None:
-    charts.side_by_side(("Stages and steps", ui.ask(figures.waterfall, run_id), charts.waterfall))
-    charts.side_by_side(("Loading", ui.ask(figures.loading, run_id), charts.loading_curve))
-    if find_spec(f"{__name__}.{kind}"):
-        import_module(f"{__name__}.{kind}").draw(run_id)
-    ui.titled_table("HTTP requests", ui.ask(figures.http_calls, run_id))
+def panels(kind: str, run_id: str) -> list[Panel]:
+    """The first is the run's main chart."""
+    own = import_module(f"{__name__}.{kind}").panels(run_id) if find_spec(f"{__name__}.{kind}") else []
+    found = [
+        Panel("Stages and steps", ui.ask(figures.waterfall, run_id), lambda rows: bars.waterfall(rows, to_line)),
+        *own,
+        Panel("Loading", ui.ask(figures.loading, run_id), charts.loading_curve, ["elapsed_s", "percent_done"], 2),
+        table("HTTP requests", ui.ask(figures.http_calls, run_id)),
+    ]
+    return [panel for panel in found if panel.has_data]

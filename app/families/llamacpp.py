@@ -1,30 +1,37 @@
-"""A llama.cpp run's time, memory, requests, benchmarks and settings."""
+"""A llama.cpp run's time, memory, speed and benchmarks."""
+
+from functools import partial
 
 import polars as pl
-import streamlit as st
 
 from logscope.answers.pages import figures
-from logscope.app import charts, ui
+from logscope.app import bars, charts, ui, url
+from logscope.app.markup import Html
+from logscope.app.panels import Panel, settings, table, to_line
 
 
-def draw(run_id: str) -> None:
-    phases, memory = ui.ask(figures.phases, run_id), ui.ask(figures.memory, run_id)
-    charts.side_by_side(
-        ("Time", phases, lambda rows: charts.bars(rows, "phase", "time_s")),
-        ("Memory by device", memory, lambda rows: charts.bars(rows, "buffer", "size_mib")),
-    )
-    if len(requests := ui.ask(figures.timed_requests, run_id)) > 1:
-        charts.side_by_side(
-            ("Latency of each request", requests, lambda rows: charts.points(rows, "request", "latency_s")),
-            ("Speed against context depth", requests, lambda rows: charts.points(rows, "depth", "eval_tokens_per_s")),
-        )
-    if not (bench := ui.ask(figures.bench, run_id)).is_empty():
-        st.subheader("Bench results")
-        test = st.selectbox("Test", bench["test"].unique(maintain_order=True).to_list())
-        setting = pl.format("{} (line {})", pl.col("setting").fill_null(""), "line_no")
-        chosen = bench.filter(pl.col("test").eq_missing(test)).head(40).with_columns(setting=setting)
-        charts.show(charts.bars(chosen, "setting", "tokens_per_s"))
-        ui.table(bench)
-    ui.titled_table("Batched bench", ui.ask(figures.batched_bench, run_id))
-    ui.titled_table("Quality", ui.ask(figures.quality, run_id))
-    ui.settings("llama_configs", run_id)
+def _bench(rows: pl.DataFrame) -> Html:
+    tests = rows["test"].drop_nulls().unique(maintain_order=True).to_list()
+    if len(tests) > 1 and (test := url.choice("Test", "test", tests)):
+        rows = rows.filter(pl.col("test") == test)
+    named = rows.with_columns(name=pl.concat_str("test", "setting", separator=", ", ignore_nulls=True))
+    in_order = named.sort(pl.col("line_no").min().over("test"), "tokens_per_s", descending=[False, True])
+    return bars.bars(in_order, "name", "tokens_per_s", address=to_line, within="test")
+
+
+def panels(run_id: str) -> list[Panel]:
+    requests, bench = ui.ask(figures.timed_requests, run_id), ui.ask(figures.bench, run_id)
+    depth = partial(charts.points, x="depth", y="eval_tokens_per_s")
+    return [
+        Panel("Bench results", bench, _bench, ["tokens_per_s"]),
+        Panel("Time", ui.ask(figures.phases, run_id), partial(bars.bars, name="phase", value="time_s")),
+        Panel("Memory by device", ui.ask(figures.memory, run_id), partial(bars.bars, name="buffer", value="size_mib")),
+        Panel(
+            "Latency of each request", requests, partial(charts.points, x="request", y="latency_s"), ["latency_s"], 2
+        ),
+        Panel("Speed against context depth", requests, depth, ["depth", "eval_tokens_per_s"], least_rows=2),
+        table("Bench rows", bench),
+        table("Batched bench", ui.ask(figures.batched_bench, run_id)),
+        table("Quality", ui.ask(figures.quality, run_id)),
+        settings(run_id, "llama_configs"),
+    ]

@@ -1,17 +1,17 @@
-"""A submission's stress check, latency curve and settings."""
+"""A submission's stress check and latency curve."""
 
-import streamlit as st
+from functools import partial
 
 from logscope.answers.pages import figures
 from logscope.app import charts, ui
+from logscope.app.panels import Panel, settings
 
 
-def draw(run_id: str) -> None:
-    stress, curve = ui.ask(figures.stress, run_id), ui.ask(figures.latency_curve, run_id)
-    charts.side_by_side(
-        ("Stress check", stress, lambda rows: charts.points(rows, "request", "latency_s", series="round")),
-        ("Latency curve", curve, lambda rows: charts.points(rows, "batch_size", "latency_s", "statistic", joined=True)),
-    )
-    if unanswered := stress["latency_s"].null_count():
-        st.caption(f"{unanswered} of {len(stress)} stress requests got no answer and have no point.")
-    ui.settings("submissions", run_id)
+def panels(run_id: str) -> list[Panel]:
+    stress = partial(charts.points, x="request", y="latency_s", series="round")
+    curve = partial(charts.points, x="batch_size", y="latency_s", series="statistic", joined=True)
+    return [
+        Panel("Stress check", ui.ask(figures.stress, run_id), stress, ["latency_s"]),
+        Panel("Latency curve", ui.ask(figures.latency_curve, run_id), curve, ["batch_size"]),
+        settings(run_id, "submissions"),
+    ]

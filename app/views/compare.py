@@ -5,45 +5,70 @@ from dataclasses import asdict
 import polars as pl
 import streamlit as st
 
-from logscope.app import charts, ui
+from logscope.answers.compare import Setting
+from logscope.app import bars, markup, picker, tables, ui, url
+from logscope.app.markup import Html, link
+from logscope.errors import LogscopeError
+from logscope.runs.comparison import Change
+from logscope.runs.findings import counted
+
+VERDICTS = {"slower": "B is slower", "faster": "B is faster", "no_change": "no change", "inconclusive": "inconclusive"}
+
+
+def setting_table(settings: list[Setting], name: str) -> Html:
+    frame = pl.DataFrame(
+        [(s.name, s.a, s.b) for s in settings], dict.fromkeys(("setting", "a", "b"), pl.String), orient="row"
+    )
+    return tables.table(frame.fill_null("(not logged)"), name)
+
+
+def interval(row: tables.Row) -> str:
+    if row["low"] is None:
+        return "no repeats"
+    return f"{row['low']:+.1f} to " + ("no upper end" if row["high"] is None else f"{row['high']:+.1f}")
+
+
+def timings(changes: list[Change]) -> None:
+    frame = pl.DataFrame([asdict(change) for change in changes], infer_schema_length=None)
+    captions = [f"{change.percent:+,.1f}%, {VERDICTS[change.verdict]}" for change in changes]
+    drawn = frame.select("name", "low", "high", value="percent", state="verdict", caption=pl.Series(captions))
+    cells: tables.Cells = {
+        "time of B (%)": lambda row: f"{row['percent']:+,.1f}",
+        "95% interval (%)": interval,
+        "verdict": lambda row: markup.badge(row["verdict"], VERDICTS[row["verdict"]]),
+    }
+    markup.show(
+        bars.intervals(drawn, "Time of B against A (%): to the right of the dashed line, B is slower", 0),
+        tables.table(frame, "timings", ["name", "a", "b", "unit", *cells, "note"], cells),
+    )
+
 
 st.title("Compare")
 ui.needs_runs()
-a = ui.pick_run("A", "a")
-b = ui.pick_run("B", "b", like=a)
-comparison = ui.database().compare(a, b)
+a = picker.pick_run("run A", "a", like=url.get("b"), keep=("b", "find_b"), required=False)
+b = picker.pick_run("run B", "b", like=a, keep=("a", "find_a"), required=False)
+if not (a and b):
+    st.info("Choose two runs. A is the one to measure against, and the page says whether B is slower or faster.")
+    st.stop()
+markup.show(
+    markup.row(link("Open A", url.of_run(a)), link("Open B", url.of_run(b)), link("Swap", url.to("compare", a=b, b=a)))
+)
+try:
+    comparison = ui.database().compare(a, b)
+except LogscopeError as error:
+    st.info("These two cannot be compared.")
+    ui.text(error)
+    st.stop()
 
 st.subheader("Settings that differ")
-if comparison.settings:
-    ui.table(
-        pl.DataFrame([asdict(setting) for setting in comparison.settings])
-        .fill_null("(not logged)")
-        .rename({"name": "setting"})
-    )
-else:
-    st.caption("No logged setting differs.")
+differing = [setting for setting in comparison.settings if None not in (setting.a, setting.b)]
+markup.show(setting_table(differing, "settings") if differing else markup.aside("None that both logs give."))
+if unknown := [setting for setting in comparison.settings if setting not in differing]:
+    with st.expander(f"{counted(len(unknown), 'setting')} that only one log gives, and that may not differ"):
+        markup.show(setting_table(unknown, "unknown"))
 
 st.subheader("Timings")
-changes = pl.DataFrame([asdict(change) for change in comparison.changes], infer_schema_length=None)
-changes = changes.with_columns(pl.col("low", "high").cast(pl.Float64), pl.col("verdict").str.replace("_", " "))
-# An interval with no upper end runs to the chart's edge.
-edge = pl.max_horizontal(pl.col("high").max(), 2 * pl.col("percent").max(), 100)
-drawn = changes.select("low", pl.col("high").fill_null(edge), "verdict", row="name", value="percent")
-drawn = drawn.with_columns(high=pl.when(pl.col("low").is_not_null()).then("high"))
-charts.show(charts.intervals(drawn.head(60), "Time of B against A (%); right is slower", 0))
-high = pl.col("high").round(1).cast(pl.String).fill_null("no upper end")
-ui.table(
-    changes.select(
-        pl.col("name").alias("timing"),
-        "a",
-        "b",
-        "unit",
-        pl.col("percent").round(1).alias("change in time (%)"),
-        pl.format("{} to {}", pl.col("low").round(1), high).alias("95% interval (%)"),
-        "verdict",
-        pl.col("note").cast(pl.String),
-    )
-)
+timings(comparison.changes)
 for letter, names in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
     if names:
-        ui.text(f"Only in {letter}: {'; '.join(names[:40])}")
+        ui.text(f"Only in {letter}: {'; '.join(names)}")

@@ -1,77 +1,135 @@
-"""All runs at a glance. Every figure is aggregated in DuckDB."""
+"""What changed, which stage fails, and then all runs. Every figure is aggregated in DuckDB."""
 
-from typing import Any
+from datetime import datetime, time
 
+import polars as pl
 import streamlit as st
 
+from logscope.answers.digest import words
+from logscope.answers.digest.items import Digest, Item
 from logscope.answers.pages import fleet
-from logscope.app import charts, ui
+from logscope.app import bars, charts, filters, markup, tables, ui, url
+from logscope.app.markup import Html, link, tag
+from logscope.app.tables import Row
+from logscope.runs.findings import counted
+
+CHANGES_ON_A_PAGE = 6
+FAILURES_SHOWN = 5
+
+
+def changes(digest: Digest) -> Html:
+    def change(item: Item) -> Html:
+        is_failure = item.change.endswith("_failure")
+        tone = item.change.replace("new_", "").replace("rising_", "").partition("_")[0]
+        group = link("All runs", url.to("failures", group=item.subject)) if is_failure else None
+        said = tag(
+            "td",
+            tag("p", item.message),
+            markup.aside(item.error) if item.error else None,
+            tag("p", tag("b", "Note: "), item.note, kind="note") if item.note else None,
+            kind="long",
+        )
+        links = tag("td", markup.row(link("Example", url.of_run(item.example_run_id)), group), kind="links")
+        return tag("tr", tag("td", markup.badge(tone, words.TITLES[item.change])), said, links)
+
+    shown, pages = tables.paged(digest.items, "changes", CHANGES_ON_A_PAGE, "Changes")
+    headline = tag("p", " ".join([words.headline(digest), *words.remarks(digest)]))
+    scope = markup.aside("Of the filters below, only the dates apply here.") if any(chosen[:4]) else None
+    return tag("div", headline, tag("div", tag("table", *map(change, shown)), kind="scrolls"), pages, scope)
+
+
+def stage_table(stages: pl.DataFrame, periods: fleet.Periods) -> Html:
+    # A log scale has no zero, and logs round to 0.01 s.
+    scale = bars.Scale.over([*stages["least_s"].clip(0.01), *stages["most_s"].clip(0.01)], is_log=True)
+
+    def spread(row: Row) -> object:
+        if not row["timed"]:
+            return "no duration logged"
+        return bars.track(
+            scale.mark("whisker unaccounted", row["least_s"], row["most_s"]),
+            scale.mark("band", row["p10_s"], row["p90_s"]),
+            scale.mark("dot", row["median_s"]),
+        )
+
+    def trend(row: Row, key: str, unit: str, tone: str = "") -> Html:
+        return bars.spark(periods.names, periods.spread(row["trend"], key), unit, tone)
+
+    failures, durations = f"failures by {periods.unit}", f"median by {periods.unit}"
+    cells: tables.Cells = {
+        "stage": lambda row: link(row["stage"], url.here(stage=row["stage"], runs_page=None)),
+        "failed": lambda row: f"{row['failed']:,} ({100 * row['failed'] / row['attempts']:.3g}%)",
+        failures: lambda row: trend(row, "failed", "failed", "failed"),
+        "spread": spread,
+        durations: lambda row: trend(row, "median_s", "s"),
+    }
+    columns = ["stage", "attempts", "failed", failures, "timed", "median_s", "p90_s", "spread", durations]
+    shown = [column for column in columns if len(periods.starts) > 1 or column not in (failures, durations)]
+    key = markup.aside(
+        "Only timed attempts have a duration. Spread, on a log scale from "
+        f"{tables.written(scale.low)} to {tables.written(scale.high)} s: "
+        "least to most, 10th to 90th percentile, median."
+    )
+    return tag("div", tables.table(stages, "stages", shown, cells), key)
+
+
+def commonest(groups: pl.DataFrame) -> Html:
+    cells: tables.Cells = {
+        "kind": lambda row: row["kind"].replace("_", " "),
+        "message": lambda row: f"For example: {row['message']}" if row["messages"] > 1 else row["message"],
+        "open": lambda row: markup.row(
+            link("Example", url.of_run(row["run_id"])),
+            link("All runs", url.to("failures", group=row["fingerprint"], **filters.kept())),
+        ),
+    }
+    shown = groups.head(FAILURES_SHOWN)
+    others = link(f"The largest {len(shown)} of {len(groups):,} groups; see all", url.to("failures", **filters.kept()))
+    table = tables.table(shown, "failures", ["runs", "kind", "message", "open"], cells)
+    return tag("div", table, markup.aside(others) if len(groups) > len(shown) else None)
+
 
 st.title("Overview")
 ui.needs_runs()
-
-boxes = st.columns([1, 1, 2, 1.4])
-kind = boxes[0].selectbox("Kind", ("pipeline", "llamacpp", "logits"), index=None, placeholder="All")
-outcome = boxes[1].selectbox("Outcome", ("failed", "incomplete", "succeeded"), index=None, placeholder="All")
-model = boxes[2].selectbox("Model", ui.ask(fleet.models), index=None, placeholder="All")
-dates = boxes[3].date_input("Started between", value=[], help="Runs whose log has no date are left out.")
-filters = fleet.Filters(kind, outcome, model, *dates)
-
-
-def picked(chart: Any, field: str) -> str | None:
-    """Shows the chart, and gives that field of the mark that was clicked."""
-    points = charts.show(chart, on_select="rerun", key=field).selection.get("picked") or [{}]
-    return str(points[0][field]) if field in points[0] else None
-
-
-total, failed, incomplete, dated, span_days = ui.ask(fleet.totals, filters).row(0)
-figures = st.columns(4)
-figures[0].metric("Runs", f"{total:,}", help="A submission id, or a copy of the same bytes, counts once.")
-figures[1].metric("Failed", f"{failed:,}")
-figures[2].metric("Failure rate", f"{failed / total:.0%}" if total else "–")
-figures[3].metric("Incomplete", f"{incomplete:,}")
-
-failures = ui.ask(fleet.commonest_failures, filters)
-if not failures.is_empty():
-    st.subheader("Commonest failures")
-    for failure_kind, runs, message, example, fingerprint in failures.rows():
-        cells = st.columns([2, 6, 1.3, 1.3], vertical_alignment="center")
-        with cells[0]:
-            ui.text(f"{runs:,} × {failure_kind.replace('_', ' ')}")
-        with cells[1]:
-            ui.text(message)
-        with cells[2]:
-            ui.link_to_run("Example", example)
-        with cells[3]:
-            ui.link_to_group(fingerprint)
-
-stage = speed_model = None
-stages = ui.ask(fleet.stage_durations, filters)
-if not stages.is_empty():
-    st.subheader("Stage durations")
-    st.caption(
-        "Dot: median. Bar: 10th to 90th percentile. Line: least to most. Click a dot to list its runs below, "
-        "the slowest first."
+st.subheader("What changed")
+digest = st.container()
+st.subheader("All runs")
+chosen = filters.show()
+with digest:
+    end = datetime.combine(chosen.last_day, time.max) if chosen.last_day else None
+    markup.show(changes(ui.database().digest(since=chosen.first_day, until=end)))
+totals = ui.ask(fleet.totals, chosen)
+if not totals.runs:
+    st.info("No run passes these filters.")
+    st.stop()
+markup.show(
+    markup.row(
+        tag("b", counted(totals.runs, "run"), title="A submission id, or a copy of the same bytes, counts once."),
+        markup.badge("failed", f"{totals.failed:,} failed ({100 * totals.failed / totals.runs:.3g}%)"),
+        markup.badge("incomplete", f"{totals.incomplete:,} incomplete"),
+        f"{totals.dated:,} have a date and are in the trends" if 0 < totals.dated < totals.runs else None,
     )
-    stage = picked(charts.stage_spread(stages), "stage")
+)
 
-speeds = ui.ask(fleet.speeds, filters)
-if not speeds.is_empty():
+if len(stages := ui.ask(fleet.stages, chosen, totals.periods)):
+    st.subheader("Stages")
+    markup.show(stage_table(stages, totals.periods))
+
+if len(groups := ui.ask(fleet.failure_groups, chosen, totals.periods)):
+    st.subheader("Commonest failures")
+    markup.show(commonest(groups))
+
+if len(totals.periods.starts) > 1:
+    st.subheader("Over time")
+    trend = ui.ask(fleet.trend, chosen, totals.periods)
+    charts.points(trend, "period", "runs", "outcome", joined=True, titles=(totals.periods.unit.capitalize(), "Runs"))
+
+if len(speeds := ui.ask(fleet.speeds, chosen)):
     st.subheader("llama.cpp speed by model and build")
-    st.caption("Click a bar to list that model's runs below.")
-    setup = picked(charts.bars(speeds, "setup", "eval_tokens_per_s", "Generation (tokens/s, median)"), "setup")
-    speed_model = dict(speeds["setup", "model"].rows()).get(setup)
+    title = "Generation (tokens/s, median)"
+    markup.show(bars.bars(speeds, "setup", "eval_tokens_per_s", title, lambda row: url.here(model=row["model"])))
 
 st.subheader("Runs")
-if stage or speed_model:
-    ui.text(f"Only those with {' and '.join(filter(None, (stage, speed_model)))}.")
-listed = ui.ask(fleet.runs, filters, stage, speed_model)
-ui.run_table(listed, "runs")
-if len(listed) == fleet.MOST_RUNS:
-    st.caption(f"The first {fleet.MOST_RUNS} are listed; narrow the filters to see others.")
-
-if dated:
-    unit = "month" if span_days > 90 else "day"
-    st.subheader("Over time")
-    st.caption(f"{dated:,} of {total:,} runs have a date in their log.")
-    charts.show(charts.trend(ui.ask(fleet.trend, filters, unit), unit))
+only = None
+if stage := url.get("stage"):
+    said = f"Only those with the stage {stage}: where it failed, then the slowest first. "
+    only = tag("p", said, link("Show all", url.here(stage=None, runs_page=None)), reveal=stage)
+markup.show(only, tables.runs(ui.ask(fleet.runs, chosen, stage or None)))

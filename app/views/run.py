@@ -1,97 +1,86 @@
-"""One run: the root cause and advice first, then its charts, checks and log."""
+"""One run: its cause beside its main chart, then the other findings, charts, checks and the log."""
 
 import streamlit as st
 
 from logscope.answers.explain import Point
 from logscope.answers.pages import one_run
-from logscope.app import families, ui
-from logscope.safe_text import printable
+from logscope.app import families, log, markup, panels, picker, tables, ui, url
+from logscope.app.markup import Html, link, tag
+from logscope.runs.findings import counted
 
-PAGE_LINES = 60
-LINES_ABOVE = 8
-MOST_FINDINGS = 20
+FINDINGS_ON_A_PAGE = 20
+
+
+def card(point: Point, *, is_root: bool = False) -> Html:
+    title = point.label.replace("_", " ")
+    evidence = [(line.line_no, line.text) for line in point.evidence]
+    return tag(
+        "div",
+        markup.row(
+            markup.badge(point.severity),
+            tag("b", f"{explanation.heading(point)}: {title}" if is_root else title),
+            link(f"Show line {point.line_no}", url.of_line(point.line_no)),
+            link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
+        ),
+        tag("p", point.message),
+        tag("p", tag("b", "Advice: "), point.advice) if point.advice else None,
+        tag("p", tag("b", "Note: "), point.note, kind="note") if point.note else None,
+        log.listing(run_id, evidence, wraps=True) if is_root else None,
+        kind="card",
+    )
+
+
+def folded(points: list[Point], noun: str) -> None:
+    """Findings of one severity. Their kinds are logscope's own words, so they may stand in a label."""
+    if points:
+        kinds = ", ".join(dict.fromkeys(point.kind.replace("_", " ") for point in points))
+        shown, pages = tables.paged(points, noun.split()[-1], FINDINGS_ON_A_PAGE, "Findings")
+        with st.expander(f"{counted(len(points), noun)}: {kinds}"):
+            markup.show(pages, *map(card, shown))
+
+
+def findings() -> None:
+    if explanation.root_cause:
+        markup.show(card(explanation.root_cause, is_root=True))
+    for severity, noun in (("failure", "other failure"), ("warning", "warning"), ("note", "note")):
+        folded([point for point in explanation.findings if point.severity == severity], noun)
+
 
 ui.needs_runs()
-run_id = ui.pick_run("Run", "id")
+run_id = picker.pick_run("a run", "id", keep=("wrap",))
 (explanation,) = ui.database().explain(run_id)
-source_id, line_count = ui.ask(one_run.source, run_id)
 points = [*filter(None, [explanation.root_cause]), *explanation.findings]
-asked = st.query_params.get("line", "")
-asked_line = min(max(int(asked), 1), line_count) if asked.isdecimal() and len(asked) < 12 else None
+markup.show(
+    markup.row(
+        markup.badge(
+            explanation.outcome if explanation.status == explanation.outcome else "warning",
+            explanation.status.capitalize(),
+        ),
+        tag("b", explanation.name),
+        explanation.kind,
+        link("Compare", url.to("compare", a=run_id)),
+        link("Replay", url.to("replay", id=run_id)),
+    ),
+    tag("p", explanation.summary),
+)
 
-
-def go_to(line: int | None) -> None:
-    st.query_params.update({"line": str(line)}) if line else st.query_params.pop("line", None)
-
-
-def finding(point: Point, number: int) -> None:
-    with st.container(border=True, gap="xsmall"):
-        title = point.kind.replace("_", " ") + (" (inferred)" if point.inferred else "")
-        if point is explanation.root_cause:
-            title = f"Root cause: {title}"
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"{ui.BADGES[point.severity]} **{title}**")
-            st.button(
-                f"Show line {point.line_no}",
-                key=f"line_{number}",
-                type="tertiary",
-                icon=":material/notes:",
-                on_click=go_to,
-                args=(point.line_no,),
-            )
-        ui.text(point.message)
-        if point is explanation.root_cause:
-            st.code(printable("\n".join(f"{e.line_no:>5}  {e.text}" for e in point.evidence)), language=None)
-        if point.advice:
-            ui.text(f"Advice: {point.advice}")
-
-
-def log() -> None:
-    focus = asked_line or (points[0].line_no if points else explanation.line_no)
-    st.subheader("Log")
-    search, pager, close = st.columns([3, 1, 1], vertical_alignment="bottom")
-    words = search.text_input("Search the log", key=f"search_{run_id}")
-    count = ui.ask(one_run.count_lines, source_id, words) if words else line_count
-    # Pages are laid out so that one begins just above the line of interest.
-    shift = 0 if words else -max(0, focus - 1 - LINES_ABOVE) % PAGE_LINES
-    pages = max(1, -(-(count + shift) // PAGE_LINES))
-    first_page = 1 if words else min(pages, (focus - 1 + shift) // PAGE_LINES + 1)
-    page = pager.number_input(f"Page, of {pages:,}", 1, pages, first_page, key=f"page_{run_id}_{focus}_{words}")
-    if asked_line:
-        close.button("Back to the findings", on_click=go_to, args=(None,))
-    rows = ui.ask(one_run.lines, source_id, words, skip=(page - 1) * PAGE_LINES - shift, count=PAGE_LINES)
-    marked = {focus, *(e.line_no for point in points if point.line_no == focus for e in point.evidence)}
-    shown = "\n".join(f"{'▶' if line in marked else ' '} {line:>5}  {text}" for line, text in rows)
-    st.code(printable(shown) or "No line matches.", language=None)
-
-
-with st.container(horizontal=True, vertical_alignment="center"):
-    st.markdown(ui.BADGES[explanation.outcome], width="content")
-    ui.text(f"{explanation.name}  ·  {explanation.kind}")
-    st.page_link("views/compare.py", label="Compare", icon=":material/compare_arrows:", query_params={"a": run_id})
-    st.page_link("views/replay.py", label="Replay", icon=":material/replay:", query_params={"id": run_id})
-ui.text(explanation.summary)
-
-if asked_line:  # the log comes first, since a page cannot be scrolled to it
-    for point in points:
-        if point.line_no == asked_line:
-            ui.text(point.message)
-    log()
+drawn = families.panels(explanation.kind, run_id)
+if points and drawn and not drawn[0].is_wide:
+    left, right = st.columns([2, 3], gap="medium")
+    with left:
+        findings()
+    with right:
+        drawn.pop(0).show()
 else:
-    main = [point for point in points if point.severity != "note"][:MOST_FINDINGS]
-    for number, point in enumerate(main):
-        finding(point, number)
-    if notes := [point for point in points if point.severity == "note"][:MOST_FINDINGS]:
-        with st.expander(f"Notes ({len(notes)})"):
-            for number, point in enumerate(notes, len(main)):
-                finding(point, number)
+    findings()
+panels.show(drawn)
 
-families.draw(explanation.kind, run_id)
+if len(checks := ui.ask(one_run.checks, run_id)):
+    wrong = (checks["verdict"] == "mismatch").sum()
+    title = f"Checks: {explanation.checks_ok:,} figures add up" + (f", {wrong:,} do not" if wrong else "")
+    with st.expander(title, expanded=bool(wrong)):
+        markup.show(tables.of_run(checks, "checks"))
 
-if not (checks := ui.ask(one_run.checks, run_id)).is_empty():
-    wrong = f", {len(explanation.mismatches)} do not" if explanation.mismatches else ""
-    with st.expander(f"Checks: {explanation.checks_ok:,} figures add up{wrong}", expanded=bool(wrong)):
-        ui.table(checks)
-if not asked_line:
-    log()
-ui.text(explanation.path)
+evidence = {point.line_no: [line.line_no for line in point.evidence] for point in reversed(points)}
+log.show(run_id, points[0].line_no if points else explanation.line_no, evidence)
+markup.show(markup.aside(explanation.path))

@@ -3,54 +3,84 @@
 import polars as pl
 import streamlit as st
 
-from logscope.answers.pages.editor import EXAMPLES, columns, comments
-from logscope.app import charts, ui
+from logscope.answers.pages import editor
+from logscope.app import bars, charts, markup, tables, ui, url
 from logscope.errors import LogscopeError
 from logscope.runs.findings import counted
 from logscope.safe_text import to_csv
 
-MOST_ROWS = 10_000
-MOST_BARS = 30
 TIME_LIMIT_S = 20
+FIRST_QUERY = next(iter(editor.EXAMPLES.values()))
+
+
+def answer(query: str) -> editor.Answer | str:
+    """The rows or the error. Either is kept, so that only Run query runs a query again."""
+    if st.session_state.get("answer", (None,))[0] != query:
+        try:
+            found: editor.Answer | str = ui.ask(editor.answer, query, TIME_LIMIT_S)
+        except LogscopeError as error:
+            found = str(error)
+        st.session_state["answer"] = (query, found)
+    kept: editor.Answer | str = st.session_state["answer"][1]
+    return kept
+
+
+def ask(query: str) -> None:
+    st.session_state.pop("answer", None)
+    url.go(query=query or " ", by=None, show=None)
+
+
+def column(label: str, name: str, columns: list[str], default: str) -> str:
+    chosen = url.get(name) if url.get(name) in columns else default
+    st.selectbox(label, columns, **url.bound(name, chosen))
+    return chosen
+
+
+def quick_chart(rows: pl.DataFrame, *, is_whole: bool) -> None:
+    numbers = [series.name for series in rows if series.dtype.is_numeric()]
+    if not numbers or rows.width < 2 or rows.is_empty():
+        return
+    st.subheader("Quick chart")
+    with st.container(horizontal=True):
+        x = column("By", "by", rows.columns, rows.columns[0])
+        y = column("Show", "show", numbers, next((name for name in numbers if name != x), x))
+    pairs = editor.pairs(rows, x, y)
+    if pairs.schema["by"] == pl.String:
+        markup.show(bars.bars(pairs, "by", "value", y))
+    else:
+        charts.points(pairs, "by", "value", titles=(x, y))
+    if not is_whole:
+        st.caption(f"The chart knows only the first {len(rows):,} rows.")
+
 
 st.title("SQL")
-editor, schema = st.columns([3, 2])
-with schema:
-    described = ui.ask(comments)
-    name = st.selectbox("Schema", described, index=list(described).index("runs"))
-    ui.text(described[name])
-    ui.table(ui.ask(columns, name), height=250)
-with editor:
-    example = st.selectbox("Example", EXAMPLES)
+query = url.get("query") or FIRST_QUERY
+left, right = st.columns([3, 2])
+with right:
+    described = ui.ask(editor.comments)
+    name = column("Schema", "schema", list(described), "runs")
+    with st.container(height=290, border=False):
+        columns = tables.table(ui.ask(editor.columns, name), "columns", size=1000)
+        markup.show(markup.tag("p", described[name]), columns)
+with left:
+    example = next((title for title, text in editor.EXAMPLES.items() if text == query), None)
+    chosen = url.bound(
+        "example", example, lambda title: {"query": editor.EXAMPLES.get(title), "by": None, "show": None}
+    )
+    st.selectbox("Example", editor.EXAMPLES, index=None, placeholder="Your own query", **chosen)
     with st.form("query", border=False):
-        query = st.text_area("Query", EXAMPLES[example], height=220)
-        st.form_submit_button("Run query", type="primary")
+        key = url.bound("query", query)["key"]
+        st.text_area("Query", key=key, height=200)
+        st.form_submit_button("Run query", type="primary", on_click=lambda: ask(st.session_state[key]))
 
-try:
-    result = ui.database().sql(query, limit=MOST_ROWS + 1, timeout_s=TIME_LIMIT_S)
-except LogscopeError as error:
-    ui.refused(error)
+found = answer(query)
+if isinstance(found, str):
+    ui.refused(found)
     st.stop()
-is_cut = len(result) > MOST_ROWS
-st.caption(f"The first {MOST_ROWS:,} rows; `logscope sql` gives all." if is_cut else counted(len(result), "row"))
-result = result.head(MOST_ROWS)
-st.dataframe(result, hide_index=True, placeholder="")
+st.caption(" ".join([counted(len(found.rows), "row") + ".", *found.cuts]))
+st.dataframe(found.shown, hide_index=True, placeholder="")
+whole = found.rows
 st.download_button(
-    "Download CSV", to_csv(result), "result.csv", "text/csv", icon=":material/download:", on_click="ignore"
+    "Download CSV", lambda: to_csv(whole), "result.csv", "text/csv", icon=":material/download:", on_click="ignore"
 )
-
-numbers = [column.name for column in result if column.dtype.is_numeric()]
-plain = [
-    column.name for column in result if not column.dtype.is_nested() and column.dtype not in (pl.Binary, pl.Duration)
-]
-if numbers and len(plain) > 1 and len(result):
-    st.subheader("Quick chart")
-    left, right = st.columns(2)
-    x = left.selectbox("By", plain)
-    y = right.selectbox("Show", numbers, index=int(numbers[0] == x and len(numbers) > 1))
-    pairs = result.select(by=pl.nth(result.columns.index(x)), value=pl.nth(result.columns.index(y)).cast(pl.Float64))
-    if x in numbers:
-        chart = charts.points(pairs.cast(pl.Float64).head(5000), "by", "value")
-        charts.show(chart.encode(x=chart.encoding.x.title(x), y=chart.encoding.y.title(y)))
-    else:
-        charts.show(charts.bars(pairs.with_columns(pl.col("by").cast(pl.String)).head(MOST_BARS), "by", "value", y))
+quick_chart(found.shown, is_whole=found.is_whole)

@@ -1,65 +1,202 @@
+import io
+import re
+import zipfile
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import dashboard
-from tests.helpers import SAMPLES, rows, run, sample
+from tests.app.steps import choose, enter, follow, is_at, menu, paste, sees, settled
+from tests.browser import server
+from tests.helpers import LOGS, SAMPLES, id_of, rows, sample
 
 pytestmark = pytest.mark.heavy
-# While a page runs again, Streamlit can show an element twice, so checks take the first.
-expect.set_options(timeout=90_000)
+FAILED = "submission-scorer-failed.txt"
 
 
-def paste(page, text):
-    page.get_by_label("Or paste a log").fill(text)
-    page.get_by_role("button", name="Explain").click()
+def marked_line(page, number):
+    return page.locator("#log tr.marked", has=page.get_by_role("link", name=str(number), exact=True)).first
 
 
-def test_from_a_pasted_log_to_its_line_a_query_and_a_replay(db):
-    with dashboard(db.path) as (page, url):
+def test_filters_survive_a_reload_and_each_back_undoes_one_step(page, url, stored):
+    page.goto(url)
+    choose(page, "Kind", "pipeline")
+    sees(page, "1 failed (33.3%)")
+    choose(page, "GPU", "NVIDIA RTX A6000")
+    is_at(page, "", kind="pipeline", gpu="NVIDIA RTX A6000")
+    page.reload()
+    expect(page.get_by_role("combobox", name="Kind")).to_have_value("pipeline")
+    follow(page, "All runs")
+    ((group,),) = rows(stored, "SELECT fingerprint FROM failure_groups WHERE kind = 'stage_error'")
+    is_at(page, "failures", group=group, kind="pipeline", gpu="NVIDIA RTX A6000")
+    expect(sees(page, FAILED)).to_be_in_viewport()
+    menu(page, "SQL")
+    is_at(page, "sql")
+    sees(page, "Quick chart")
+    page.go_back()
+    is_at(page, "failures", group=group, kind="pipeline", gpu="NVIDIA RTX A6000")
+    sees(page, FAILED)
+    page.go_back()
+    is_at(page, "", kind="pipeline", gpu="NVIDIA RTX A6000")
+    sees(page, "What changed")
+    page.go_back()
+    is_at(page, "", kind="pipeline")
+    sees(page, "1 failed (33.3%)")
+    page.go_back()
+    sees(page, f"{len(LOGS)} runs")
+    expect(page.get_by_role("combobox", name="Kind")).to_have_value("")
+
+
+def test_a_stage_leads_to_its_runs_and_scrolls_to_them(page, url):
+    page.goto(url)
+    follow(page, "OfflineFamilyFriendlyScorer")
+    expect(sees(page, "Only those with the stage")).to_be_in_viewport()
+    expect(page.locator("#table-runs tr").nth(1)).to_contain_text(FAILED)
+
+
+def test_the_cause_and_the_main_chart_need_no_scrolling(page, url, stored):
+    page.goto(f"{url}/run?id={id_of(stored, FAILED)}")
+    for text in ("Root cause: stage error", "Advice:", "Logged time, one stage after another"):
+        expect(sees(page, text)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".card", has_text="stall").first).to_be_hidden()
+
+
+def test_any_line_can_be_linked_and_a_hit_opens_in_its_context(page, url, stored):
+    run_id = id_of(stored, FAILED)
+    page.goto(f"{url}/run?id={run_id}&line=100")
+    expect(marked_line(page, 100)).to_be_in_viewport()
+    enter(page, "Search the log", "PERCENTILE")
+    expect(page.locator("#log tr")).to_have_count(12)
+    page.reload()
+    expect(page.locator("#log tr")).to_have_count(12)
+    follow(page, "Show line 209")
+    is_at(page, "run", id=run_id, line=209)
+    expect(marked_line(page, 209)).to_be_in_viewport()
+    expect(page.get_by_label("Search the log")).to_have_value("")
+    page.go_back()
+    expect(page.locator("#log tr")).to_have_count(12)
+    hit = page.locator("#log tr a").first.inner_text()
+    page.locator("#log tr a").first.click()
+    expect(marked_line(page, hit)).to_be_in_viewport()
+    expect(page.locator("#log tr")).to_have_count(60)
+    page.locator("#log").get_by_role("link", name="First").first.click()
+    is_at(page, "run", id=run_id, line=hit, page=1)
+    sees(page, "Lines 1 to ")
+
+    log = page.locator("#log .scrolls")
+    assert log.evaluate("log => log.scrollWidth > log.clientWidth")
+    page.get_by_text("Wrap long lines").click()
+    expect(page.locator("#log .wraps")).to_be_visible()
+    is_at(page, "run", id=run_id, line=hit, page=1, wrap=1)
+    assert log.evaluate("log => log.scrollWidth <= log.clientWidth")
+
+
+def test_compare_keeps_its_runs_and_fits_a_phone(page, url, stored):
+    page.goto(f"{url}/compare")
+    sees(page, "Choose two runs")
+    enter(page, "Find run A", "ok b5649 cli")
+    is_at(page, "compare", a=id_of(stored, "b5649-cli-ok.log"), find_a="ok b5649 cli")
+    choose(page, "Run B", "b9222-cli-ok.log")
+    sees(page, "to the right of the dashed line, B is slower")
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.reload()
+    sees(page, "to the right of the dashed line")
+    assert page.locator(".chart .track").first.bounding_box()["width"] > 150
+    page.go_back()
+    sees(page, "Choose two runs")
+
+
+def test_a_query_is_in_the_url_and_no_result_breaks_the_page(page, url):
+    def ask(query, answer):
+        settled(page)
+        page.get_by_label("Query").fill(query)
+        page.get_by_role("button", name="Run query").click()
+        sees(page, answer)
+
+    page.goto(f"{url}/sql")
+    ask("SELECT 'infinity'::timestamp AS t, ['infinity'::date] AS d, 1 AS n", "1 row.")
+    expect(page.get_by_test_id("stDataFrame")).to_contain_text("infinity")
+    ask("SELECT repeat('x', 30000) AS a, a AS b FROM range(10001)", re.compile(r"[\d,]+ of 10,000 fit on the page"))
+    ask("", "the query is empty")
+    ask("EXPLAIN SELECT 1", "EXPLAIN is not offered")
+    ask("FROM range(7)", "7 rows.")
+    page.reload()
+    sees(page, "7 rows.")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download CSV").click()
+    assert download.value.path().read_text().split() == ["range", *"0123456"]
+    page.go_back()
+    sees(page, "EXPLAIN is not offered")
+    expect(page.get_by_label("Query")).to_have_value("EXPLAIN SELECT 1")
+
+
+def test_chart_labels_follow_a_switch_of_theme(page, url, stored):
+    page.goto(f"{url}/run?id={id_of(stored, FAILED)}")
+    stall = page.get_by_test_id("stVegaLiteChart").locator("text", has_text="stall of 7 s").first
+    figure = page.locator(".chart").get_by_text("273.43 s")
+
+    def brightness():
+        colours = stall.evaluate("e => getComputedStyle(e).fill"), figure.evaluate("e => getComputedStyle(e).color")
+        return [int(re.search(r"\d+", colour)[0]) for colour in colours]
+
+    assert max(brightness()) < 100
+    page.emulate_media(color_scheme="dark")
+    expect(figure).to_have_css("color", re.compile(r"rgb\(2\d\d"))
+    assert min(brightness()) > 200
+
+
+def test_a_note_is_taken_and_shown_with_its_group(page, url, stored):
+    page.goto(f"{url}/failures?kind=pipeline")
+    follow(page, "Add a note")
+    enter(page, "Note", "Ticket *42*")
+    sees(page, "Note: Ticket *42*")
+    assert rows(stored, "SELECT text FROM notes") == [("Ticket *42*",)]
+    enter(page, "Note", "")
+    expect(page.locator(".card .note")).to_have_count(0)
+
+
+def test_from_an_empty_database_to_uploads_and_fresh_data(page, db):
+    with server(db.path) as (_, url):
         page.goto(url)
         paste(page, sample("b9222-cli-prompt-too-long.log"))
-        expect(page.get_by_text("Root cause: context overflow").first).to_be_visible()
-        page.get_by_role("button", name="Show line 274").click()
-        expect(
-            page.get_by_test_id("stCode").filter(has_text="▶   274  0.00.342.669 E main: prompt is too long").first
-        ).to_be_in_viewport()
-        assert "id=" in page.url and "line=274" in page.url
-
-        page.get_by_test_id("stMain").get_by_role("link", name="Replay").click()
-        page.get_by_role("button", name="Start the replay").click()
-        expect(page.get_by_role("button", name="Cancel").first).to_be_visible()
+        sees(page, "Root cause: context overflow")
+        page.go_back()
+        is_at(page, "add")
+        menu(page, "Overview")
+        sees(page, "1 run")
         page.reload()
-        expect(page.get_by_text("REPRODUCED: The same kind of failure came back").first).to_be_visible()
+        sees(page, "1 run")
+        expect(page.get_by_text("Page not found")).to_have_count(0)
+        db.ingest(SAMPLES / "b5649-cli-ok.log")
+        sees(page, "2 runs")
 
-        assert run("ingest", SAMPLES / "b5649-cli-ok.log", "--db", db.path).returncode == 0
-        page.goto(f"{url}/sql")
-        page.get_by_label("Query").fill("SELECT run_id FROM runs")
-        page.get_by_role("button", name="Run query").click()
-        expect(page.get_by_text("2 rows").first).to_be_visible()
+        with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+            archive.writestr("good.log", sample("b9222-cli-ok.log"))
+            archive.writestr("copy.log", sample("b5649-cli-ok.log"))
+            archive.writestr("damaged.log.gz", b"\x1f\x8b\x08\x00" + bytes(range(40)))
+            archive.writestr("words.txt", "nothing that a grammar knows\n")
+            archive.writestr("picture.png", b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8)
+        menu(page, "Add logs")
+        is_at(page, "add")
+        settled(page)
+        upload = {"name": "logs.zip", "mimeType": "application/zip", "buffer": packed.getvalue()}
+        with page.expect_response(lambda response: "upload_file" in response.url):
+            page.locator("input[type=file]").set_input_files(upload)
+        page.get_by_role("button", name="Explain").click()
+        sees(page, "2 refused, 1 no run")
+        results = {"good": "Stored", "copy": "Duplicate", "damaged": "Refused", "words": "No run", "picture": "Refused"}
+        for name, result in results.items():
+            expect(page.locator("#table-added tr", has_text=f"logs.zip!/{name}").locator("td").nth(1)).to_have_text(
+                result
+            )
 
-        ((run_id,),) = rows(db, "SELECT run_id FROM runs WHERE outcome = 'succeeded'")
-        page.goto(f"{url}/replay?id={run_id}")
-        page.get_by_label("Repeats").fill("100")
-        page.get_by_label("Repeats").press("Enter")
-        expect(page.get_by_text("3,600 tokens").first).to_be_visible()
-        page.get_by_role("button", name="Start the replay").click()
-        page.get_by_role("button", name="Cancel").click()
-        expect(page.get_by_text("The last replay was cancelled.").first).to_be_visible()
-        assert rows(db, "SELECT verdict FROM replays") == [("reproduced",)]
-
-
-def test_markup_in_a_log_does_nothing(db):
-    with dashboard(db.path) as (page, url):
         bait = f"![i]({url}/bait.png)<img/src={url}/bait.png>[link]({url}/bait)"
         requested = []
         page.on("request", lambda request: requested.append(request.url))
-        page.goto(url)
         paste(page, f"submission_id: {bait}\nRunning pipeline stage A\nclean up pipeline due to error=Oops {bait}\n")
-        expect(page.get_by_text("Root cause: stage error").first).to_be_visible()
-        for name in ("run", "failures", ""):
-            page.goto(f"{url}/{name}")
-            expect(page.get_by_test_id("stText").filter(has_text="Oops ![i]").first).to_be_visible()
+        sees(page, "Root cause: stage error")
+        for name in ("Failures", "Overview"):
+            menu(page, name)
+            expect(page.get_by_role("heading", name=name, exact=True)).to_be_visible()
+            sees(page, f"Oops {bait}")
             assert page.locator("a[href*=bait], img[src*=bait]").count() == 0
-        assert [
-            address for address in requested if "bait" in address or not address.startswith((url, "blob:", "data:"))
-        ] == []
+        assert [found for found in requested if "bait" in found or not found.startswith((url, "blob:", "data:"))] == []

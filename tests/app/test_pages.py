@@ -1,3 +1,7 @@
+"""The pages without a browser."""
+
+import html
+import re
 import socket
 import sys
 
@@ -5,11 +9,14 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import logscope
+from logscope.answers.pages import one_run
 from logscope.answers.pages.editor import EXAMPLES
 from logscope.app.serve import environment
-from tests.helpers import LOGS, ROOT, id_of
+from logscope.store.reader import Reader
+from tests.helpers import LOGS, ROOT, id_of, sample
 
 PAGES = sorted(path.stem for path in (ROOT / "app/views").glob("[a-z]*.py"))
+FAILED = "submission-scorer-failed.txt"
 
 
 @pytest.fixture
@@ -17,7 +24,7 @@ def show(monkeypatch):
     # Streamlit leaves the app as __main__, which processes that later tests spawn would run.
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
-    def show(database, page, **parameters):
+    def show(database, page, /, **parameters):
         monkeypatch.setenv("LOGSCOPE_DB", database.path)
         app = AppTest.from_file(str(ROOT / "app/main.py"), default_timeout=120)
         app.switch_page(f"views/{page}.py") if page else None
@@ -30,7 +37,20 @@ def show(monkeypatch):
 
 
 def texts(app):
-    return "\n".join(element.value for element in (*app.text, *app.code))
+    """All that the page says, with one space between elements."""
+    bodies = [element.proto.body for element in app.get("html") if 'class="logscope"' in element.proto.body]
+    said = [html.unescape(re.sub("<[^>]*>", " ", body)) for body in bodies]
+    said += [element.value for element in (*app.code, *app.caption, *app.info, *app.warning, *app.error)]
+    return " ".join(" ".join(said).split())
+
+
+def headings(app):
+    return [heading.value for heading in app.subheader]
+
+
+def submission(number, day, *lines, gpu="A"):
+    header = f"submission_id: s_v{number}\ntimestamp: 2026-03-{day:02d}T12:00:00+00:00\ngpu_counts: {{'{gpu}': 1}}\n"
+    return (header + "".join(f"{line}\n" for line in lines)).encode()
 
 
 def test_an_empty_database_opens_on_add_logs(db, show):
@@ -40,64 +60,125 @@ def test_an_empty_database_opens_on_add_logs(db, show):
 @pytest.mark.parametrize("page", PAGES)
 def test_every_page_with_no_runs_and_with_all(db, samples, show, page):
     assert not show(db, page).error
-    assert not show(samples, page).error or page == "compare"
+    assert not show(samples, page).error
 
 
 @pytest.mark.parametrize(
-    ("name", "headings"),
+    ("name", "expected"),
     [
-        ("submission-scorer-failed.txt", ["Stages and steps", "Loading", "Stress check"]),
-        ("b5649-server-parallel.log", ["Time", "Latency of each request", "HTTP requests"]),
-        ("b9222-bench.md", ["Bench results"]),
-        ("b9222-cli-oom.log", ["Memory by device"]),
-        ("logits-reference.txt", ["Top tokens after the prefill", "Top tokens after the decode"]),
+        (FAILED, ["Stages and steps", "Stress check", "Latency curve", "Loading", "Log"]),
+        ("b9222-bench.md", ["Bench results", "Bench rows", "Log"]),
+        ("b9222-cli-oom.log", ["Memory by device", "Log"]),
+        ("b9222-cli-missing-model.log", ["Log"]),
+        ("logits-reference.txt", ["Top tokens after the prefill", "Top tokens after the decode", "Log"]),
     ],
 )
-def test_the_pages_of_each_kind_of_run(samples, show, name, headings):
-    run_id = id_of(samples, name)
-    app = show(samples, "run", id=run_id)
+def test_a_run_has_only_the_charts_that_show_something(samples, show, name, expected):
+    app = show(samples, "run", id=id_of(samples, name))
     assert not app.error and name in texts(app)
-    assert set(headings) <= {heading.value for heading in app.subheader}
-    compared = show(samples, "compare", a=run_id, b=run_id)
-    assert not compared.error or "in common" in texts(compared)
+    assert headings(app) == expected
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("name", ["submission-scorer-failed.txt", "b9222-cli-oom.log", "logits-reference.txt"])
-def test_the_replay_page_shows_a_plan_or_a_reason(samples, show, name):
-    replay = show(samples, "replay", id=id_of(samples, name))
-    assert "Plan:" in texts(replay) or "Not replayable:" in texts(replay)
+def test_a_kind_with_no_chart_module_gets_the_shared_charts(samples, monkeypatch):
+    from logscope.app import families
 
-
-def test_a_kind_with_no_chart_module_gets_the_shared_charts(samples, show, monkeypatch):
     monkeypatch.setenv("LOGSCOPE_DB", samples.path)
-    run_id = id_of(samples, "submission-scorer-failed.txt")
-    app = AppTest.from_string(f"from logscope.app import families\nfamilies.draw('unheard_of', {run_id!r})")
-    assert [heading.value for heading in app.run(timeout=120).subheader] == ["Stages and steps", "Loading"]
+    titles = [panel.title for panel in families.panels("unheard_of", id_of(samples, FAILED))]
+    assert titles == ["Stages and steps", "Loading"]
 
 
-def test_overview_filters(samples, show):
-    app = show(samples, "overview")
-    assert app.metric[0].value == str(len(LOGS))
-    app.selectbox[0].select("pipeline").run()
-    assert [metric.value for metric in app.metric] == ["3", "1", "33%", "0"]
+@pytest.mark.parametrize(("page", "parameter"), [("run", "id"), ("replay", "id"), ("compare", "a")])
+def test_an_unknown_run_is_named_and_no_other_is_shown(samples, show, page, parameter):
+    app = show(samples, page, **{parameter: "gone"})
+    assert texts(app) == "The run in this link is not in the database."
+    assert app.selectbox[0].value is None
 
 
-def test_the_log_opens_at_the_evidence_and_is_searchable(samples, show):
-    app = show(samples, "run", id=id_of(samples, "submission-scorer-failed.txt"))
-    assert "▶   209  clean up pipeline" in app.code[-1].value
-    app.text_input[1].input("PERCENTILE").run()
-    assert len(app.code[-1].value.splitlines()) == 12
+def test_a_link_with_nonsense_is_answered_in_words(samples, show):
+    assert "has no line 9,999" in texts(show(samples, "run", id=id_of(samples, FAILED), line="9999", page="x"))
+    assert "is no date" in texts(show(samples, "overview", to="soon"))
+    assert "No run passes these filters" in texts(show(samples, "overview", gpu="none such"))
+    assert "has the failure in this link" in texts(show(samples, "failures", group="gone"))
+
+
+def test_the_overview_leads_with_the_digest_and_keeps_a_stage_that_always_fails(db, show):
+    well = ("Running pipeline stage Fine", "Pipeline stage Fine completed in 2.00s")
+    broken = ("Running pipeline stage Broken", "clean up pipeline due to error=OSError('no space')")
+    for number, (day, lines, gpu) in enumerate([(1, well, "A"), (2, well, "A"), (5, (*well, *broken), "B")]):
+        db.ingest_bytes(f"{number}.log", submission(number, day, *lines, gpu=gpu))
+    app = show(db, "overview")
+    assert headings(app)[:3] == ["What changed", "All runs", "Stages"]
+    assert "New failure" in texts(app)
+    assert "Broken 1 1 (100%) 0 no duration logged Fine 3 0 (0%) 3 2.00 2.00" in texts(app)
+    assert "Broken 1 1" not in texts(show(db, "overview", gpu="A"))
+
+
+def test_a_group_does_not_pass_one_members_figures_off_as_its_own(db, show):
+    for tokens in ("691", "4000"):
+        db.ingest_bytes(f"{tokens}.log", sample("b9222-cli-prompt-too-long.log").replace("691", tokens).encode())
+    said = texts(show(db, "failures"))
+    assert "2 runs" in said and "For example (2 wordings)" in said and "it differs between runs" in said
+    assert "Models: smollm2-135m-Q4_K_M (2)" in said
+
+
+def test_long_lists_say_how_many_there_are(samples, show, monkeypatch):
+    monkeypatch.setattr(one_run, "MOST_CHOICES", 10)
+    assert f"Rows 26 to {min(50, len(LOGS))} of {len(LOGS)}" in texts(show(samples, "overview", runs_page="2"))
+    assert f"10 of {len(LOGS)} runs are listed" in texts(show(samples, "run"))
+
+
+def test_the_bench_chart_keeps_the_best_row_and_its_whole_label(db, show):
+    header = "| model | size | params | backend | threads | n_batch | test | t/s |\n" + "| --- " * 8 + "|\n"
+    row = "| llama 7B Q4_0 | 3.56 GiB | 6.74 B | CPU | 4 | {} | tg128 | {}.00 ± 0.10 |\n"
+    db.ingest_bytes("sweep.md", (header + "".join(row.format(n, 999 if n == 77 else n) for n in range(1, 91))).encode())
+    said = texts(show(db, "run"))
+    assert "tg128, n_batch 77 999.00" in said and "40 of 90 are shown" in said
+
+
+def test_compare_sets_apart_what_only_one_log_gives(samples, show):
+    a, b = id_of(samples, "b5649-bench.json"), id_of(samples, "b9222-bench.json")
+    app = show(samples, "compare", a=a, b=b)
+    differing, _, unknown = texts(app).partition("Setting A B")[2].partition("Setting A B")
+    assert "build_commit" in differing and "(not logged)" not in differing and "(not logged)" in unknown
+    unlike = show(samples, "compare", a=a, b=id_of(samples, FAILED))
+    assert not unlike.error and "cannot be compared" in texts(unlike)
+
+
+def test_the_sql_chart_adds_nothing_up(samples, show):
+    query = "FROM (VALUES ('m', 'x', 3), ('m', 'y', 3), ('n', 'x', 5)) t(model, build, rate)"
+    assert "m · x 3.00 m · y 3.00 n · x 5.00" in texts(show(samples, "sql", query=query))
+    many = texts(show(samples, "sql", query="SELECT 'row ' || range, if(range = 70, 1000, range) FROM range(100)"))
+    assert "row 70 1,000" in many and "40 of 100 are shown" in many
 
 
 def test_an_example_query_and_the_guard(samples, show):
     app = show(samples, "sql")
     next(box for box in app.selectbox if box.label == "Example").select("Warnings by kind").run()
-    assert app.text_area[0].value == EXAMPLES["Warnings by kind"] and app.subheader[0].value == "Quick chart"
-    app.text_area[0].input("SELECT line_no AS a, line_no * 2 AS b FROM runs")
-    assert not app.button[0].click().run().exception
+    assert app.text_area[0].value == EXAMPLES["Warnings by kind"] and headings(app) == ["Quick chart"]
+    for query in ("SELECT line_no AS a, 'nan'::DOUBLE AS b FROM runs", "SELECT started_at, 1 FROM runs"):
+        app.text_area[0].input(query)
+        assert not app.button[0].click().run().exception
     app.text_area[0].input("DROP TABLE runs")
     assert "only one SELECT" in texts(app.button[0].click().run())
+
+
+def test_a_failed_query_is_not_run_again_by_a_click_on_schema(samples, show, monkeypatch):
+    asked, select = [], Reader.select
+    monkeypatch.setattr(Reader, "select", lambda self, q, *a, **k: asked.append(q) or select(self, q, *a, **k))
+    app = show(samples, "sql", query="SELECT nope")
+    next(box for box in app.selectbox if box.label == "Schema").select("stage_stats").run()
+    assert asked.count("SELECT nope") == 1 and "p50_s" in texts(app) and "nope" in texts(app)
+    app.button[0].click().run()
+    assert asked.count("SELECT nope") == 2
+
+
+def test_different_pastes_get_different_names_and_a_repeat_says_so(db, show):
+    app = show(db, "add")
+    for name in ("b9222-cli-ok.log", "b5649-cli-ok.log", "b5649-cli-ok.log"):
+        app.text_area[0].input(sample(name))
+        app.button[0].click().run()
+    assert "1 duplicate" in texts(app) and "already stored" in texts(app)
+    assert db.runs()["path"].n_unique() == 2
 
 
 def test_off_loopback_the_app_is_read_only(samples, show, monkeypatch):
@@ -107,13 +188,22 @@ def test_off_loopback_the_app_is_read_only(samples, show, monkeypatch):
     ]
     assert read_only == ["", "1", ""]
     monkeypatch.setenv("LOGSCOPE_READ_ONLY", "1")
-    assert not show(samples, "add").button and not show(samples, "replay").button
+    group = samples.sql("SELECT min(fingerprint) FROM failure_groups").item()
+    assert [len(show(samples, page, group=group).button) for page in ("add", "replay", "failures")] == [0, 0, 0]
 
 
 def test_a_parquet_folder(samples, show, tmp_path):
     samples.export(tmp_path / "out")
-    for page in ("overview", "run", "sql", "add"):
-        assert not show(logscope.open(tmp_path / "out"), page).error
+    for page in ("overview", "run", "sql", "add", "replay"):
+        assert not (app := show(logscope.open(tmp_path / "out"), page)).error
+    assert "To start a replay, open the dashboard on a database file" in texts(app)
+
+
+def test_a_missing_package_is_named_before_start(samples, show, monkeypatch):
+    monkeypatch.setitem(sys.modules, "llama_cpp", None)
+    monkeypatch.setenv("PATH", "")
+    app = show(samples, "replay", id=id_of(samples, "b5649-cli-ok.log"), budget="77")
+    assert "This is needed first" in texts(app) and "pip install" in texts(app) and not app.button
 
 
 def test_a_taken_port_is_named(db):

@@ -1,13 +1,16 @@
 """What the pages show, without Streamlit."""
 
-from datetime import date
+import re
+from datetime import date, timedelta
+from itertools import pairwise
 
+import polars as pl
 import pytest
 
-from logscope.answers.pages import editor, figures, fleet, one_run
+from logscope.answers.pages import cuts, editor, figures, fleet, one_run
 from logscope.answers.pages.fleet import Filters
 from logscope.store.reader import reading
-from tests.helpers import LOGS, id_of
+from tests.helpers import LOGS, id_of, sample
 
 FAILED = "submission-scorer-failed.txt"
 
@@ -19,40 +22,59 @@ def reader(samples):
 
 
 def test_filters(reader):
-    assert fleet.totals(reader, Filters())["runs"].item() == len(LOGS)
-    assert fleet.totals(reader, Filters(kind="pipeline")).row(0)[:4] == (3, 1, 0, 3)
+    assert fleet.totals(reader, Filters()).runs == len(LOGS)
+    assert fleet.totals(reader, Filters(kind="pipeline"))[:4] == (3, 1, 0, 3)
     day = Filters(first_day=date(2025, 2, 27), last_day=date(2025, 2, 27))
     assert fleet.runs(reader, day)["file", "root_cause"].rows() == [(FAILED, "stage error")]
-    assert fleet.trend(reader, day, "day").rows() == [("2025-02-27", "failed", 1)]
-    assert fleet.trend(reader, day, "month").rows() == [("2025-02", "failed", 1)]
     assert fleet.runs(reader, Filters(kind="logits", outcome="failed")).is_empty()
+    assert "b9222-bench.md" in fleet.runs(reader, Filters(model="llama 256M Q4_K - Medium"))["file"]
 
 
-def test_a_stage_or_a_model_leads_to_its_runs(reader):
-    stages = fleet.stage_durations(reader, Filters(outcome="failed"))
-    assert stages["stage", "attempts", "median_s"].row(0) == ("MKMLDeployer", 1, 273.43)
-    assert fleet.runs(reader, Filters(), stage="MKMLDeployer")["kind"].to_list() == ["pipeline"] * 2
-    speeds = fleet.speeds(reader, Filters())
-    assert speeds["eval_tokens_per_s"].is_sorted(descending=True) and speeds["model"][0] in fleet.models(reader)
-    assert "b9222-bench.md" in fleet.runs(reader, Filters(), model="llama 256M Q4_K - Medium")["file"]
+def test_a_trend_has_every_period_also_those_with_no_run(reader):
+    chosen = Filters(kind="pipeline")
+    periods = fleet.totals(reader, chosen).periods
+    assert periods.unit == "week" and {b - a for a, b in pairwise(periods.starts)} == {timedelta(days=7)}
+    trend = fleet.trend(reader, chosen, periods)
+    assert (len(trend), trend["runs"].sum()) == (2 * len(periods.starts), 3)
+
+
+def test_stages_count_every_attempt(reader):
+    stages = fleet.stages(reader, Filters(), fleet.totals(reader, Filters()).periods)
+    expected = reader.tuples("SELECT stage, attempts, failed_attempts, p50_s FROM stage_stats ORDER BY 1")
+    assert sorted(stages["stage", "attempts", "failed", "median_s"].rows()) == expected
+    assert stages["stage", "failed"].row(0) == ("OfflineFamilyFriendlyScorer", 3)
+    assert fleet.runs(reader, Filters(), stage="MKMLDeployer")["stage_s"].is_sorted(descending=True)
 
 
 def test_a_group_of_failures_leads_to_its_runs(reader):
-    kind, runs, _, example, fingerprint = fleet.commonest_failures(reader, Filters()).row(0)
-    members = fleet.runs_that_failed_with(reader, fingerprint)
-    assert (kind, runs, len(members)) == ("oom", 3, 3) and example in members["run_id"]
-    smallest = fleet.failure_groups(reader, "")["fingerprint"][-1]
-    assert fleet.failure_groups(reader, smallest)["fingerprint"][0] == smallest
+    groups = fleet.failure_groups(reader, Filters(), fleet.totals(reader, Filters()).periods)
+    expected = reader.tuples("SELECT fingerprint, runs FROM failure_groups ORDER BY 1")
+    assert sorted(groups["fingerprint", "runs"].rows()) == expected
+    largest = groups.row(0, named=True)
+    members = fleet.runs(reader, Filters(), group=largest["fingerprint"])
+    assert len(members) == largest["runs"] > 1 and largest["run_id"] in members["run_id"]
     assert fleet.failing_services(reader).row(0)[:2] == ("other-base_20001_v4", 3)
 
 
 def test_choosing_a_run(samples, reader):
-    failed, ok = id_of(samples, FAILED), id_of(samples, "b5649-cli-ok.log")
-    assert one_run.choices(reader, "SCORER-FAILED") == {failed: f"example-chat_10001_v18  ·  failed  ·  {FAILED}:1"}
-    assert next(iter(one_run.choices(reader, "", wanted=ok))) == ok
-    like = one_run.choices(reader, "", like=failed)
-    assert "submission-" in next(iter(like.values())) and list(like)[-1] == failed
-    assert one_run.first_to_show(reader, [ok, failed]) == failed
+    failed = id_of(samples, FAILED)
+    caption = {failed: f"example-chat_10001_v18  ·  failed  ·  {FAILED}:1"}
+    assert one_run.choices(reader, " scorer-FAILED  example ") == (caption, 1)
+    assert (one_run.caption(reader, failed), one_run.caption(reader, "gone")) == (caption, {})
+    like, total = one_run.choices(reader, "", like=failed)
+    assert "submission-" in next(iter(like.values())) and list(like)[-1] == failed and total == len(LOGS)
+
+
+def test_runs_of_equal_names_are_told_apart(db, write):
+    log = sample("b9222-cli-missing-model.log")
+    db.ingest(write(log, "monday/x/run.log"), write(log, "tuesday/x/run.log"), write(log, "own.log"))
+    db.ingest(write(f"another start\n{log}", "own.log"))
+    with reading(db.path) as reader:
+        captions = list(one_run.choices(reader, "")[0].values())
+    assert len(set(captions)) == 4
+    assert sorted(re.search(r"(\S+):\d", text)[1] for text in captions) == [
+        "monday/x/run.log", "own.log", "own.log", "tuesday/x/run.log"
+    ]  # fmt: skip
 
 
 def test_paging_and_searching_a_log(samples, reader):
@@ -66,9 +88,9 @@ def test_paging_and_searching_a_log(samples, reader):
 def test_the_figures_of_a_submission(samples, reader):
     run_id = id_of(samples, FAILED)
     waterfall = figures.waterfall(reader, run_id)
-    assert waterfall["row"].to_list()[:4] == ["MKMLizer", "↳ download", "↳ quantize", "↳ in no logged step"]
+    assert waterfall["name"].to_list()[:4] == ["MKMLizer", "↳ download", "↳ quantize", "↳ in no logged step"]
     assert waterfall["start_s"].to_list()[:5] == pytest.approx([0, 0, 96.788, 152.074, 185.69])
-    assert waterfall["caption", "is_timed"].row(-1) == ("duration unknown, failed, 2 retries", False)
+    assert waterfall["caption", "duration_s"].row(-1) == ("duration unknown, failed, 2 retries", None)
     assert one_run.stage_names(reader, run_id)[:2] == ["MKMLizer", "MKMLTemplater"]
     assert figures.loading(reader, run_id)["line_no", "stall"].drop_nulls().row(-1) == (143, "stall of 7 s")
     assert figures.stress(reader, run_id)["line_no"].to_list() == [164, 165, 166, 167, 168]
@@ -88,12 +110,29 @@ def test_the_figures_of_engines(samples, reader):
     assert requests["depth"].to_list() == [9, 14, 18, 25, 25, 30]
     assert figures.bench(reader, id_of(samples, "b9222-bench.md")).row(0) == ("pp16", "n_threads 1", 11.4, 1.19, 3)
     top = figures.top_tokens(reader, id_of(samples, "logits-reference.txt"), "decode_logits")
-    assert len(top) == 10 and top["logit"].is_sorted(descending=True)
+    assert len(top) > 10 and top["logit"].is_sorted(descending=True)
 
 
-def test_many_requests_are_thinned_evenly(samples, reader, monkeypatch):
-    monkeypatch.setattr(figures, "MOST_POINTS", 4)
-    assert figures.timed_requests(reader, id_of(samples, "b9222-server-parallel.log"))["request"].to_list() == [1, 3, 5]
+@pytest.mark.parametrize("place", [0, 1, 2501, 4998, 4999])
+def test_thinning_keeps_an_outlier_and_a_rare_outcome_wherever_they_are(place):
+    rows = pl.DataFrame({"n": range(5000)}).with_columns(
+        latency=pl.when(pl.col("n") == place).then(95).otherwise(pl.col("n") % 7),
+        has_failed=pl.col("n").is_in([3, 10, 17]),
+    )
+    kept, caption = cuts.thinned(rows, ["latency"], 200, within="has_failed")
+    assert (kept["latency"].max(), kept["has_failed"].sum()) == (95, 3) and kept["n"].is_sorted()
+    assert len(kept) <= 200 and caption.startswith(f"{len(kept)} of 5,000")
+    assert cuts.thinned(rows, ["latency"], 5000).caption is None
+
+
+def test_extremes_keep_both_ends_of_each_kind_in_their_order():
+    rows = pl.DataFrame(
+        {"value": [5, None, 9, 1, 7, float("nan"), 3, 40, 50, 60], "kind": [*"aaaaaaabbb"]}, strict=False
+    )
+    assert cuts.extremes(rows, "value", 3).rows["value"].to_list() == [1, 50, 60]
+    kept, caption = cuts.extremes(rows, "value", 4, within="kind")
+    assert kept["value"].to_list() == [9, 1, 40, 60] and caption.startswith("4 of 10")
+    assert cuts.extremes(rows, "value", 10).caption is None
 
 
 @pytest.mark.heavy

@@ -1,1 +1,1 @@
-"""Every query that the dashboard shows. Rows are aggregated and limited here, so that a page stays quick."""
+"""Every query that the dashboard shows. None leaves a row out: `cuts` does that, and says so."""

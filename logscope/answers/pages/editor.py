@@ -1,9 +1,17 @@
-"""What stands beside the SQL editor: the schema, and example queries."""
+"""The SQL editor: a query's result as a page can show it, the schema, and examples."""
+
+from dataclasses import dataclass
 
 import polars as pl
 
+from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 
+MOST_ROWS = 10_000
+MOST_BYTES = 20_000_000
+LONGEST_CELL = 2000
+# Polars and the browser have no infinite date, and draw nested values slowly.
+_AS_TEXT = ("DATE", "TIME", "[", "STRUCT", "MAP", "BLOB", "ENUM")
 EXAMPLES = {
     "Median and p90 duration per stage": "SELECT stage, p50_s, p90_s, attempts\nFROM stage_stats\nORDER BY p50_s DESC",
     "The commonest failures": "SELECT kind, runs, message\nFROM failure_groups\nORDER BY runs DESC",
@@ -22,6 +30,55 @@ EXAMPLES = {
         "SELECT path, line_no, text\nFROM lines JOIN sources USING (source_id)\nWHERE text ILIKE '%memory%'\nLIMIT 100"
     ),
 }
+
+
+@dataclass(frozen=True)
+class Answer:
+    rows: pl.DataFrame
+    shown: pl.DataFrame  # the same, or less of it
+    is_whole: bool  # whether every row is shown
+    cuts: list[str]  # what is left out, in words
+
+
+def answer(reader: Reader, query: str, timeout_s: float) -> Answer:
+    found = reader.select(query, limit=MOST_ROWS + 1, timeout_s=timeout_s, as_text=_AS_TEXT)
+    rows, cuts = found.head(MOST_ROWS), []
+    if len(found) > MOST_ROWS:
+        cuts.append("These are the first of more; `logscope sql` gives all.")
+    texts = [column for column in rows if column.dtype == pl.String]
+    if long := sum(int((column.str.len_chars() > LONGEST_CELL).sum()) for column in texts):
+        cuts.append(f"{counted(long, 'cell')} cut to {LONGEST_CELL:,} characters; the CSV has them whole.")
+    shown = rows.with_columns(column.str.slice(0, LONGEST_CELL) for column in texts)
+    sizes = sum(
+        (shown[column.name].str.len_bytes().fill_null(0).cast(pl.Int64) for column in texts),
+        pl.Series([8 * rows.width] * len(rows), dtype=pl.Int64),
+    )
+    if (fitting := int((sizes.cum_sum() <= MOST_BYTES).sum())) < len(rows):
+        cuts.append(f"{fitting:,} of {len(rows):,} fit on the page; the CSV has the others too.")
+    return Answer(rows, shown.head(fitting), fitting == len(found), cuts)
+
+
+def pairs(rows: pl.DataFrame, by: str, value: str) -> pl.DataFrame:
+    """A chart's `by` and `value`, one for each row. Where names repeat, the row's other texts tell them apart."""
+    names = rows[by]
+    if names.dtype.is_numeric():
+        names = names.cast(pl.Float64)
+    elif (times := _times(names.cast(pl.String))).null_count() == names.null_count() < len(names):
+        names = times
+    else:
+        others = [
+            column for column in rows if column.dtype == pl.String and column.name != by and not names.is_unique().all()
+        ]
+        parts = (
+            column.cast(pl.String).str.slice(0, 200) for column in (names.cast(pl.String).fill_null("(none)"), *others)
+        )
+        names = pl.select(pl.concat_str(parts, separator=" · ", ignore_nulls=True)).to_series()
+    return pl.DataFrame({"by": names, "value": rows[value].cast(pl.Float64)})
+
+
+def _times(texts: pl.Series) -> pl.Series:
+    padded = texts.str.replace(r"^(\d{4}-\d\d-\d\d)$", "${1} 00:00:00")
+    return padded.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
 
 
 def comments(reader: Reader) -> dict[str, str]:

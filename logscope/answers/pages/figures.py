@@ -4,11 +4,9 @@ import polars as pl
 
 from logscope.store.reader import Reader
 
-MOST_POINTS = 2000
-
 
 def waterfall(reader: Reader, run_id: str) -> pl.DataFrame:
-    """Stages end to end, each with its steps. Zero-width spaces keep rows of the same name apart."""
+    """Stages end to end, each with its steps."""
     query = """WITH placed AS (
             SELECT *, coalesce(sum(duration_s) OVER (ORDER BY line_no), 0) - coalesce(duration_s, 0) AS start_s
             FROM stages WHERE run_id = $1
@@ -37,28 +35,26 @@ def waterfall(reader: Reader, run_id: str) -> pl.DataFrame:
                 p.duration_s, format('{:,.2f} s', p.duration_s), p.line_no, s.line_no
             FROM parts p JOIN placed s ON s.name = p.stage AND s.attempt = p.attempt
         )
-        SELECT name || repeat(chr(8203), row_number() OVER (PARTITION BY name ORDER BY line_no) - 1) AS row, state,
-            start_s, start_s + coalesce(duration_s, 0) AS end_s, duration_s IS NOT NULL AS is_timed, caption, line_no
-        FROM both_ ORDER BY stage_line, line_no LIMIT 200"""
+        SELECT name, state, start_s, duration_s, caption, line_no FROM both_ ORDER BY stage_line, line_no"""
     return reader.select(query, [run_id])
 
 
 def loading(reader: Reader, run_id: str) -> pl.DataFrame:
     """The frames of the progress bar that took longest."""
-    query = f"""WITH longest AS (
+    query = """WITH longest AS (
             SELECT arg_max(coalesce(label, ''), elapsed_s) AS bar FROM progress_frames WHERE run_id = $1
         ), stalls AS (SELECT line_no FROM findings WHERE run_id = $1 AND kind = 'stall')
         SELECT line_no, elapsed_s, 100 * done / nullif(total, 0) AS percent_done,
             CASE WHEN line_no IN (FROM stalls)
                 THEN 'stall of ' || (elapsed_s - lag(elapsed_s) OVER (ORDER BY line_no))::INT || ' s' END AS stall
         FROM progress_frames, longest WHERE run_id = $1 AND coalesce(label, '') = bar
-        ORDER BY line_no, elapsed_s LIMIT {MOST_POINTS}"""
+        ORDER BY line_no, elapsed_s"""
     return reader.select(query, [run_id])
 
 
 def http_calls(reader: Reader, run_id: str) -> pl.DataFrame:
     query = """SELECT method, path, status, count(*) AS calls, median(duration_ms) AS median_ms FROM http_requests
-        WHERE run_id = ? GROUP BY ALL ORDER BY calls DESC LIMIT 500"""
+        WHERE run_id = ? GROUP BY ALL ORDER BY calls DESC"""
     return reader.select(query, [run_id])
 
 
@@ -72,7 +68,7 @@ def settings(reader: Reader, run_id: str, table: str) -> pl.DataFrame:
 def stress(reader: Reader, run_id: str) -> pl.DataFrame:
     query = """SELECT 'Round ' || round AS round, row_number() OVER (PARTITION BY round ORDER BY line_no) AS request,
         latency_s, line_no FROM stress_requests WHERE run_id = ?"""
-    return reader.select(query, [run_id], MOST_POINTS)
+    return reader.select(query, [run_id])
 
 
 def latency_curve(reader: Reader, run_id: str) -> pl.DataFrame:
@@ -98,10 +94,9 @@ def memory(reader: Reader, run_id: str) -> pl.DataFrame:
 
 
 def timed_requests(reader: Reader, run_id: str) -> pl.DataFrame:
-    """Thinned evenly to `MOST_POINTS`."""
-    query = f"""SELECT row_number() OVER (ORDER BY line_no) AS request, total_ms / 1000 AS latency_s, eval_tokens_per_s,
+    query = """SELECT row_number() OVER (ORDER BY line_no) AS request, total_ms / 1000 AS latency_s, eval_tokens_per_s,
             line_no, coalesce(context_tokens, coalesce(cached_tokens, 0) + prompt_tokens + eval_tokens) AS depth
-        FROM timings WHERE run_id = ? QUALIFY (request - 1) % (count(*) OVER () // {MOST_POINTS} + 1) = 0"""
+        FROM timings WHERE run_id = ?"""
     return reader.select(query, [run_id])
 
 
@@ -120,19 +115,19 @@ def bench(reader: Reader, run_id: str) -> pl.DataFrame:
         )
         SELECT test, coalesce(setting, model) AS setting, tokens_per_s, stddev, line_no
         FROM bench_results LEFT JOIN swept USING (line_no)
-        WHERE run_id = $1 ORDER BY line_no LIMIT 2000"""
+        WHERE run_id = $1 ORDER BY line_no"""
     return reader.select(query, [run_id])
 
 
 def batched_bench(reader: Reader, run_id: str) -> pl.DataFrame:
     query = """SELECT pp AS prompt_length, tg AS generated, b AS sequences, s_pp_per_s AS prompt_tokens_per_s,
-        s_tg_per_s AS eval_tokens_per_s FROM batched_results WHERE run_id = ? ORDER BY line_no LIMIT 500"""
+        s_tg_per_s AS eval_tokens_per_s, line_no FROM batched_results WHERE run_id = ? ORDER BY line_no"""
     return reader.select(query, [run_id])
 
 
 def quality(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = """SELECT metric, value::VARCHAR AS value, error::VARCHAR AS error FROM quality_results
-        WHERE run_id = ? ORDER BY line_no LIMIT 500"""
+    query = """SELECT metric, value::VARCHAR AS value, error::VARCHAR AS error, line_no FROM quality_results
+        WHERE run_id = ? ORDER BY line_no"""
     return reader.select(query, [run_id])
 
 
@@ -140,5 +135,5 @@ def top_tokens(reader: Reader, run_id: str, column: str) -> pl.DataFrame:
     query = f"""SELECT 'Token ' || (place - 1) AS token, logit FROM (
             SELECT unnest({column}) AS logit, generate_subscripts({column}, 1) AS place
             FROM logit_references WHERE run_id = ?
-        ) WHERE logit IS NOT NULL ORDER BY logit DESC LIMIT 10"""
+        ) WHERE logit IS NOT NULL ORDER BY logit DESC"""
     return reader.select(query, [run_id])

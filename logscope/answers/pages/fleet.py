@@ -1,21 +1,29 @@
 """Questions about many runs. A submission id, or a copy of the same bytes, counts once."""
 
-from datetime import date
-from typing import NamedTuple
+from datetime import date, datetime
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from logscope.store.reader import Reader
 
-MOST_RUNS = 200
-MOST_GROUPS = 30
+_MOST_PERIODS = 62
+# Each unit's length in days, and how a period of it is written.
+_UNITS = {
+    "hour": (1 / 24, "%Y-%m-%d %H:00"),
+    "day": (1, "%Y-%m-%d"),
+    "week": (7, "%Y-%m-%d"),
+    "month": (30, "%Y-%m"),
+    "year": (365, "%Y"),
+    "century": (36500, "%Y"),
+}
 _CHOSEN = """WITH chosen AS (
-    SELECT * FROM unique_runs
-    WHERE kind = coalesce($1, kind) AND outcome = coalesce($2, outcome) AND ($3::VARCHAR IS NULL OR model = $3)
-        AND ($4::DATE IS NULL OR started_at >= $4) AND ($5::DATE IS NULL OR started_at::DATE <= $5)
+    SELECT u.*, gpu FROM unique_runs u JOIN run_setups USING (run_id)
+    WHERE kind = coalesce($1, kind) AND outcome = coalesce($2, outcome)
+        AND ($3::VARCHAR IS NULL OR u.model = $3 OR run_id IN (SELECT run_id FROM bench_results WHERE model = $3))
+        AND ($4::VARCHAR IS NULL OR gpu = $4)
+        AND ($5::DATE IS NULL OR started_at >= $5) AND ($6::DATE IS NULL OR started_at::DATE <= $6)
 )"""
-_RUN_COLUMNS = """r.run_id, r.name, r.kind, r.outcome, r.started_at, parse_filename(path) AS file,
-    (SELECT replace(f.kind, '_', ' ') FROM findings f WHERE f.run_id = r.run_id AND is_root) AS root_cause"""
 
 
 class Filters(NamedTuple):
@@ -24,87 +32,152 @@ class Filters(NamedTuple):
     kind: str | None = None
     outcome: str | None = None
     model: str | None = None
+    gpu: str | None = None
     first_day: date | None = None
     last_day: date | None = None
+
+
+class Periods(NamedTuple):
+    """Every hour, day, week, month or year from the first dated run to the last, also those with no run."""
+
+    unit: str
+    starts: list[datetime]
+
+    @property
+    def names(self) -> list[str]:
+        return [start.strftime(_UNITS[self.unit][1]) for start in self.starts]
+
+    def spread(self, values: list[dict[str, Any]] | None, key: str) -> list[float | None]:
+        """The `key` of each period's item, or None."""
+        found = {item["period"]: item[key] for item in values or ()}
+        return [found.get(start) for start in self.starts]
+
+
+class Totals(NamedTuple):
+    runs: int
+    failed: int
+    incomplete: int
+    dated: int
+    periods: Periods
 
 
 def has_runs(reader: Reader) -> bool:
     return bool(reader.tuples("SELECT 1 FROM runs LIMIT 1"))
 
 
-def models(reader: Reader) -> list[str]:
-    query = "SELECT model FROM runs WHERE model IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT 500"
-    return [model for (model,) in reader.tuples(query)]
+def setups(reader: Reader) -> tuple[list[str], list[str]]:
+    """All models and all GPUs, the commonest first."""
+    frame = reader.select("SELECT model, gpu FROM run_setups ORDER BY ALL")
+    models, gpus = (column.drop_nulls().value_counts(sort=True)[column.name].to_list() for column in frame)
+    return models, gpus
 
 
-def totals(reader: Reader, filters: Filters) -> pl.DataFrame:
-    query = f"""{_CHOSEN} SELECT count(*) AS runs, count(*) FILTER (outcome = 'failed') AS failed,
-        count(*) FILTER (outcome = 'incomplete') AS incomplete, count(started_at) AS dated,
-        date_diff('day', min(started_at), max(started_at)) AS span_days FROM chosen"""
-    return reader.select(query, filters)
+def totals(reader: Reader, filters: Filters) -> Totals:
+    query = f"""{_CHOSEN} SELECT count(*), count(*) FILTER (outcome = 'failed'),
+        count(*) FILTER (outcome = 'incomplete'), count(started_at), min(started_at), max(started_at) FROM chosen"""
+    ((runs, failed, incomplete, dated, first, last),) = reader.tuples(query, filters)
+    if not dated:
+        return Totals(runs, failed, incomplete, dated, Periods("day", []))
+    days = (last - first).total_seconds() / 86400
+    unit = next((unit for unit, (length, _) in _UNITS.items() if days < length * _MOST_PERIODS), "century")
+    query = f"FROM generate_series(date_trunc('{unit}', $1::TIMESTAMP)::TIMESTAMP, $2::TIMESTAMP, INTERVAL 1 {unit})"
+    starts = [start for (start,) in reader.tuples(query, [first, last])]
+    return Totals(runs, failed, incomplete, dated, Periods(unit, starts))
 
 
-def commonest_failures(reader: Reader, filters: Filters) -> pl.DataFrame:
-    query = f"""{_CHOSEN} SELECT any_value(f.kind) AS kind, count(DISTINCT run_id) AS runs,
-            arg_min(message, run_id) AS message, min(run_id) AS example, fingerprint
-        FROM findings f SEMI JOIN chosen USING (run_id) WHERE severity = 'failure'
-        GROUP BY fingerprint ORDER BY runs DESC, 1 LIMIT 5"""
-    return reader.select(query, filters)
+def _period(periods: Periods) -> str:
+    return f"date_trunc('{periods.unit}', started_at)::TIMESTAMP AS period"
 
 
-def stage_durations(reader: Reader, filters: Filters) -> pl.DataFrame:
-    """None is under 0.01 s, so that all fit on a log scale."""
-    query = f"""{_CHOSEN} SELECT s.name AS stage, count(*) AS attempts, min(d) AS least_s,
-            quantile_cont(d, 0.1) AS p10_s, median(d) AS median_s, quantile_cont(d, 0.9) AS p90_s, max(d) AS most_s
-        FROM (SELECT *, greatest(duration_s, 0.01) AS d FROM stages WHERE duration_s IS NOT NULL) s
-        SEMI JOIN chosen USING (run_id) GROUP BY 1 ORDER BY median_s DESC LIMIT 40"""
+def stages(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
+    """Every attempt counts, though only one that ends well logs a duration. The stage that fails most is first."""
+    query = f"""{_CHOSEN}, attempts AS MATERIALIZED (
+            SELECT s.name AS stage, s.outcome = 'failed' AS has_failed, duration_s, {_period(periods)}
+            FROM stages s JOIN chosen USING (run_id)
+        ), trends AS (
+            SELECT stage, list({{period: period, median_s: median_s, failed: failed}}) AS trend FROM (
+                SELECT stage, period, median(duration_s) AS median_s, count(*) FILTER (has_failed) AS failed
+                FROM attempts GROUP BY ALL
+            ) GROUP BY stage
+        )
+        FROM (
+            SELECT stage, count(*) AS attempts, count(*) FILTER (has_failed) AS failed, count(duration_s) AS timed,
+                min(duration_s) AS least_s, quantile_cont(duration_s, 0.1) AS p10_s, median(duration_s) AS median_s,
+                quantile_cont(duration_s, 0.9) AS p90_s, max(duration_s) AS most_s
+            FROM attempts GROUP BY stage
+        ) JOIN trends USING (stage) ORDER BY failed DESC, median_s DESC NULLS LAST, stage"""
     return reader.select(query, filters)
 
 
 def speeds(reader: Reader, filters: Filters) -> pl.DataFrame:
-    """The setups that were measured most often, the fastest first."""
+    """The fastest first."""
     query = f"""{_CHOSEN}
         SELECT concat_ws(' · ', coalesce(s.model, 'unnamed model'), 'build ' || build, device) AS setup,
-            any_value(s.model) AS model, count(*) AS measurements,
-            median(eval_tokens_per_s) AS eval_tokens_per_s, median(prompt_tokens_per_s) AS prompt_tokens_per_s
-        FROM speeds s SEMI JOIN chosen USING (run_id)
-        GROUP BY 1 HAVING count(eval_tokens_per_s) > 0 ORDER BY measurements DESC LIMIT 15"""
-    return reader.select(query, filters).sort("eval_tokens_per_s", descending=True)
-
-
-def runs(reader: Reader, filters: Filters, stage: str | None = None, model: str | None = None) -> pl.DataFrame:
-    """Failed runs first; with a `stage`, those that have it, the slowest first. `model` also finds bench rows."""
-    query = f"""{_CHOSEN}, slowest AS (SELECT run_id, max(duration_s) AS seconds FROM stages WHERE name = $6 GROUP BY 1)
-        SELECT {_RUN_COLUMNS} FROM chosen r LEFT JOIN slowest USING (run_id)
-        WHERE ($6::VARCHAR IS NULL OR slowest.run_id IS NOT NULL)
-            AND ($7::VARCHAR IS NULL OR model = $7 OR r.run_id IN (SELECT run_id FROM bench_results WHERE model = $7))
-        ORDER BY seconds DESC NULLS LAST, outcome = 'failed' DESC, started_at DESC NULLS LAST, path LIMIT {MOST_RUNS}"""
-    return reader.select(query, [*filters, stage, model])
-
-
-def trend(reader: Reader, filters: Filters, unit: str) -> pl.DataFrame:
-    """Runs of each outcome in each `day` or `month` that has any."""
-    query = f"""{_CHOSEN}, dated AS (SELECT strftime(started_at, '{"%Y-%m" if unit == "month" else "%Y-%m-%d"}')
-            AS period, outcome FROM chosen WHERE started_at IS NOT NULL)
-        SELECT period, o.outcome, count(*) FILTER (dated.outcome = o.outcome) AS runs
-        FROM dated, (SELECT DISTINCT outcome FROM dated) o GROUP BY ALL"""
+            any_value(s.model) AS model, median(eval_tokens_per_s) AS eval_tokens_per_s
+        FROM speeds s SEMI JOIN chosen USING (run_id) WHERE $3 IS NULL OR s.model = $3
+        GROUP BY 1 HAVING count(eval_tokens_per_s) > 0 ORDER BY 3 DESC, 1"""
     return reader.select(query, filters)
 
 
-def failure_groups(reader: Reader, first: str) -> pl.DataFrame:
-    """The group with the fingerprint `first`, then the largest."""
-    query = "FROM failure_groups ORDER BY fingerprint = ? DESC, runs DESC, kind, fingerprint"
-    return reader.select(query, [first], MOST_GROUPS)
+def runs(reader: Reader, filters: Filters, stage: str | None = None, group: str | None = None) -> pl.DataFrame:
+    """Failed runs first. With a `stage`, those that have it: where it failed, then the slowest first."""
+    query = f"""{_CHOSEN}, staged AS (
+            SELECT run_id, bool_or(outcome = 'failed') AS has_failed, max(duration_s) AS stage_s
+            FROM stages WHERE name = $7 GROUP BY 1
+        ), roots AS (SELECT run_id, replace(kind, '_', ' ') AS root_cause FROM findings WHERE is_root)
+        SELECT run_id, name, outcome, root_cause, stage_s, kind, started_at, parse_filename(path) AS file
+        FROM chosen LEFT JOIN staged USING (run_id) LEFT JOIN roots USING (run_id)
+        WHERE ($7::VARCHAR IS NULL OR has_failed IS NOT NULL) AND ($8::VARCHAR IS NULL
+            OR run_id IN (SELECT run_id FROM findings WHERE fingerprint = $8 AND severity = 'failure'))
+        ORDER BY has_failed DESC, stage_s DESC NULLS LAST, outcome = 'failed' DESC, started_at DESC NULLS LAST,
+            path, line_no"""
+    frame = reader.select(query, [*filters, stage, group])
+    return frame if stage else frame.drop("stage_s")
 
 
-def runs_that_failed_with(reader: Reader, fingerprint: str) -> pl.DataFrame:
-    query = f"""SELECT {_RUN_COLUMNS} FROM unique_runs r
-        WHERE run_id IN (SELECT run_id FROM findings WHERE fingerprint = ? AND severity = 'failure')
-        ORDER BY started_at DESC NULLS LAST, path LIMIT {MOST_RUNS}"""
-    return reader.select(query, [fingerprint])
+def trend(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
+    """The runs of each outcome in every period."""
+    query = f"""{_CHOSEN}, counts AS (
+            SELECT {_period(periods)}, outcome, count(*) AS runs FROM chosen WHERE started_at IS NOT NULL GROUP BY ALL
+        )
+        SELECT period, outcome, coalesce(runs, 0) AS runs
+        FROM (SELECT unnest($7::TIMESTAMP[]) AS period) CROSS JOIN (SELECT DISTINCT outcome FROM counts)
+        LEFT JOIN counts USING (period, outcome) ORDER BY ALL"""
+    return reader.select(query, [*filters, periods.starts])
+
+
+def failure_groups(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
+    """The largest first. `message` and `advice` are the example's; `messages` and `advices` count the wordings."""
+    query = f"""{_CHOSEN}, members AS MATERIALIZED (
+            SELECT f.*, started_at, model, gpu, {_period(periods)}
+            FROM findings f JOIN chosen USING (run_id) WHERE severity = 'failure'
+        ), trends AS (
+            SELECT fingerprint, list({{period: period, runs: runs}}) AS trend
+            FROM (SELECT fingerprint, period, count(DISTINCT run_id) AS runs FROM members GROUP BY ALL) GROUP BY 1
+        ), places AS (
+            SELECT fingerprint, list({{name: name, runs: runs}} ORDER BY runs DESC, name) FILTER (is_gpu) AS gpus,
+                list({{name: name, runs: runs}} ORDER BY runs DESC, name) FILTER (NOT is_gpu) AS models
+            FROM (
+                SELECT fingerprint, false AS is_gpu, model AS name, count(DISTINCT run_id) AS runs
+                FROM members GROUP BY ALL
+                UNION ALL SELECT fingerprint, true, gpu, count(DISTINCT run_id) FROM members GROUP BY ALL
+            ) GROUP BY 1
+        )
+        FROM (
+            SELECT fingerprint, any_value(kind) AS kind, count(DISTINCT run_id) AS runs,
+                min(started_at) AS first_seen, max(started_at) AS last_seen,
+                count(DISTINCT message) AS messages, count(DISTINCT [advice]) AS advices,
+                unnest(arg_max(
+                    {{run_id: run_id, line_no: line_no, message: message, advice: advice}},
+                    (coalesce(started_at, '-infinity'), run_id, -line_no)
+                ))
+            FROM members GROUP BY fingerprint
+        ) JOIN trends USING (fingerprint) JOIN places USING (fingerprint) LEFT JOIN known_failures USING (fingerprint)
+        ORDER BY runs DESC, kind, fingerprint"""
+    return reader.select(query, filters)
 
 
 def failing_services(reader: Reader) -> pl.DataFrame:
     query = """SELECT submission_id AS submission, reports, reporting_runs, last_seen FROM failing_services
-        ORDER BY reports DESC LIMIT 50"""
+        ORDER BY reports DESC, 1"""
     return reader.select(query)

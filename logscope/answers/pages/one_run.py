@@ -1,26 +1,55 @@
 """Choosing a run, and reading its log, checks and replays."""
 
+from collections import Counter
+from typing import Any
+
 import polars as pl
 
 from logscope.store.reader import Reader
 
+MOST_CHOICES = 200
+LONGEST_LINE = 10_000
+_NAMING = "run_id, name, outcome, path, line_no"
 _MATCHING = "FROM lines WHERE source_id = $1 AND contains(lower(text), lower($2))"
 
 
-def choices(reader: Reader, words: str, wanted: str = "", like: str = "") -> dict[str, str]:
-    """Captions by id: `wanted` first, then the runs that resemble `like`, or without it the failed ones."""
-    query = """SELECT run_id, concat_ws('  ·  ', name, outcome, parse_filename(path) || ':' || line_no)
-        FROM runs JOIN sources USING (source_id)
-        WHERE contains(lower(concat_ws(' ', name, model, path, run_id)), lower($1))
-        ORDER BY run_id = $2 DESC, run_id = $3, name = (SELECT name FROM runs WHERE run_id = $3) DESC NULLS LAST,
-            kind = (SELECT kind FROM runs WHERE run_id = $3) DESC NULLS LAST, (outcome = 'failed') = ($3 = '') DESC,
-            started_at DESC NULLS LAST, path, line_no LIMIT 200"""
-    return dict(reader.tuples(query, [words, wanted, like]))
+def choices(reader: Reader, words: str, like: str = "") -> tuple[dict[str, str], int]:
+    """Captions by id of the first runs that match all `words`, and how many match.
+
+    First come those that resemble the run `like`, or without it the failed ones.
+    """
+    query = f"""WITH liked AS (SELECT min(name) AS its_name, min(kind) AS its_kind FROM runs WHERE run_id = $2)
+        SELECT {_NAMING}, count(*) OVER () FROM runs JOIN sources USING (source_id), liked
+        WHERE len(list_filter(
+            $1::VARCHAR[], lambda word: NOT contains(lower(concat_ws(' ', name, model, path, run_id, outcome)), word)
+        )) = 0
+        ORDER BY run_id = $2, name = its_name DESC NULLS LAST, kind = its_kind DESC NULLS LAST,
+            (outcome = 'failed') = ($2 = '') DESC, started_at DESC NULLS LAST, path, line_no LIMIT {MOST_CHOICES}"""
+    found = reader.tuples(query, [words.lower().split(), like])
+    return _captions([row[:-1] for row in found]), found[0][-1] if found else 0
 
 
-def first_to_show(reader: Reader, run_ids: list[str]) -> str:
-    query = "SELECT run_id FROM runs WHERE run_id IN (SELECT unnest(?)) ORDER BY outcome = 'failed' DESC, line_no"
-    return str(reader.select(query, [run_ids], limit=1).item())
+def caption(reader: Reader, run_id: str) -> dict[str, str]:
+    """As in `choices`; empty for an unknown run."""
+    query = f"SELECT {_NAMING} FROM runs JOIN sources USING (source_id) WHERE run_id = ?"
+    return _captions(reader.tuples(query, [run_id]))
+
+
+def _captions(runs: list[tuple[Any, ...]]) -> dict[str, str]:
+    """A file is named with as many of its folders as tell it from the others; one path's versions, by the run's id."""
+    paths = {path: path.split("/") for _, _, _, path, _ in runs}
+    endings = Counter("/".join(parts[-n:]) for parts in paths.values() for n in range(1, len(parts) + 1))
+    captions = {}
+    for run_id, name, outcome, path, line_no in runs:
+        longer = ("/".join(paths[path][-n:]) for n in range(1, len(paths[path]) + 1))
+        file = next((ending for ending in longer if endings[ending] == 1), path)
+        captions[run_id] = f"{name}  ·  {outcome}  ·  {file}:{line_no}"
+    repeats = Counter(captions.values())
+    return {key: f"{text}  ·  {key[:8]}" if repeats[text] > 1 else text for key, text in captions.items()}
+
+
+def name_and_kind(reader: Reader, run_id: str) -> tuple[str, str]:
+    return reader.tuples("SELECT name, kind FROM runs WHERE run_id = ?", [run_id])[0]
 
 
 def source(reader: Reader, run_id: str) -> tuple[str, int]:
@@ -36,12 +65,14 @@ def count_lines(reader: Reader, source_id: str, words: str) -> int:
 def lines(reader: Reader, source_id: str, words: str, skip: int, count: int) -> list[tuple[int, str]]:
     """A page of the lines that hold `words`. With no words it is found by number, which reads no other text."""
     window = "ORDER BY line_no LIMIT $4 OFFSET $3" if words else "AND line_no BETWEEN $3 + 1 AND $3 + $4 ORDER BY 1"
-    return reader.tuples(f"SELECT line_no, left(text, 2000) {_MATCHING} {window}", [source_id, words, skip, count])
+    text = f"""if(len(text) <= {LONGEST_LINE}, text,
+        format('{{}}… ({LONGEST_LINE:,} of {{:,}} characters)', left(text, {LONGEST_LINE}), len(text)))"""
+    return reader.tuples(f"SELECT line_no, {text} {_MATCHING} {window}", [source_id, words, skip, count])
 
 
 def checks(reader: Reader, run_id: str) -> pl.DataFrame:
     query = """SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM checks WHERE run_id = ?
-        ORDER BY verdict = 'mismatch' DESC, line_no LIMIT 500"""
+        ORDER BY verdict = 'mismatch' DESC, line_no"""
     return reader.select(query, [run_id])
 
 
@@ -50,12 +81,16 @@ def stage_names(reader: Reader, run_id: str) -> list[str]:
     return [name for (name,) in reader.tuples(query, [run_id])]
 
 
-def replays(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = "SELECT replayed_at, verdict, result FROM replays WHERE run_id = ? ORDER BY replayed_at DESC LIMIT 10"
-    return reader.select(query, [run_id])
+def replays(reader: Reader) -> pl.DataFrame:
+    """All replays, the newest first, each with the stages that it ran."""
+    query = """SELECT replay_id, run_id, replayed_at, name AS run, parse_filename(path) AS file,
+            nullif(array_to_string(plan ->> '$.jobs[*].name', ', '), '') AS stage, verdict,
+            result ->> '$.after_fix.verdict' AS verdict_after_fix, mode, device
+        FROM replays JOIN runs USING (run_id) JOIN sources s ON s.source_id = runs.source_id
+        ORDER BY replayed_at DESC"""
+    return reader.select(query)
 
 
-def replays_of_others(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = """SELECT run_id, name AS run, replace(verdict, '_', ' ') AS verdict, mode, device, replayed_at
-        FROM replays JOIN runs USING (run_id) WHERE run_id <> ? ORDER BY replayed_at DESC LIMIT 100"""
-    return reader.select(query, [run_id])
+def replay_result(reader: Reader, replay_id: str) -> str:
+    """As JSON."""
+    return str(reader.tuples("SELECT result FROM replays WHERE replay_id = ?", [replay_id])[0][0])

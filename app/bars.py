@@ -1,0 +1,119 @@
+"""Charts with one named row for each thing. They are HTML, so a name wraps instead of being cut, and can be a link."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from logscope.answers.pages import cuts
+from logscope.app import markup
+from logscope.app.markup import Html, link, tag
+from logscope.app.tables import Row, label, written
+
+MOST_ROWS = 40
+Address = Callable[[Row], str]
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+    is_log: bool = False
+
+    @classmethod
+    def over(cls, values: Iterable[float | None], *, is_log: bool = False) -> "Scale":
+        usable = [value for value in values if value is not None and math.isfinite(value) and (value > 0 or not is_log)]
+        low, high = min(usable, default=1), max(usable, default=1)
+        return cls(low, high if high > low else 2 * abs(low) or 1, is_log)
+
+    def place(self, value: float) -> float:
+        """In percent of the width."""
+        along = math.log if self.is_log else float
+        start = along(self.low)
+        return 100 * (along(min(max(value, self.low), self.high)) - start) / (along(self.high) - start)
+
+    def mark(self, kind: str, start: float, end: float | None = None) -> Html:
+        left, right = sorted((self.place(start), self.place(start if end is None else end)))
+        return tag("span", kind=kind, style=f"left:{left:.2f}%;width:{right - left:.2f}%")
+
+    def axis(self) -> Html:
+        if self.is_log and self.high > 20 * self.low:
+            powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
+            ticks = [10.0**power for power in powers[:: len(powers) // 6 + 1]]
+        else:
+            rough = self.high / 4 - self.low / 4
+            step = next(step for n in (1, 2, 5, 10) if (step := n * 10 ** math.floor(math.log10(rough))) >= rough)
+            ticks = [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+        return track(*(tag("span", f"{n:,.6g}", kind="tick", style=f"left:{self.place(n):.2f}%") for n in ticks))
+
+
+def track(*marks: Html | None) -> Html:
+    return tag("span", *marks, kind="track")
+
+
+def _chart(rows: Iterable[tuple[object, Html, str]], scale: Scale, title: str, cut: str | None) -> Html:
+    cells = [
+        cell for name, marks, figure in (*rows, ("", scale.axis(), ""))
+        for cell in (tag("span", name, kind="name"), marks, tag("span", figure))
+    ]  # fmt: skip
+    return tag("div", tag("div", *cells, kind="chart"), markup.aside(f"{title}. {cut or ''}".strip()))
+
+
+def _name(row: Row, column: str, address: Address | None) -> object:
+    name = "(none)" if row[column] is None else row[column]
+    return link(name, address(row)) if address else name
+
+
+def bars(
+    frame: pl.DataFrame,
+    name: str,
+    value: str,
+    title: str | None = None,
+    address: Address | None = None,
+    within: str | None = None,
+) -> Html:
+    """One bar for each row, also where rows share a name. Each value of the column `within` keeps its extremes."""
+    rows, cut = cuts.extremes(frame, value, MOST_ROWS, within)
+    scale = Scale.over([0, *rows[value]])
+
+    def bar(figure: float | None) -> Html:
+        return track(None if figure is None or math.isnan(figure) else scale.mark("bar", 0, figure))
+
+    drawn = ((_name(row, name, address), bar(row[value]), written(row[value])) for row in rows.iter_rows(named=True))
+    return _chart(drawn, scale, title or label(value), cut)
+
+
+def waterfall(frame: pl.DataFrame, address: Address) -> Html:
+    """What has no logged duration is a diamond."""
+    rows, cut = cuts.extremes(frame, "duration_s", 2 * MOST_ROWS, within="state")
+    scale, drawn = Scale.over([0, *(frame["start_s"] + frame["duration_s"].fill_null(0))]), []
+    for row in rows.iter_rows(named=True):
+        shape = "diamond" if row["duration_s"] is None else "bar"
+        mark = scale.mark(f"{shape} {row['state']}", row["start_s"], row["start_s"] + (row["duration_s"] or 0))
+        drawn.append((_name(row, "name", address), track(mark), row["caption"]))
+    return _chart(drawn, scale, "Logged time, one stage after another (s)", cut)
+
+
+def intervals(frame: pl.DataFrame, title: str, centre: float, *, is_log: bool = False) -> Html:
+    """For each `name`, a dot at `value` and a line from `low` to `high`, which runs to the edge if that is unknown."""
+    rows, cut = cuts.extremes(frame, "value", MOST_ROWS)
+    scale, drawn = Scale.over([centre, *rows["value"], *rows["low"], *rows["high"]], is_log=is_log), []
+    for row in rows.iter_rows(named=True):
+        high = scale.high if row["high"] is None else row["high"]
+        whisker = None if row["low"] is None else scale.mark(f"whisker {row['state']}", row["low"], high)
+        marks = track(scale.mark("centre", centre), whisker, scale.mark(f"dot {row['state']}", row["value"]))
+        drawn.append((row["name"], marks, row["caption"]))
+    return _chart(drawn, scale, title, cut)
+
+
+def spark(periods: Sequence[str], values: Sequence[float | None], unit: str = "", tone: str = "") -> Html:
+    """One bar for each period, from zero. A period with no value keeps its place."""
+    most = max(filter(None, values), default=1)
+    drawn = (
+        tag(
+            "span", style=f"height:{100 * (value or 0) / most:.0f}%", title=f"{period}: {written(value)} {unit}".strip()
+        )
+        for period, value in zip(periods, values, strict=True)
+    )
+    return tag("span", *drawn, kind=f"spark {tone}")

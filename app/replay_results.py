@@ -1,0 +1,94 @@
+"""Show the JSON of `replay` and of `tune`. A result that an older logscope stored lacks some keys."""
+
+from typing import Any
+
+import polars as pl
+import streamlit as st
+
+from logscope.app import bars, markup, tables
+from logscope.app.markup import Html, tag
+from logscope.safe_text import printable
+
+
+def words(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
+def title(verdict: str, after_fix: str | None) -> str:
+    """The fix is replayed like the run, so a failure that is not reproduced there is gone."""
+    outcomes = {"not_reproduced": "the failure is gone", "reproduced": "it still fails"}
+    return words(verdict) + (f"; after the fix, {outcomes.get(after_fix, words(after_fix))}" if after_fix else "")
+
+
+def _listed(notes: list[str]) -> Html:
+    return tag("ul", *(tag("li", note) for note in notes))
+
+
+def _measures(found: list[dict[str, Any]], name: str) -> Html:
+    measures = pl.DataFrame(found, infer_schema_length=None).with_columns(
+        pl.col("logged", "replayed", "low", "high").cast(pl.Float64),
+        pl.col("of").cast(pl.String),
+        measure=pl.Series([tables.label(measure["name"]) for measure in found]),
+        verdict=pl.col("verdict").str.replace_all("_", " "),
+    )
+    ratios = measures.filter(pl.col("low") > 0, pl.col("logged") > 0).select(
+        pl.col("low", "high") / pl.col("logged"),
+        name=pl.concat_str("measure", "of", separator=", ", ignore_nulls=True),
+        value=pl.col("replayed") / pl.col("logged"),
+        state=pl.lit(""),
+        caption=pl.format("{}×, {}", (pl.col("replayed") / pl.col("logged")).round_sig_figs(3), "verdict"),
+    )
+    chart = "Replayed ÷ logged, with the 95% interval (log scale)"
+    return tag(
+        "div",
+        bars.intervals(ratios, chart, 1, is_log=True) if len(ratios) else None,
+        tables.table(measures, name, ["measure", "of", "logged", "replayed", "low", "high", "verdict"]),
+    )
+
+
+def replay(result: dict[str, Any], name: str = "measures") -> Html:
+    how = ", ".join(str(result[key]) for key in ("engine", "mode", "device") if result.get(key))
+    fixed = result.get("after_fix")
+    return tag(
+        "div",
+        tag("p", tag("b", f"{words(result['verdict']).upper()}: "), result["reason"]),
+        markup.aside(how) if how else None,
+        _measures(result["measures"], name) if result["measures"] else None,
+        _listed(list(dict.fromkeys([*result.get("caveats", ()), *result["notes"]]))),
+        tag("div", tag("p", tag("b", f"After the fix: {result['fix']}")), replay(fixed, "fixed"), kind="card")
+        if fixed
+        else None,
+    )
+
+
+def tuning(result: dict[str, Any]) -> None:
+    def settings(chosen: dict[str, Any]) -> str:
+        return ", ".join(f"{key} = {value}" for key, value in chosen.items()) or "as logged"
+
+    best = (
+        f"Best: {settings(result['best'])}" if result["best"] else "Nothing is proved better than the logged settings"
+    )
+    markup.show(tag("p", tag("b", best)), tag("p", result["reason"]))
+    if result["command"]:
+        st.code(printable(result["command"]), language=None, wrap_lines=True)
+    trials = [
+        {
+            "name": settings(trial["settings"]),
+            "value": trial["ratio"],
+            "low": trial["low"],
+            "high": trial["high"],
+            "state": trial["verdict"],
+            "caption": f"{tables.written(trial['ratio'])}×, {words(trial['verdict'])}"
+            + (", changes the output" if trial["changes_output"] else ""),
+        }
+        for trial in result["trials"]
+        if trial["ratio"]
+    ]
+    unmeasured = [
+        f"{settings(trial['settings'])}: {trial['error'] or words(trial['verdict'])}"
+        for trial in result["trials"]
+        if not trial["ratio"]
+    ]
+    chart = "Time ÷ the logged settings' time, with its interval (log scale); left is faster"
+    drawn = bars.intervals(pl.DataFrame(trials, infer_schema_length=None), chart, 1, is_log=True) if trials else None
+    markup.show(drawn, _listed([*unmeasured, *result["notes"]]))
