@@ -33,7 +33,7 @@ class Fleet:
     """Queries by which a family's runs are grouped and followed over time. Stages and steps need none.
 
     `setups` gives run_id, gpu and build, one row for a run. `speeds` gives run_id, model, name, unit (s or tokens/s),
-    value and workload; a value is compared only with those of the same model, GPU and workload.
+    value, workload and optionally logged_at; a value is compared only with those of the same model, GPU and workload.
     """
 
     setups: str | None = None

@@ -8,8 +8,8 @@ import pytest
 
 import logscope
 from logscope.answers.digest.shares import Count, Past, Setup, Slice
-from tests.helpers import rows, run
-from tests.week import GPUS, MODELS, SCORER, TIMEOUT, llama_cli, write_week
+from tests.helpers import rows, run, sample
+from tests.week import GPUS, MODELS, SCORER, START, TIMEOUT, llama_cli, write_week
 
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {} in /home/jdoe/{}."
 
@@ -181,6 +181,25 @@ def test_a_server_that_began_last_week_can_fail_today(db, write):
     db.ingest(write(log))
     digest = db.digest()
     assert (changes(digest), digest.runs, digest.until) == ([("new_failure", {})], 1, datetime(2026, 3, 8, 10))
+
+
+def test_one_server_that_ran_all_week_became_slower(db, write):
+    load = next(line for line in sample("b5649-cli-ok.log").splitlines() if "loaded meta data" in line)
+    rng, lines = random.Random(0), [f"{START.isoformat()}Z {load}"]
+    for task in range(7 * 48):
+        ms = 3200 * rng.lognormvariate(0, 0.05) * (1.5 if task >= 6 * 48 else 1)
+        block = (
+            f"slot print_timing: id 0 | task {task} |",
+            "prompt eval time = 50.00 ms / 20 tokens ( 2.50 ms per token, 400.00 tokens per second)",
+            f"eval time = {ms:.2f} ms / 64 tokens ( {ms / 64:.2f} ms per token, {64_000 / ms:.2f} tokens per second)",
+            f"total time = {ms + 50:.2f} ms",
+        )
+        lines += [f"{(START + timedelta(minutes=30 * task)).isoformat()}Z {line}" for line in block]
+    db.ingest(write("\n".join(lines)))
+    (item,) = db.digest().items
+    assert (item.change, item.runs, item.now) == ("slower", 1, pytest.approx(20 / 1.5, rel=0.05))
+    assert "24 of 24 hours of 1 run" in item.message
+    assert db.digest(until="2026-03-08").items == []
 
 
 def test_many_failures_still_fit_a_screen(db, write):

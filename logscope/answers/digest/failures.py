@@ -93,7 +93,7 @@ def failure_items(reader: Reader, runs: pl.DataFrame, failures: pl.DataFrame, wi
     recent = [
         group
         for group in groups
-        if len(group.failures) >= LEAST_RUNS and window.first - group.failures[-1]["at"] <= _GONE_FOR_GOOD
+        if len(group.failures) >= LEAST_RUNS and window.first - group.failures[-1]["last_at"] <= _GONE_FOR_GOOD
     ]
     questions = sum(group.population.questions for group in present if not group.failures[0]["is_now"])
     for group in present:
@@ -116,6 +116,7 @@ def _groups(reader: Reader, runs: pl.DataFrame, failures: pl.DataFrame) -> list[
 
     members = (
         failures.sort("at", "run_id", "line_no")
+        .with_columns(last_at=pl.max("at").over("fingerprint"))
         .unique(["fingerprint", "run_id", "is_now"], keep="first", maintain_order=True)
         .join(runs, on=["run_id", "is_now"], maintain_order="left")
     )
@@ -187,7 +188,7 @@ def _stopped(group: Group) -> Item:
     share = home.runs.expected / home.runs.now.runs
     message = (
         f"{_title(group)}: none of {counted(home.runs.now.runs, 'run')}{place_words(home.within)}, "
-        f"against {percent(share)} before; last at {last['at']:%Y-%m-%d %H:%M}."
+        f"against {percent(share)} before; last at {last['last_at']:%Y-%m-%d %H:%M}."
     )
     return _about(last, "stopped_failure", message, runs=0, before=share, now=0.0, within=home.within)
 

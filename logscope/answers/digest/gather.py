@@ -17,7 +17,7 @@ def digest(reader: Reader, since: datetime | None, until: datetime | None) -> Di
     if runs.is_empty():
         return Digest(since=None, until=None, undated_runs=stored.height)
     newest = runs.select(pl.max("started_at")).item()
-    window = windows.choose(since, until, max([newest, *failures["at"]]))
+    window = windows.choose(since, until, windows.latest(runs, failures))
     sides = windows.on_each_side(runs, window)
     now, earlier = sides.filter(is_now=True), sides.filter(is_now=False)
     items = [*failure_items(reader, sides, failures, window), *speed_items(reader, runs, window)]

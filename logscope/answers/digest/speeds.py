@@ -24,11 +24,11 @@ _LEAST_RISE = 0.2
 _LEAST_SECONDS = 1.0  # for a stage or step
 _HITS = {(change, factor): f"{change} {factor}" for change in ("slower", "faster") for factor in FACTORS}
 _COMMON = """
-    SELECT run_id, name AS subject, 'stage' AS level, name, 's' AS unit, duration_s AS value, NULL AS workload,
-        NULL AS own_model
+    SELECT run_id, name AS subject, 'stage' AS level, name, 's' AS unit, duration_s AS value,
+        NULL::VARCHAR AS workload, NULL::VARCHAR AS model, NULL::TIMESTAMP AS logged_at
     FROM stages WHERE outcome = 'succeeded'
     UNION ALL
-    SELECT run_id, coalesce(stage, name), 'step', name, 's', sum(duration_s), NULL, NULL
+    SELECT run_id, coalesce(stage, name), 'step', name, 's', sum(duration_s), NULL, NULL, NULL
     FROM steps t ANTI JOIN (FROM stages WHERE outcome <> 'succeeded') s
         ON s.run_id = t.run_id AND s.name = t.stage AND s.attempt = t.attempt
     GROUP BY run_id, stage, attempt, name"""
@@ -50,7 +50,7 @@ class Shift:
 
 
 def speed_items(reader: Reader, runs: pl.DataFrame, window: Window) -> list[Item]:
-    measured = _against_usual(_measurements(reader, window.sides(runs, "started_at")))
+    measured = _against_usual(_measurements(reader, runs, window))
     slices = _slices(measured)
     questions = sum(whole.questions for by_hit in slices.values() for whole in by_hit.values())
     chance = FALSE_CHANGES / max(questions, 1)
@@ -63,24 +63,24 @@ def speed_items(reader: Reader, runs: pl.DataFrame, window: Window) -> list[Item
     return _told_once(shifts)
 
 
-def _measurements(reader: Reader, runs: pl.DataFrame) -> pl.DataFrame:
-    """One value for each run, series and workload."""
+def _measurements(reader: Reader, runs: pl.DataFrame, window: Window) -> pl.DataFrame:
+    """One value for each series, workload and hour of a run, so that a long-lived server is followed too."""
     declared = (
-        f"SELECT run_id, model, 'model', name, unit, value, workload, model FROM ({family.fleet.speeds})"
+        f"SELECT *, model AS subject, 'model' AS level FROM ({family.fleet.speeds})"
         for family in FAMILIES
         if family.fleet.speeds
     )
-    query = f"""SELECT * EXCLUDE (value), median(value) AS value FROM ({" UNION ALL ".join([_COMMON, *declared])})
+    query = f"""SELECT run_id, subject, level, t.name, unit, workload, t.model AS own_model, median(value) AS value,
+            coalesce(floor(epoch(greatest(logged_at, started_at) - started_at) / 3600), 0) AS hour,
+            min(greatest(logged_at, started_at)) AS at
+        FROM ({" UNION ALL BY NAME ".join(f"({part})" for part in [_COMMON, *declared])}) t JOIN runs USING (run_id)
         WHERE value > 0 AND isfinite(value) AND subject IS NOT NULL GROUP BY ALL"""
-    return (
-        reader.select(query, timeout_s=3600)
-        .join(runs.select("run_id", "kind", "is_now", *DIMENSIONS), on="run_id")
-        .with_columns(model=pl.coalesce("own_model", common_model(*Series._fields)))
-    )
+    values = reader.select(query, timeout_s=3600).join(runs.select("run_id", "kind", *DIMENSIONS), on="run_id")
+    return window.sides(values, "at").with_columns(model=pl.coalesce("own_model", common_model(*Series._fields)))
 
 
 def _against_usual(values: pl.DataFrame) -> pl.DataFrame:
-    """One row for each run and series, with the median of its earlier peers and its time over theirs."""
+    """One row for each series and hour of a run, with the median of its earlier peers and its time over theirs."""
     peers = [*Series._fields, "gpu", "model", "workload"]
     value, usual = pl.col("value"), pl.col("usual")
     medians = values.filter(~pl.col("is_now")).group_by(peers).agg(usual=value.median(), count=pl.len())
@@ -88,7 +88,7 @@ def _against_usual(values: pl.DataFrame) -> pl.DataFrame:
     return (
         values.join(medians.filter(pl.col("count") >= LEAST_RUNS), on=peers, nulls_equal=True)
         .with_columns(slowdown=slowdown)
-        .group_by("run_id", "is_now", *Series._fields, *DIMENSIONS)
+        .group_by("run_id", "hour", "is_now", *Series._fields, *DIMENSIONS)
         .agg(pl.col("value", "usual", "slowdown").median())
     )
 
@@ -138,16 +138,20 @@ def _shift(series: Series, change: str, factor: float, place: Place, measured: p
     changed = (there if is_general else there.filter(_is_hit(change, factor))).sort("slowdown", "run_id")
     before, slowdown = median(changed["usual"]), median(changed["slowdown"])
     now = before * slowdown if series.unit == "s" else before / slowdown
-    count = changed.filter(_is_hit(change, FACTORS[0])).height
+    hits = changed.filter(_is_hit(change, FACTORS[0]))
+    run_count = there["run_id"].n_unique()
+    extent = counted(run_count, "run")
+    if there.height > run_count:
+        extent = f"{there.height:,} hours of {extent}"
     message = (
         f"{_title(series)}{place_words(place.within)}: {figure(now)} {series.unit} against {figure(before)} before "
-        f"({_difference(now, before)}), in {count:,} of {counted(there.height, 'run')}."
+        f"({_difference(now, before)}), in {hits.height:,} of {extent}."
     )
     item = Item(
         change=change,
         subject=series.subject,
         message=message,
-        runs=count,
+        runs=hits["run_id"].n_unique(),
         before=before,
         now=now,
         unit=series.unit,

@@ -16,12 +16,16 @@ _RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_l
     FROM unique_runs JOIN run_setups s USING (run_id) LEFT JOIN (
         SELECT run_id, max(logged_at) AS last_line_at FROM lines WHERE logged_at IS NOT NULL GROUP BY run_id
     ) USING (run_id)"""
-# A server that began last week can fail today.
-_FAILURES = """SELECT f.run_id, fingerprint, f.line_no, greatest(started_at, logged_at) AS at, message, note,
+# A server that began last week can fail today, or go on failing. The evidence holds the lines of its repeats.
+_FAILURES = """WITH seen AS (
+        SELECT *, unnest(if(occurrences > 1 AND scope <> 'stage', evidence, [line_no])) AS seen_line_no
+        FROM findings WHERE severity = 'failure'
+    )
+    SELECT f.run_id, fingerprint, f.line_no, greatest(started_at, logged_at) AS at, message, note,
         coalesce(category, f.kind) AS category, if(scope = 'stage', subject, NULL) AS stage
-    FROM findings f JOIN unique_runs r USING (run_id) LEFT JOIN known_failures USING (fingerprint)
-    LEFT JOIN (FROM lines WHERE logged_at IS NOT NULL) l ON l.source_id = r.source_id AND l.line_no = f.line_no
-    WHERE severity = 'failure' AND started_at IS NOT NULL"""
+    FROM seen f JOIN unique_runs r USING (run_id) LEFT JOIN known_failures USING (fingerprint)
+    LEFT JOIN (FROM lines WHERE logged_at IS NOT NULL) l ON l.source_id = r.source_id AND l.line_no = seen_line_no
+    WHERE started_at IS NOT NULL"""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,13 @@ class Window:
 def load(reader: Reader) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Every run, and the failures of those with a date."""
     return reader.select(_RUNS, timeout_s=3600), reader.select(_FAILURES, timeout_s=3600)
+
+
+def latest(runs: pl.DataFrame, failures: pl.DataFrame) -> datetime:
+    """The newest run's start; or a later failure, or the last line of a server that has run for over a day."""
+    long_lived = runs.filter(pl.col("ended_at") - pl.col("started_at") > _USUAL_LENGTH)
+    moment: datetime = pl.concat([runs["started_at"], failures["at"], long_lived["ended_at"]]).sort()[-1]
+    return moment
 
 
 def choose(since: datetime | None, until: datetime | None, newest: datetime) -> Window:

@@ -7,14 +7,16 @@ FLEET = Fleet(
     # Short prompts are read at a lower rate than long ones, and requests that run at once share the machine.
     speeds="""
         WITH timed AS (SELECT t.*, model, cpu FROM timings t JOIN runs USING (run_id) JOIN llama_configs USING (run_id))
-        SELECT run_id, model, 'start-up' AS name, 's' AS unit, load_ms / 1000 AS value, cpu AS workload FROM timed
+        SELECT run_id, model, 'start-up' AS name, 's' AS unit, load_ms / 1000 AS value, cpu AS workload,
+            logged_at FROM timed
         UNION ALL
         SELECT run_id, model, 'prompt reading', 'tokens/s', prompt_tokens_per_s,
-            concat_ws(' ', cpu, floor(log(4, greatest(prompt_tokens, 1)))) FROM timed
+            concat_ws(' ', cpu, floor(log(4, greatest(prompt_tokens, 1)))), logged_at FROM timed
         UNION ALL
-        SELECT run_id, model, 'generation', 'tokens/s', eval_tokens_per_s, concat_ws(' ', cpu, concurrency)
+        SELECT run_id, model, 'generation', 'tokens/s', eval_tokens_per_s, concat_ws(' ', cpu, concurrency), logged_at
         FROM timed WHERE eval_tokens IS DISTINCT FROM 1
         UNION ALL
-        SELECT run_id, model, test, 'tokens/s', tokens_per_s, concat_ws(' ', cpu, backend, b.n_threads, b.gpu_layers)
+        SELECT run_id, model, test, 'tokens/s', tokens_per_s, concat_ws(' ', cpu, backend, b.n_threads, b.gpu_layers),
+            NULL
         FROM bench_results b JOIN llama_configs USING (run_id)""",
 )
