@@ -183,12 +183,14 @@ def _hold_back(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages,
 
 
 def _with_years(chunks: Sequence[Chunk], frame: pl.DataFrame) -> pl.DataFrame:
-    """A syslog stamp has no year: take the latest that does not put it after the file's own date."""
+    """A syslog stamp has no year: take the latest that puts it after neither an outer stamp nor the file's date."""
     at = pl.col("logged_at", "outer_at")
     if not frame.select(pl.any_horizontal((at < datetime(NO_YEAR + 1, 1, 1)).any())).item():
         return frame
     limits = [(chunk.carry.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
     limit = pl.lit(pl.Series(limits).gather(frame["chunk"]))
+    outer = pl.col("outer_at")
+    limit = pl.when(outer.dt.year() > NO_YEAR).then(outer + timedelta(days=1)).otherwise(limit)
     is_later = at.dt.strftime("%m%d") > limit.dt.strftime("%m%d")
     moved = at.dt.offset_by((limit.dt.year() - NO_YEAR - is_later.cast(pl.Int32)).cast(pl.String) + "y")
     return frame.with_columns(pl.when(at.dt.year() == NO_YEAR).then(moved).otherwise(at))

@@ -43,6 +43,7 @@ class Events:
                 "key",
                 "line_no",
                 opens=pl.coalesce(reading.trait(_opened, pl.Int64) for reading in readings),
+                suggests=pl.coalesce(reading.trait(_suggested, pl.Int64) for reading in readings),
                 is_error=is_error,
                 carried=carried.gather(frame["key"]),
             ),
@@ -104,6 +105,10 @@ def _opened(match: Match) -> int | None:
     return match.owners[0] if "opener" in match.marks else None
 
 
+def _suggested(match: Match) -> int | None:
+    return match.owners[0] if "suggests" in match.marks else None
+
+
 def _needs_family(match: Match) -> bool:
     return "waits" in match.marks or len(match.owners) < len(FAMILIES)
 
@@ -127,7 +132,7 @@ def _wanted(reading: Reading, places: pl.DataFrame, events: list[Event]) -> pl.D
     kinds = []
     for family_number, number in hits.select("family", "match").unique().rows():
         family, match = FAMILIES[family_number], reading.matches[number]
-        handler, may_begin = family.handlers.get(match.rule), bool(match.marks & {"opener", "waits"})
+        handler, may_begin = family.handlers.get(match.rule), bool(match.marks & {"opener", "suggests", "waits"})
         if not (handler or may_begin):
             continue
         has_arguments = bool(handler and handler.parameters)

@@ -18,9 +18,9 @@ _BACKTICKS = r"^`{1,3} ?([^`]*[^`a-z][^`]*?) ?`{0,3}$|^([^`]*[^` ]) ?`{1,3}$"
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}
 # What each field of grammars/prefixes.lark tells.
 _MEANINGS = {
-    "message": ("rest", "cell", "call", "words", "record"),
+    "message": ("rest", "cell", "call", "words", "record", "vllm_line"),
     "stream": ("stream", "pod", "port", "process", "log_stream"),
-    "stamp": ("time", "syslog_time", "github_time", "aws_time", "seconds_since_1970", "since_1970"),
+    "stamp": ("time", "syslog_time", "github_time", "aws_time", "month_time", "seconds_since_1970", "since_1970"),
     "clock": ("clock", "since_boot"),
     "level": ("level", "capital_level", "letter"),
 }
@@ -133,6 +133,7 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
     iso = stamp.str.replace(r"^(\d{4})[-/](\d\d)[-/](\d\d)(?:T| - | )", "${1}-${2}-${3}T").str.replace(",", ".")
     yield read(iso, "%Y-%m-%dT%H:%M:%S%.f")
     yield read(iso.str.replace("Z$| UTC$", "+00:00").str.replace(" ", ""), "%Y-%m-%dT%H:%M:%S%.f%z")
+    yield read(f"{NO_YEAR:04d}-" + stamp, "%Y-%m-%d %H:%M:%S%.f")
     yield read(f"{NO_YEAR:04d} " + stamp, "%Y %b %d %H:%M:%S%.f")
     # Since 1970, in seconds or any thousandth of them: the first ten digits are the seconds.
     digits = stamp.str.extract(r"^([0-9]{10}(?:\.[0-9]+|(?:[0-9]{3}){0,3}))$").str.replace(".", "", literal=True)

@@ -9,12 +9,15 @@ LOOKAHEAD_LINES = 10_000
 def route(messages: pl.DataFrame, fallback: int) -> pl.DataFrame:
     """`family`, a place in the list of families or NULL, and `is_undecided` where later lines could change it.
 
-    `messages` has `key` (the stream), `line_no`, `opens` (an opener's family), `is_error`, and `carried`, the family
-    that was open in the stream before this batch. Errors with no opener near go to the family `fallback`.
+    `messages` has `key` (the stream), `line_no`, `opens` (an opener's family), `suggests`, `is_error`, and `carried`,
+    the family that was open in the stream before this batch. Where no opener is near, a line that only suggests a
+    family decides, and errors near neither go to the family `fallback`.
     """
     opens = pl.col("opens")
-    is_stray = pl.col("is_error") & _behind(opens).is_null() & _ahead(opens).is_null()
-    anchored = messages.with_columns(anchor=pl.when(is_stray).then(pl.lit(fallback, pl.Int64)).otherwise(opens))
+    anchored = messages.with_columns(anchor=opens)
+    for weaker in (pl.col("suggests"), pl.when("is_error").then(pl.lit(fallback, pl.Int64))):
+        is_stray = _behind(pl.col("anchor")).is_null() & _ahead(pl.col("anchor")).is_null()
+        anchored = anchored.with_columns(anchor=pl.when(is_stray).then(weaker).otherwise("anchor"))
     # A stray error is decided within one lookahead, and the lines above it within a second.
     is_near_end = pl.col("line_no") >= pl.col("line_no").last() - 2 * LOOKAHEAD_LINES
     is_settled = pl.when(~is_near_end).then("anchor").otherwise(opens)
