@@ -18,14 +18,14 @@ cd $(TYPED) && ../../$(BIN)/lint-imports --no-logo --no-cache
 cd $(TYPED) && ../../$(BIN)/mypy $(MYPY_FLAGS) --cache-dir ../../.mypy_cache -p logscope -p benchmarks -p scripts
 endef
 
-.PHONY: run test check lint replay docs golden browser
+.PHONY: logrotate run test check lint replay docs golden browser
 
 # The first look needs only the core: llama-cpp-python compiles for minutes.
 run: .venv/core.done
 	@if [ -e "$(LOGS)" ]; then set -- "$(LOGS)"; else set -- $(LOGS); fi; \
 	exec $(BIN)/logscope dashboard --port $(PORT) "$$@"
 
-test: lint browser
+test: lint browser logrotate
 	$(BIN)/python -m tests.programs
 	$(BIN)/pytest
 
@@ -51,6 +51,11 @@ browser: .venv/all.done
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
 		|| $(BIN)/playwright install chromium
+
+logrotate:
+	@command -v logrotate >/dev/null || [ -x /usr/sbin/logrotate ] \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends logrotate; } \
+		|| echo "Install logrotate with the system's package manager, or its tests will fail."
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

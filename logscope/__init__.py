@@ -16,7 +16,10 @@ __all__ = ["LogscopeError", "__version__", "open"]
 
 
 def open(db: str | os.PathLike[str] | None = None) -> "Database":
-    """A database file or a Parquet folder; by default $LOGSCOPE_DB, then ./logscope.duckdb."""
+    """A database file or a Parquet folder; by default $LOGSCOPE_DB, then ./logscope.duckdb.
+
+    ":memory:" is an empty database that is gone when the object is, or at the end of its `with` block.
+    """
     from logscope.api import Database  # late, so that `logscope --help` does not wait for Polars
 
     return Database(db or os.environ.get("LOGSCOPE_DB") or "logscope.duckdb")

@@ -1,6 +1,7 @@
 """Real programs for tests and benchmarks, from conda-forge: python -m tests.programs installs them all."""
 
 import fcntl
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -39,6 +40,14 @@ def program_folder(name: str, version: str | int | None = None) -> Path:
             subprocess.run([sys.executable, "-c", _INSTALLER, spec, prefix], check=True)
             (prefix / "installed").touch()
     return prefix / "bin"
+
+
+def logrotate() -> str:
+    """conda-forge has none, so it is the system's; `make test` installs it where it may."""
+    found = shutil.which("logrotate") or shutil.which("logrotate", path="/usr/sbin:/sbin")
+    if not found:
+        sys.exit("the tests need logrotate; install it with the system's package manager")
+    return found
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 
 from logscope.alerts.storms import Sighting
-from logscope.ingest.load import IngestSummary
-from logscope.read.files import printable
+from logscope.ingest.summary import IngestSummary
+from logscope.read.files import expanded, printable
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding
 
@@ -17,7 +17,9 @@ def versions(reader: Reader, paths: Sequence[str]) -> dict[str, str]:
     """The hash of each source at or under the paths. Another watcher may share the database."""
     query = """SELECT source_id, sha256 FROM sources SEMI JOIN (SELECT unnest($1::VARCHAR[]) AS given)
         ON path = given OR starts_with(path, rtrim(given, '/') || '/') OR starts_with(path, given || '!/')"""
-    return dict(reader.tuples(query, [[printable(os.path.abspath(path)) for path in paths]]))
+    return dict(
+        reader.tuples(query, [[printable(os.path.abspath(path)) for given in paths for path in expanded(given)]])
+    )
 
 
 def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_runs") -> list[Sighting]:

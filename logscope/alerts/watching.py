@@ -9,8 +9,8 @@ from time import monotonic
 from logscope.alerts import changes, command
 from logscope.alerts.storms import Alert, Storms
 from logscope.ingest import watch as following
-from logscope.ingest.load import IngestSummary
 from logscope.ingest.local import Progress
+from logscope.ingest.summary import IngestSummary
 from logscope.runs.findings import counted
 from logscope.store.reader import reading
 
@@ -59,6 +59,7 @@ def watch(
     engine: str,
     progress: Progress,
     *,
+    encoding: str | None = None,
     on_change: Callable[[IngestSummary], None],
     on_alert: Callable[[Alert], None],
     on_failure: str | None,
@@ -84,7 +85,7 @@ def watch(
 
         telling = clock.submit(tell_in_time)
         try:
-            total = following.watch(database, paths, engine, progress, after)
+            total = following.watch(database, paths, engine, progress, after, encoding)
         finally:
             stopped.set()
             telling.result()

@@ -1,7 +1,9 @@
 """Two runs side by side: the settings that differ, then each timing's change, like with like."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from logscope.answers.display import Displayed
 from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.runs.comparison import Change
@@ -17,7 +19,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Displayed):
     a: Run
     b: Run
     settings: list[Setting]
@@ -28,6 +30,15 @@ class Comparison:
     def regressions(self, percent: float) -> list[Change]:
         """What is slower by more than `percent`, beyond the noise. Load time, set by the disk cache, is left out."""
         return [c for c in self.changes if c.verdict == "slower" and c.percent > percent and c.name != "load"]
+
+    def _display_lines(self) -> Iterator[str]:
+        for letter, run in (("A", self.a), ("B", self.b)):
+            yield f"{letter}: {run.name}  ({run.outcome}, run {run.run_id})"
+        for setting in self.settings:
+            yield f"  {setting.name}: {setting.a or '(not logged)'} -> {setting.b or '(not logged)'}"
+        for c in self.changes:
+            verdict = ", ".join(filter(None, (f"time {c.percent:+.1f}%", c.verdict.replace("_", " "), c.note)))
+            yield f"{c.name}: {c.a:.4g} -> {c.b:.4g} {c.unit} ({verdict})"
 
 
 def compare(reader: Reader, a: Run, b: Run) -> Comparison:

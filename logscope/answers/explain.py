@@ -1,9 +1,10 @@
 """One answer for each run: its outcome, the root cause, the lines that prove it, and what to change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from logscope.answers.display import Displayed
 from logscope.families import FAMILY_OF
 from logscope.runs.findings import Found, Rule
 from logscope.runs.summaries import WANTED
@@ -55,7 +56,7 @@ class Point:
 
 
 @dataclass
-class Explanation:
+class Explanation(Displayed):
     run_id: str
     name: str | None
     kind: str
@@ -90,6 +91,18 @@ class Explanation:
         if point is self.root_cause and (self.outcome == "failed" or point.scope != "request"):
             return "Root cause"
         return "Failed requests" if point.scope == "request" else "Separate failure"
+
+    def _display_lines(self) -> Iterator[str]:
+        yield f"{self.status.upper()}  {self.name}  ({self.kind} run {self.run_id})"
+        for point in self.problems:
+            yield f"{self.heading(point)}: {point.label}\n  {point.message}"
+            yield from (f"{line.line_no:>6} | {line.text}" for line in point.evidence)
+            yield from (
+                f"  {title}: {text}" for title, text in (("Advice", point.advice), ("Known", point.note)) if text
+            )
+        if self.summary:
+            yield self.summary
+        yield f"From {self.path}, line {self.line_no}."
 
 
 def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:

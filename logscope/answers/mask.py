@@ -2,6 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
+
+from logscope.families import FAMILIES
+from logscope.runs.family import cause_grammars, line_grammars
+from logscope.safe_text import printable
 
 # "BOS token = 1" is a vocabulary's, and "tokens" and "tokenizer" are no secrets.
 _SECRET = (
@@ -12,20 +17,35 @@ _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-f]{1,4}"
 _DOMAINS = "com|net|org|io|ai|dev|cloud|local|internal|lan|corp|edu|example|gov|app|uk|de|fr|nl|ch|eu|us|ca|jp|cn|ru|br"
-_HOME = re.compile(r"""(?i)((?:/home|/Users|[A-Z]:[\\/]+Users)[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]+)""")
+_HOMES = r"/home[0-9]?|/Users|[A-Z]:[\\/]+Users|(?<![\w.])(?:/run)?/media|/scratch[0-9]?(?:/users?)?"
+_HOME = re.compile(rf"""(?i)((?:{_HOMES})[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]+)""")
+_BYTES = re.compile(r'("MESSAGE" ?: ?)\[([0-9, ]+)\]?')
+_TOKEN_STARTS = (
+    "sk-|hf_|gh[pousr]_|github_pat_|gl(?:pat|dt|rt|cbt|ptt|oas)-|AKIA|ASIA|AIza|ya29\\.|GOCSPX-|xox[bp]-|eyJ"
+)
+# Accounts that are nobody's, and whose names a report needs for other things.
+_COMMON_ACCOUNTS = {"admin", "app", "data", "debian", "models", "root", "runner", "ubuntu", "user", "vllm"}
 _MASKS = {
     rf"(?m)( (?:-p|--prompt|-sys|--system-prompt)[ =])(?:{_QUOTED}|.*?(?= --?[a-z]|$))": r"\1<prompt>",
     r"""(\b(?:prompt|tokens|eval|last): (?=["\[])|["'](?:prompt|content|\w+_template)["']: ?).*""": r"\1<prompt>",
     rf"(\bprompt=){_QUOTED}": r"\1<prompt>",
     r"(?m)^(\s*\d+: )?.*\S.*( \[end of text\])": r"\1<prompt>\2",
     r"""(://[^\s'"?]*)\?[^\s'"]+""": r"\1?<key>",
-    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:Bearer |Basic )?[^\s"',;&]+""": r"\1<key>",
-    r"""((?:--api-key|--hf-token|-hft|Bearer)[ =]["']?)[^\s"',;&]+""": r"\1<key>",
-    r"\b(?:sk-|hf_|gh[pousr]_|AKIA|ASIA|xox[bp]-|eyJ)[A-Za-z0-9_.-]{12,}|ssh-(?:rsa|ed25519) \S+": "<key>",
+    # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
+    rf"""(--api[-_]key[ =])(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
+    r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
+    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Key) )?[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*""": r"\1<key>",
+    r"""((?:--hf[-_]token|-hft|Bearer)[ =]["']?)[^\s"',;&]+""": r"\1<key>",
+    r"""(?i)([?&](?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
+    rf"\b(?:{_TOKEN_STARTS})[A-Za-z0-9_.-]{{12,}}|ssh-(?:rsa|ed25519) \S+": "<key>",
     r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\barn:aws\S+": "<id>",
     r"""\b([a-z][a-z0-9+]*://)[^/\s'"]+""": r"\1<host>",
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
-    r"""((?:\bhost(?:name)?["']?[=:] ?|--host[ =])["']?)[^\s'",]+""": r"\1<host>",
+    r"""((?:\b(?:host(?:name)?|_HOSTNAME)["']?(?:[=:] ?| : )|--host[ =])["']?)[^\s'",]+""": r"\1<host>",
+    r"""(\b_(?:MACHINE|BOOT)_ID"? ?[=:] ?"?)[0-9a-f]+""": r"\1<id>",
+    r"""((?:--rpc[ =]|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
+    r"(<\d{1,3}>1 \S+ )\S+": r"\1<host>",
+    r"((?:\d\d:\d\d (?:[A-Z]{2,5}|[+-]\d+)|\d\.\d{6}[ >]*\]?) )[\w.-]+( [\w.@/()-]+(?:\[\d+\])?: )": r"\1<host>\2",
     r"(\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)? )(?!srv |slot )[\w.-]+( [\w.@/-]+(?:\[\d+\])?: )": r"\1<host>\2",
     rf"(?<![\w.])(?:{_OCTET}\.){{3}}{_OCTET}(?!\w|\.\d)": "<address>",
     rf"(?i)(?<![\w:])(?:(?:{_HEX}:){{7}}{_HEX}|(?:{_HEX}:){{1,6}}(?::{_HEX}){{1,6}})(?![\w:])": "<address>",
@@ -34,17 +54,32 @@ _MASKS = {
 }
 
 
-def masked(text: str, users: Iterable[str] = (), prompts: Iterable[str] = ()) -> str:
-    """`users` and `prompts` are known values, masked wherever they stand."""
-    names = {*users, *home_users(text)}
+def masked(text: str, users: Iterable[str] = (), prompts: Iterable[str] = (), hosts: Iterable[str] = ()) -> str:
+    """`users`, `prompts` and `hosts` are known values, masked wherever they stand."""
+    text = _BYTES.sub(_as_text, text)
+    names = dict.fromkeys(hosts, "<host>") | dict.fromkeys({*users, *home_users(text)}, "<user>")
     for prompt in prompts:
         text = text.replace(prompt, "<prompt>") if len(prompt) > 8 else text
     text = _HOME.sub(r"\1<user>", text)
     for pattern, replacement in _MASKS.items():
         text = re.sub(pattern, replacement, text)
-    for name in names:
-        text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", "<user>", text) if len(name) > 2 else text
+    for name in sorted(names, key=len, reverse=True):
+        if len(name) > 2 and name.lower() not in _programs_words():
+            text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", names[name], text)
     return text
+
+
+def _as_text(message: re.Match[str]) -> str:
+    """The journal's JSON may give a message as a list of bytes, in which no pattern would see a name."""
+    data = bytes(int(number[:3]) % 256 for number in re.findall("[0-9]+", message[2]))
+    return f'{message[1]}"{printable(data.decode("utf-8", "replace"))}"'
+
+
+@cache
+def _programs_words() -> set[str]:
+    """A user may be named llama, and that word still means the program outside of the user's home."""
+    rules = (rule for grammar in (*line_grammars(FAMILIES), *cause_grammars(FAMILIES)) for rule in grammar.rules)
+    return _COMMON_ACCOUNTS | {word for rule in rules for word in re.findall("[a-z]+", rule.regex.lower())}
 
 
 def home_users(text: str) -> set[str]:

@@ -26,13 +26,15 @@ def report(reader: Reader, explanations: Sequence[Explanation], *, mask: bool, e
 
 def masker(reader: Reader, run_ids: Sequence[str], texts: Sequence[str]) -> Callable[[str], str]:
     """Masks by pattern, and also the users and prompts that these runs or `texts` name, wherever they stand."""
-    query = f"SELECT run_id, kind, path FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
+    query = f"SELECT run_id, kind, path, stream FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
     runs = reader.tuples(query, [list(run_ids)])
-    setups = [FAMILY_OF[kind].setup(reader, run_id) for run_id, kind, _ in runs]
-    users = home_users("\n".join([*texts, *(path for _, _, path in runs)]))
+    setups = [FAMILY_OF[kind].setup(reader, run_id) for run_id, kind, *_ in runs]
+    users = home_users("\n".join([*texts, *(path for _, _, path, _ in runs)]))
     users.update(user for setup in setups for user in setup.users)
     prompts = [prompt for setup in setups for prompt in setup.prompts]
-    return lambda text: masked(printable(text), users, prompts)
+    # An export's columns of hosts and pods have no pattern, but they name the stream. A process is name[pid].
+    hosts = {name for *_, stream in runs for name in (stream or "").split("/") if not name.endswith("]")}
+    return lambda text: masked(printable(text), users, prompts, hosts)
 
 
 def _summary(reader: Reader, explanations: Sequence[Explanation], *, mask: bool) -> str:

@@ -1,5 +1,8 @@
 """Methods that answer questions."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import polars as pl
 
 from logscope.answers import compare, explain, lookup, notes, report
@@ -13,10 +16,19 @@ from logscope.store.reader import Parameters
 
 class Asking(Fleet):
     def sql(
-        self, query: str, parameters: Parameters = (), *, limit: int | None = None, timeout_s: float = 60
+        self,
+        query: str,
+        parameters: Parameters = (),
+        *,
+        limit: int | None = None,
+        timeout_s: float = 60,
+        frames: Mapping[str, Any] | None = None,
     ) -> pl.DataFrame:
-        """One read-only SELECT. It cannot read or write other files."""
-        with up_to_date(self.path) as reader:
+        """One read-only SELECT. It cannot read or write other files.
+
+        `frames` are your own Polars, pandas or Arrow tables, by the names that the query gives them.
+        """
+        with up_to_date(self.path) as reader, reader.joined_by(frames or {}):
             return reader.select(query, parameters, limit, timeout_s)
 
     def runs(self, *, outcome: str | None = None, kind: str | None = None, since: When | None = None) -> pl.DataFrame:

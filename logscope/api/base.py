@@ -2,26 +2,32 @@
 
 import logging
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from logscope.answers import lookup
 from logscope.errors import LogscopeError
+from logscope.ingest.summary import notices_of
 from logscope.ingest.upgrade import up_to_date
-from logscope.read.files import File, find_logs
+from logscope.read.files import File, expanded, find_logs
 from logscope.safe_text import printable
-from logscope.store import connect
+from logscope.store import connect, folder
 from logscope.tables.core import Run
 
-if TYPE_CHECKING:
-    pass
-
+IN_MEMORY = ":memory:"
 PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 
 
 def silent(*_: object) -> None:
     pass
+
+
+def absolute(path: PathLike) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def flattened(given: Iterable[PathLike | Iterable[PathLike]]) -> list[str]:
@@ -35,26 +41,40 @@ def one_of(name: str, value: str | None, *choices: str) -> None:
 
 class Base:
     def __init__(self, path: PathLike) -> None:
-        self.path = os.path.abspath(path)
+        name = os.fspath(path)
+        self._scratch: weakref.finalize[..., Self] | None = None
+        if name == IN_MEMORY:
+            # Each call opens the database anew, and replay's workers are other processes, so it is a file after all.
+            scratch = tempfile.mkdtemp(prefix="logscope-")
+            self._scratch = weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            name = os.path.join(scratch, "memory.duckdb")
+            connect.create(name)
+        self._names_a_folder = name.endswith(("/", os.sep))
+        self.path = absolute(name)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        if self._scratch:
+            self._scratch()
 
     def _writable(self, action: str) -> None:
-        if os.path.isdir(self.path):
+        if os.path.exists(os.path.join(self.path, folder.MARKER)):
             raise LogscopeError(f"{self.path}: a Parquet folder is read-only; {action} needs a database file")
+        if self._names_a_folder or os.path.isdir(self.path):
+            example = os.path.join(self.path, "logscope.duckdb")
+            raise LogscopeError(f"{self.path}: names a folder; {action} needs a database file, such as {example}")
 
     def _prepare(self) -> None:
+        self._writable("storing a log")
         connect.create(self.path)
         with up_to_date(self.path):
             pass
 
     def _find(self, run: PathLike) -> list[str]:
         name = os.fspath(run)
-        is_log = name == "-" or os.path.exists(name)
+        is_log = name == "-" or os.path.exists(expanded(name)[0])
         source_ids, errors = None, list[str]()
         if is_log and not os.path.isdir(self.path):
             source_ids = self._ingested(find_logs(self.path, [name], errors), errors)
@@ -65,9 +85,9 @@ class Base:
                 if len(run_ids) > 1:
                     raise lookup.ambiguous(reader, name, run_ids)
                 return run_ids
-            source_ids = source_ids or lookup.latest_sources(reader, os.path.abspath(name))
-            for path, notice in reader.notices(source_ids):
-                logging.getLogger("logscope").warning("notice: %s", printable(f"{path}: {notice}"))
+            source_ids = source_ids or lookup.latest_sources(reader, absolute(name))
+            for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
+                logging.getLogger("logscope").warning("notice: %s", printable(notice))
             if run_ids := lookup.by_sources(reader, source_ids):
                 return run_ids
             if source_ids:

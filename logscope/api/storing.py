@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 
 from logscope.answers import lookup
 from logscope.answers.times import When
-from logscope.api.base import PathLike, Progress, flattened, one_of, silent
+from logscope.api.base import PathLike, Progress, absolute, flattened, one_of, silent
 from logscope.api.monitoring import Monitoring
 from logscope.errors import LogscopeError
 from logscope.ingest.upgrade import up_to_date
+from logscope.read.decode import checked_encoding
 from logscope.read.files import File, find_logs
 from logscope.store import folder
 from logscope.store.writer import writing
 
 if TYPE_CHECKING:
     from logscope.alerts.storms import Alert
-    from logscope.ingest.load import IngestSummary
+    from logscope.ingest.summary import IngestSummary
 
 
 class Storing(Monitoring):
@@ -25,6 +26,7 @@ class Storing(Monitoring):
         *paths: PathLike | Iterable[PathLike],
         grammars: Sequence[PathLike] = (),
         engine: str = "polars",
+        encoding: str | None = None,
         watch: bool = False,
         cluster: str | None = None,
         progress: Progress = silent,
@@ -33,6 +35,9 @@ class Storing(Monitoring):
         on_failure: str | None = None,
     ) -> "IngestSummary":
         """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
+
+        Paths may hold `~` and patterns such as `logs/**/*.log`. `encoding` is for what is not UTF-8, UTF-16 or
+        Windows-1252.
 
         `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
         calls `on_change` after each step, and `on_alert`, from another thread, for each new failure or warning.
@@ -44,13 +49,14 @@ class Storing(Monitoring):
 
         one_of("engine", engine, "polars", "lark")
         given, added, errors = flattened(paths), local.read_grammars(flattened(grammars)), list[str]()
+        encoding = checked_encoding(encoding) if encoding else None
         if cluster and watch:
             raise LogscopeError("--watch and --cluster do not go together")
         if on_failure is not None and not watch:
             raise LogscopeError("--on-failure needs --watch")
         if cluster:
             summary = on_cluster.ingest(
-                self.path, find_logs(self.path, given, errors), added, cluster, engine, progress
+                self.path, find_logs(self.path, given, errors), added, cluster, engine, progress, encoding
             )
         else:
             self._writable("ingest without --cluster")
@@ -58,9 +64,16 @@ class Storing(Monitoring):
             notices = local.add_grammars(self.path, added, engine, progress)
             if watch:
                 return watching.watch(
-                    self.path, given, engine, progress, on_change=on_change, on_alert=on_alert, on_failure=on_failure
+                    self.path,
+                    given,
+                    engine,
+                    progress,
+                    encoding=encoding,
+                    on_change=on_change,
+                    on_alert=on_alert,
+                    on_failure=on_failure,
                 )
-            summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress).summary
+            summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress, encoding).summary
             summary.notices[:0] = notices
         summary.errors[:0] = errors
         return summary
@@ -85,7 +98,7 @@ class Storing(Monitoring):
             raise LogscopeError("export takes either a folder, or --otlp URL and optionally --since")
         with up_to_date(self.path):
             pass
-        folder.export(self.path, os.path.abspath(directory))
+        folder.export(self.path, absolute(directory))
         return None
 
     def reparse(self, *, engine: str = "polars", progress: Progress = silent) -> "IngestSummary":
@@ -105,9 +118,9 @@ class Storing(Monitoring):
                 "SELECT source_id, path FROM sources WHERE path IN ($1, $2) OR source_id = $2 "
                 "ORDER BY generation DESC LIMIT 1"
             )
-            sources = reader.tuples(query, [os.path.abspath(name), name])
+            sources = reader.tuples(query, [absolute(name), name])
             if not sources:
-                inside = lookup.latest_sources(reader, os.path.abspath(name))
+                inside = lookup.latest_sources(reader, absolute(name))
                 if not (run_ids := lookup.by_id_or_name(reader, name) or lookup.by_sources(reader, inside)):
                     raise lookup.unknown(reader, name)
                 query = (

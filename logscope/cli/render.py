@@ -10,7 +10,7 @@ from logscope.runs.findings import counted
 from logscope.safe_text import printable
 
 if TYPE_CHECKING:
-    from logscope.ingest.load import IngestSummary
+    from logscope.ingest.summary import IngestSummary
 
 _MOST_NOTICES = 10
 _LONGEST_EVIDENCE = 200
@@ -21,7 +21,7 @@ def problems(summary: "IngestSummary") -> None:
     for notice in summary.notices[:_MOST_NOTICES]:
         tell(f"notice: {notice}")
     if len(summary.notices) > _MOST_NOTICES:
-        tell(f"notice: and {len(summary.notices) - _MOST_NOTICES:,} more files with no run")
+        tell(f"notice: and {len(summary.notices) - _MOST_NOTICES:,} more")
     for error in summary.errors:
         tell(f"error: {error}")
 

@@ -35,6 +35,10 @@ def ingest(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler; --db is then a folder.")
     ] = None,
     engine: Engine = "polars",
+    encoding: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252, such as gbk."),
+    ] = None,
     on_failure: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="With --watch: run it for each new failure, JSON on stdin.")
     ] = None,
@@ -60,6 +64,7 @@ def ingest(
             paths,
             grammars=grammar or (),
             engine=engine,
+            encoding=encoding,
             watch=watch,
             cluster=cluster,
             progress=progress,

@@ -1,17 +1,22 @@
 """Run the batch function on Dask workers, which write the Parquet layout themselves."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import local
-from logscope.ingest.load import IngestSummary, Loader
+from logscope.ingest.load import Loader, Settings, Target, by_live_name
+from logscope.ingest.summary import IngestSummary
 from logscope.read import content
 from logscope.read.files import File
 from logscope.store import folder
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
+from logscope.store.turns import QUIET_WAIT_S
 from logscope.tables.core import UserGrammar
 
 _CONNECT_S = 15
@@ -20,7 +25,13 @@ _LEAST_TASKS_PER_WORKER = 2
 
 
 def ingest(
-    path: str, found: list[File], added: Sequence[UserGrammar], address: str, engine: str, progress: local.Progress
+    path: str,
+    found: list[File],
+    added: Sequence[UserGrammar],
+    address: str,
+    engine: str,
+    progress: local.Progress,
+    encoding: str | None = None,
 ) -> IngestSummary:
     try:
         from distributed import Client, KilledWorker, as_completed
@@ -34,14 +45,11 @@ def ingest(
         raise LogscopeError(f"{address}: no Dask scheduler answers there ({error})") from error
     summary, done, total = IngestSummary(), 0, sum(file.size for file in found)
     with client:
-        try:
-            client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_S)
-        except TimeoutError as error:
-            raise LogscopeError(f"{address}: the scheduler has no workers") from error
+        _wait_for_a_worker(client, address)
         folder.create(path)
         _add_grammars(path, added)
         tasks = {
-            client.submit(_ingest_share, path, share, engine, pure=False): share
+            client.submit(_ingest_share, path, share, engine, encoding, pure=False): share
             for share in _shares(found, total // (_LEAST_TASKS_PER_WORKER * len(client.nthreads()) or 1))
         }
         for task in as_completed(tasks, loop=client.loop):
@@ -56,12 +64,23 @@ def ingest(
     return summary
 
 
+def _wait_for_a_worker(client: Any, address: str) -> None:
+    with suppress(TimeoutError):
+        client.wait_for_workers(1, timeout=QUIET_WAIT_S)
+        return
+    logging.getLogger("logscope").warning("%s has no worker; waiting up to %d s for one", address, _WAIT_FOR_WORKER_S)
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_S)
+    except TimeoutError as error:
+        raise LogscopeError(f"{address}: the scheduler has no workers") from error
+
+
 def _shares(found: list[File], fair_size: int) -> Iterator[list[File]]:
     share: list[File] = []
     size = 0
-    for file in found:
-        share.append(file)
-        size += file.size
+    for rotated in by_live_name(found).values():
+        share += rotated
+        size += sum(file.size for file in rotated)
         if size >= min(fair_size, content.BATCH_BYTES * 0.95):
             yield share
             share, size = [], 0
@@ -79,20 +98,20 @@ def _add_grammars(path: str, added: Sequence[UserGrammar]) -> None:
         folder.write(path, Transaction([], iter([tables])))
 
 
-def _ingest_share(path: str, share: list[File], engine: str) -> IngestSummary:
+def _ingest_share(path: str, share: list[File], engine: str, encoding: str | None) -> IngestSummary:
     """Runs on a worker. It looks up what is stored itself, so running it twice does no harm."""
     from distributed import Lock
 
     with reading(path) as reader:
         known = reader.known([file.label for file in share])
         options = local.options_for(reader, engine)
-    stored = {source.source_id for history in known.values() for source in history}
+    stored = {entry.source.source_id for history in known.values() for entry in history}
 
     def write(transaction: Transaction) -> None:
         grown = [source_id for source_id in transaction.replaces if source_id in stored]
         folder.write(path, replace(transaction, replaces=grown), lambda: Lock(f"logscope:{path}"))
         stored.update(transaction.replaces)
 
-    loader = Loader(known, options, write)
+    loader = Loader(known, options, Target(write, lambda: reading(path), keeps_resume_points=False), Settings(encoding))
     loader.load(share)
     return loader.summary

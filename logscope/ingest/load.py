@@ -1,19 +1,25 @@
-"""Decide what is new in each file, and turn it into transactions."""
+"""Find what is new in each file, and turn it into transactions."""
 
 import gc
-import hashlib
-from collections import deque
+import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import IO
 
 from logscope.errors import LogscopeError, StoreError
+from logscope.ingest import batch, identity, joining
 from logscope.ingest.batch import Carry, Chunk, Options, parse
-from logscope.read import archives, content
+from logscope.ingest.identity import Log, Piece
+from logscope.ingest.slicing import Slicer
+from logscope.ingest.summary import IngestSummary, Tally
+from logscope.read import archives, content, files, rotation
 from logscope.read.decode import Decoder
 from logscope.read.files import File
-from logscope.runs.assemble import short_hash
+from logscope.store.reader import Reader
 from logscope.store.records import Known, Transaction
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
@@ -22,63 +28,21 @@ from logscope.tables.define import Tables
 _PARSERS = 2
 
 
+@dataclass(frozen=True)
+class Target:
+    """Where the rows go: a database file or a Parquet folder."""
+
+    write: Callable[[Transaction], None]
+    reading: Callable[[], AbstractContextManager[Reader]]
+    keeps_resume_points: bool
+
+
 @dataclass
-class IngestSummary:
-    """What one ingest added. Files in `errors` were refused; all others are stored."""
-
-    files: int = 0
-    unchanged: int = 0
-    skipped_binary: int = 0
-    runs: int = 0
-    failed_runs: int = 0
-    lines: int = 0
-    unrecognised_lines: int = 0
-    notices: list[str] = field(default_factory=list)
-    errors: list[str] = field(default_factory=list)
-
-    def add(self, other: "IngestSummary") -> None:
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
-
-
-class Tally:
-    """Counts the batches of one transaction."""
-
-    def __init__(self) -> None:
-        self.summary = IngestSummary()
-        self.with_runs: set[str] = set()
-
-    def count(self, tables: Tables) -> Tables:
-        if (runs := tables.get("runs")) is not None:
-            self.summary.runs += len(runs)
-            self.summary.failed_runs += int((runs["outcome"] == "failed").sum())
-            self.with_runs.update(runs["source_id"])
-        if (custom := tables.get("custom_events")) is not None:
-            self.with_runs.update(custom["source_id"].unique())
-        if (sources := tables.get("sources")) is not None:
-            for source_id, path, lines, unknown, notice in sources[
-                "source_id", "path", "line_count", "unrecognised_lines", "notice"
-            ].rows():
-                if notice:
-                    self.summary.notices.append(f"{path}: {notice}")
-                self.summary.files += 1
-                self.summary.lines += lines
-                self.summary.unrecognised_lines += unknown
-                if source_id not in self.with_runs:
-                    self.summary.notices.append(
-                        f"{path}: stored, but {'no grammar finds a run in it' if lines else 'empty'}"
-                    )
-        return tables
-
-
-def identify(label: str, file: File, measured: content.Content, history: list[Known]) -> tuple[Source, bool]:
-    """The source that this content is, and whether it is a stored one that has grown."""
-    has_grown = bool(history) and file.stamp is not None and history[-1].sha256 == measured.start_sha256
-    generation = history[-1].generation + (not has_grown) if history else 0
-    # Two pipes that are read at once have one label and see the same history, so their content tells them apart.
-    source_id = short_hash(label, generation) if file.stamp else short_hash(label, measured.sha256)
-    source = Source(source_id, label, generation, measured.sha256, measured.size, file.modified_at)
-    return source, has_grown
+class Settings:
+    encoding: str | None = None
+    progress: Callable[[int], None] = lambda _: None  # gets the bytes done
+    # By path, what a watcher has measured before. A file that has only grown since is not read again from its start.
+    measured: dict[str, content.Content] | None = field(default=None, repr=False)
 
 
 @contextmanager
@@ -93,18 +57,22 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def by_live_name(found: Iterable[File]) -> dict[str, list[File]]:
+    """A log and its rotated files are read together."""
+    groups = defaultdict(list)
+    for file in found:
+        groups[rotation.live_name(file.label)].append(file)
+    return groups
+
+
 class Loader:
     """Small files share a transaction; a large one has its own, filled slice by slice."""
 
-    def __init__(
-        self,
-        known: dict[str, list[Known]],
-        options: Options,
-        write: Callable[[Transaction], None],
-        progress: Callable[[int], None] = lambda _: None,
-    ) -> None:
-        self.known, self.options, self.write, self.progress = known, options, write, progress
+    def __init__(self, known: dict[str, list[Known]], options: Options, target: Target, settings: Settings) -> None:
+        """`known` has the stored sources, by the live name of their paths."""
+        self.known, self.options, self.target, self.settings = known, options, target, settings
         self.summary = IngestSummary()
+        self.replaced: list[Known] = []  # as they were; the summary counts what they have become
         self.source_ids: list[str] = []  # of every log met, new or not
         self.skipped: list[str] = []  # the labels of binary files
         self._chunks: list[Chunk] = []
@@ -112,67 +80,136 @@ class Loader:
         self._parsing: deque[tuple[list[str], Future[Tables], int]] = deque()
         self._bytes = self._lines = self._done = 0
 
-    def load(self, files: Iterable[File]) -> None:
-        with collector_paused(), self._parsers:
-            for file in files:
-                self._file(file)
-                self._done += file.size
-            self._flush()
+    def load(self, found: Iterable[File]) -> None:
+        with collector_paused():
+            try:
+                for name, group in by_live_name(found).items():
+                    done = self._done + sum(file.size for file in group)
+                    self._group(name, group)
+                    self._done = done
+                self._flush()
+            finally:
+                self._parsers.shutdown(cancel_futures=True)
 
-    def _file(self, file: File) -> None:
-        history = self.known.get(file.label)
-        if history and file.stamp and history[-1].file_stamp == file.stamp:
-            self._unchanged(history[-1])
-            return
-        with (
-            self._refusing(file.label, archives.TooLarge),
-            closing(archives.members(file, self.summary.errors.append)) as found,
-        ):
-            for member in found:
-                with self._refusing(member.label):
-                    self._member(file, member)
+    def _group(self, name: str, group: list[File]) -> None:
+        history = self.known.get(name, [])
+        changed = []
+        for file in group:
+            if (known := identity.is_stored_as_it_is(file, history)) and self._is_decoded_rightly(known):
+                self._unchanged(known.source.source_id)
+            else:
+                changed.append(file)
+        pieces = self._measured(changed, [])
+        is_settled = all(piece.file.handle or identity.is_where_it_was(piece, history) for piece in pieces)
+        if history and not is_settled:  # rotation may have moved what is stored to files that were not given
+            pieces = self._with_siblings(name, pieces)
+        self._store(name, pieces)
+
+    def _is_decoded_rightly(self, known: Known) -> bool:
+        return self.settings.encoding in (None, known.source.encoding)
+
+    def _with_siblings(self, name: str, pieces: list[Piece]) -> list[Piece]:
+        given = {piece.label: piece.file for piece in pieces}
+        with self._refusing(name):
+            if others := [path for path in rotation.siblings(name) if files.printable(path) not in given]:
+                siblings = [files.describe(path, os.stat(path), named=False) for path in others]
+                return self._measured(list(given.values()), siblings)
+        return pieces
+
+    def _measured(self, given: list[File], siblings: list[File]) -> list[Piece]:
+        """The files that hold one log each, the oldest first. Pipes and archives' members are stored on the way."""
+        pieces: list[Piece] = []
+        ordered = given + siblings
+        for file in sorted(ordered, key=lambda file: rotation.age(file.label)) if len(ordered) > 1 else ordered:
+            is_given = file not in siblings
+            with (
+                self._refusing(file.label, archives.TooLarge, quietly=not is_given),
+                closing(archives.members(file, self.summary.errors.append)) as members,
+            ):
+                for member in members:
+                    if member.in_archive and not is_given:
+                        break
+                    with self._refusing(member.label, quietly=not is_given):
+                        if not (piece := self._piece(file, member, pieces, is_given=is_given)):
+                            continue
+                        if member.in_archive or file.stamp is None:
+                            piece.opened = partial(_rewound, member.stream)
+                            self._store(rotation.live_name(member.label), [piece])
+                        else:
+                            pieces.append(piece)
+        return pieces
+
+    def _piece(self, file: File, member: archives.Member, older: list[Piece], *, is_given: bool) -> Piece | None:
+        history, remembered = self.known.get(rotation.live_name(member.label), []), self.settings.measured
+        sizes = {part.size_bytes for known in history for part in identity.parts_of(known.source)}
+        sizes |= {piece.content.size for piece in older}
+        named = [known.source.encoding for known in history if known.source.encoding]
+        encoding = self.settings.encoding or (named[-1] if named else None)
+        measured = content.measure(member, sizes, encoding, remembered.get(member.label) if remembered else None)
+        if measured is None:
+            if file.named and not member.in_archive:
+                raise LogscopeError("a binary file, not a log")
+            if is_given:
+                self.summary.skipped_binary += 1
+                self.skipped.append(member.label)
+            return None
+        if remembered is not None and measured.whole is None and not member.in_archive:
+            remembered[member.label] = measured
+        opened = partial(archives.reopened, file)
+        return Piece(file, member.label, measured, opened, member.in_archive, is_given, encoding)
 
     @contextmanager
-    def _refusing(self, label: str, *also: type[Exception]) -> Iterator[None]:
+    def _refusing(self, label: str, *also: type[Exception], quietly: bool = False) -> Iterator[None]:
         try:
             yield
         except (LogscopeError, *archives.READ_ERRORS) as error:
             if isinstance(error, StoreError | archives.TooLarge) and not isinstance(error, also):
                 raise
-            self.summary.errors.append(f"{label}: {archives.cause(error)}")
+            if not quietly:
+                self.summary.errors.append(f"{label}: {archives.cause(error)}")
 
-    def _unchanged(self, stored: Known) -> None:
-        self.summary.unchanged += 1
-        self.source_ids.append(stored.source_id)
+    def _unchanged(self, source_id: str, count: int = 1) -> None:
+        self.summary.unchanged += count
+        self.source_ids.append(source_id)
 
-    def _member(self, file: File, member: archives.Member) -> None:
-        history = self.known.setdefault(member.label, [])
-        measured = content.measure(member, history[-1].size_bytes if history else None)
-        if measured is None:
-            if file.named and not member.in_archive:
-                raise LogscopeError("a binary file, not a log")
-            self.summary.skipped_binary += 1
-            self.skipped.append(member.label)
-            return
-        # A file that returns to earlier content has been overwritten again; a pipe or an archive only repeats itself.
-        candidates = history[-1:] if file.stamp and not member.in_archive else history
-        if same := next((stored for stored in candidates if stored.sha256 == measured.sha256), None):
-            self._unchanged(same)
-            return
-        source, has_grown = identify(member.label, file, measured, history)
-        # An archive's stamp cannot tell that all its members were stored.
-        source.file_stamp = None if member.in_archive else file.stamp
-        if has_grown and member.in_archive:  # an archive can hold a name twice
+    def _store(self, name: str, pieces: list[Piece]) -> None:
+        history = self.known.setdefault(name, [])
+        if len(pieces) > 1:  # rotation leaves an empty file, which says nothing yet
+            pieces = [piece for piece in pieces if piece.content.size] or pieces[-1:]
+        logs: list[Log] = []
+        with self._refusing(name):
+            logs = identity.logs_of(pieces, history, joining.continues)
+        for log in logs:
+            given = sum(piece.is_given for piece in log.pieces.values())
+            if log.stored and log.is_unchanged:
+                source_id = log.stored.source.source_id
+                if given:
+                    self._unchanged(source_id, given)
+            else:
+                source_id = ""
+                with self._refusing(log.parts[-1].path):
+                    source_id = self._write(log, history)
+                    if given:
+                        self.source_ids.append(source_id)
+            if source_id and (copies := sum(copy.is_given for copy in log.copies)):
+                self._unchanged(source_id, copies)
+
+    def _write(self, log: Log, history: list[Known]) -> str:
+        source, earlier = identity.source_of(log, history), [known for known in (log.stored, log.absorbed) if known]
+        only = log.pieces[0] if len(log.parts) == 1 else None
+        if only and only.in_archive and earlier:  # an archive can hold a name twice
             self._flush()
-        if measured.whole is None:
-            self._flush()
-            self._commit([source.source_id], self._slices(file, member, source, measured))
+        # A file that has grown once is likely to grow again, so it is worth a resume point sooner.
+        may_grow = earlier and source.size_bytes >= batch.LEAST_FIRST_SLICE
+        if only and only.content.whole is not None and not may_grow:
+            self._add(source, only.content.whole, only.content.encoding)
         else:
-            self._add(source, measured.whole, measured.encoding)
-        history[len(history) - has_grown :] = [
-            Known(source.source_id, source.generation, source.sha256, source.size_bytes, source.file_stamp)
-        ]
-        self.source_ids.append(source.source_id)
+            self._flush()
+            self._sliced(log, source)
+        self.replaced += earlier
+        row = replace(source, parts=identity.stored_parts(log))
+        history[:] = [*(known for known in history if known not in earlier), Known(row)]
+        return source.source_id
 
     def _add(self, source: Source, data: bytes, encoding: str) -> None:
         self._chunks.append(Chunk(Carry(source), Decoder(encoding).decode(data, last=True)))
@@ -189,24 +226,30 @@ class Loader:
             self._parsing.append((source_ids, self._parsers.submit(parse, chunks, self.options), self._done))
         while len(self._parsing) > leave:
             source_ids, parsed, done = self._parsing.popleft()
-            self._commit(source_ids, iter([parsed.result()]))
-            self.progress(done)
+            self._commit(Transaction(source_ids, iter([parsed.result()])), Tally())
+            self.settings.progress(done)
 
-    def _commit(self, source_ids: list[str], batches: Iterator[Tables]) -> None:
-        tally = Tally()
-        self.write(Transaction(source_ids, map(tally.count, batches)))
+    def _commit(self, transaction: Transaction, tally: Tally) -> None:
+        self.target.write(replace(transaction, batches=map(tally.count, transaction.batches)))
         self.summary.add(tally.summary)
 
-    def _slices(
-        self, file: File, member: archives.Member, source: Source, measured: content.Content
-    ) -> Iterator[Tables]:
-        carry, decoder, digest, size = Carry(source), Decoder(measured.encoding), hashlib.sha256(), 0
-        member.stream.seek(0)
-        for data in content.slices(member.stream, measured.size):
-            digest.update(data)
-            size += len(data)
-            yield parse([Chunk(carry, decoder.decode(data), is_last=False)], self.options)
-            self.progress(self._done + (0 if member.in_archive else file.size * size // measured.size))
-        # What was parsed, should the file have been overwritten since it was measured.
-        source.sha256, source.size_bytes = digest.hexdigest(), size
-        yield parse([Chunk(carry, decoder.decode(b"", last=True))], self.options)
+    def _sliced(self, log: Log, source: Source) -> None:
+        def progress(count: int) -> None:
+            self._done += count
+            self.settings.progress(self._done)
+
+        with self.target.reading() if log.stored else nullcontext() as reader:
+            slicer = Slicer(log, source, self.options, reader, self.target.keeps_resume_points, progress)
+            transaction, tally = slicer.transaction(), Tally()
+            if log.stored and not transaction.replaces:  # the runs that have ended stay, and count too
+                open_runs = Tally()
+                open_runs.count({name: rows for name, rows in transaction.retracts.items() if name == "runs"})
+                tally.summary.runs = log.stored.runs - open_runs.summary.runs
+                tally.summary.failed_runs = log.stored.failed_runs - open_runs.summary.failed_runs
+                tally.with_runs.add(source.source_id)
+            self._commit(transaction, tally)
+
+
+def _rewound(stream: IO[bytes]) -> AbstractContextManager[IO[bytes]]:
+    stream.seek(0)
+    return nullcontext(stream)

@@ -1,12 +1,15 @@
 """Ingest into a database file, and derive its tables again from the stored text."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest.batch import Chunk, Options, fresh, parse
-from logscope.ingest.load import IngestSummary, Loader, Tally, collector_paused
+from logscope.ingest.load import Loader, Settings, Target, collector_paused
+from logscope.ingest.slicing import stored_text
+from logscope.ingest.summary import IngestSummary, Tally
 from logscope.match import grammar
 from logscope.match.engines import verify
 from logscope.read import content, files
@@ -26,7 +29,7 @@ def read_grammars(paths: Sequence[str]) -> list[UserGrammar]:
     found: list[UserGrammar] = []
     for path in paths:
         try:
-            text = Path(path).read_text("utf-8-sig")
+            text = Path(path).expanduser().read_text("utf-8-sig")
         except (OSError, UnicodeDecodeError) as error:
             raise LogscopeError(f"{path}: {getattr(error, 'strerror', 'not UTF-8 text')}") from error
         verify(grammar.load(path, text))
@@ -53,13 +56,22 @@ def add_grammars(database: str, added: Sequence[UserGrammar], engine: str, progr
     return [*notices, f"stored files parsed again for the new rules: {count:,}"] if count else notices
 
 
-def ingest(database: str, found: list[files.File], engine: str, progress: Progress) -> Loader:
+def ingest(
+    database: str,
+    found: list[files.File],
+    engine: str,
+    progress: Progress,
+    encoding: str | None = None,
+    *,
+    measured: dict[str, content.Content] | None = None,
+) -> Loader:
     with reading(database) as reader:
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
         options = options_for(reader, engine)
     total = sum(file.size for file in found)
     with writing(database) as writer:
-        loader = Loader(known, options, writer.write, lambda done: progress(done, total))
+        target = Target(writer.write, lambda: nullcontext(writer.snapshot()), keeps_resume_points=True)
+        loader = Loader(known, options, target, Settings(encoding, lambda done: progress(done, total), measured))
         loader.load(found)
     return loader
 
@@ -97,24 +109,16 @@ def _groups(sources: list[Source]) -> Iterator[list[Source]]:
 
 
 def _parse_again(reader: Reader, group: list[Source], options: Options) -> Iterator[Tables]:
+    if len(group) == 1:  # only such a group can be too large for a batch
+        carry = fresh(group[0])
+        for text in stored_text(reader, group[0]):
+            yield parse([Chunk(carry, text, is_last=False)], options)
+        yield parse([Chunk(carry, "")], options)
+        return
     query = """SELECT source_id, string_agg(text, chr(10) ORDER BY line_no) FROM lines
-        WHERE source_id IN (SELECT unnest(?)) AND line_no BETWEEN ? AND ? GROUP BY source_id"""
-    carries = [fresh(source) for source in group]
-    longest = max(source.line_count for source in group)
-    # Only a group of one is too large for a batch.
-    step = max(1, min(content.BATCH_LINES, longest * content.BATCH_BYTES // max(1, group[0].size_bytes)))
-    step = step if len(group) == 1 else max(1, longest)
-    for first in range(1, max(longest, 1) + 1, step):
-        texts = dict(reader.tuples(query, [[source.source_id for source in group], first, first + step - 1]))
-        is_last = first + step > longest
-        yield parse(
-            [
-                Chunk(
-                    carry,
-                    texts[s.source_id] + ("\n" if s.ends_in_newline or not is_last else "") if s.line_count else "",
-                    is_last,
-                )
-                for s, carry in zip(group, carries, strict=True)
-            ],
-            options,
-        )
+        WHERE source_id IN (SELECT unnest(?)) GROUP BY source_id"""
+    texts = dict(reader.tuples(query, [[source.source_id for source in group]]))
+    for source in group:
+        if source.line_count and source.ends_in_newline:
+            texts[source.source_id] += "\n"
+    yield parse([Chunk(fresh(source), texts.get(source.source_id, "")) for source in group], options)

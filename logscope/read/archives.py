@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import shutil
 import sys
 import tarfile
@@ -11,7 +12,8 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import IO, Any
 
@@ -24,8 +26,10 @@ else:
     from backports import zstd
 
 MAX_NESTING = 4  # a .tar.gz is two levels
-MAX_UNPACK_RATIO = 200
-ALWAYS_UNPACKED_BYTES = 64 << 20
+# A crash loop or a day of health checks packs as tightly as a bomb, so only the size can tell them apart.
+ALWAYS_UNPACKED_BYTES = 1 << 30
+MAX_UNPACK_RATIO = 500
+LEAST_BYTES_A_LINE = 64  # parsing costs by the line
 MAX_MEMBERS = 1_000_000
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile, tarfile.TarError)
 
@@ -44,14 +48,23 @@ class TooLarge(LogscopeError):
 
 @dataclass
 class Allowance:
-    """How many bytes one file may still unpack to, over all its members."""
+    """What one file may unpack to, over all its members. It grows as the file is read, so a bomb is stopped early."""
 
-    left: int
+    packed: IO[bytes]
+    packed_read: int = 0
+    spent: int = 0
 
-    def spend(self, count: int) -> None:
-        self.left -= count
-        if self.left < 0:
-            raise TooLarge(f"unpacks to over {MAX_UNPACK_RATIO} times its size; unpack it yourself if it is a log")
+    def spend(self, block: bytes) -> None:
+        self.packed_read = max(self.packed_read, self.packed.tell())
+        self.spent += max(len(block), LEAST_BYTES_A_LINE * block.count(b"\n"))
+        self.check(0)
+
+    def check(self, declared: int) -> None:
+        if self.spent + declared > ALWAYS_UNPACKED_BYTES + MAX_UNPACK_RATIO * self.packed_read:
+            raise TooLarge(
+                f"unpacks to over {MAX_UNPACK_RATIO} times its size, and to over {ALWAYS_UNPACKED_BYTES >> 30} GiB or "
+                f"{ALWAYS_UNPACKED_BYTES // LEAST_BYTES_A_LINE:,} lines; unpack it yourself if it is a log"
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,16 +88,26 @@ def cause(error: BaseException) -> str:
 def members(file: File, refuse: Callable[[str], None]) -> Generator[Member, None, None]:
     """A damaged archive inside an archive goes to `refuse`, and the members after it still come."""
     with _seekable(file) as stream:
-        size = stream.seek(0, 2)
         stream.seek(0)
-        allowance = Allowance(max(ALWAYS_UNPACKED_BYTES, MAX_UNPACK_RATIO * size))
+        allowance = Allowance(stream)
         for count, member in enumerate(_unpacked(Member(file.label, stream, None, False), allowance, 0, refuse)):
             if count >= MAX_MEMBERS:
                 raise TooLarge(f"holds more than {MAX_MEMBERS:,} files")
             yield member
 
 
+@contextmanager
+def reopened(file: File) -> Iterator[IO[bytes]]:
+    """The one log in a file that is no archive."""
+    with closing(members(file, lambda _: None)) as found:
+        if (member := next(found, None)) is None:
+            raise LogscopeError("it was overwritten while it was read; ingest it again")
+        yield member.stream
+
+
 def _seekable(file: File) -> IO[bytes]:
+    if file.handle is not None:
+        return open(os.dup(file.handle.fileno()), "rb")
     if file.data is not None:
         return io.BytesIO(file.data)
     if file.stamp is not None:
@@ -110,8 +133,9 @@ def _unpacked(outer: Member, allowance: Allowance, depth: int, refuse: Callable[
             yield from _unpacked(Member(outer.label, inner, allowance, outer.in_archive), allowance, depth + 1, refuse)
     else:
         if depth:
-            _read_through(outer.stream, Allowance(allowance.left))
-        for name, opened in (_zip_files if head.startswith(_ZIP_MAGIC) else _tar_files)(outer.stream):
+            _read_through(outer.stream, replace(allowance))
+        inside = _zip_files(outer.stream, allowance) if head.startswith(_ZIP_MAGIC) else _tar_files(outer.stream)
+        for name, opened in inside:
             label = f"{outer.label}!/{printable(name)}"
             try:
                 with opened() as inner:
@@ -123,16 +147,18 @@ def _unpacked(outer: Member, allowance: Allowance, depth: int, refuse: Callable[
 def _read_through(stream: IO[bytes], allowance: Allowance) -> None:
     """A compressed archive's checksum is at its end, so get there before trusting any member."""
     while block := stream.read(1 << 20):
-        allowance.spend(len(block))
+        allowance.spend(block)
     stream.seek(0)
 
 
-def _zip_files(stream: IO[bytes]) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _zip_files(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, Callable[[], Any]]]:
     try:
         archive = zipfile.ZipFile(stream)
     except (RuntimeError, ValueError) as error:
         raise zipfile.BadZipFile(error) from error
     with archive:
+        allowance.spend(b"")  # its list of members is at its end, so the whole of it counts as read
+        allowance.check(sum(info.file_size for info in archive.infolist()))
         yield from ((info.filename, partial(archive.open, info)) for info in archive.infolist() if not info.is_dir())
 
 

@@ -1,61 +1,69 @@
-"""Tell text from binary, and decode text however it was saved."""
+"""Tell text from binary, and decode it."""
 
 import codecs
+import re
+from typing import Self
 
-HEAD_BYTES = 8192
+from logscope.errors import LogscopeError
+
+_HEAD_CHARS = 8192
 _BINARY_MAGIC = (b"GGUF", b"tjgg", b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF", b"PAR1", b"SQLite format")
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _MOST_CONTROL_SHARE = 0.04  # random bytes have 0.09
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# With more to choose from, a log that is nearly all ASCII is guessed wrongly.
+_CANDIDATES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    # Byte by byte, so that a Windows-1252 file and stray bytes in a UTF-8 one need no guess.
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def checked_encoding(name: str) -> str:
+    """Its usual name."""
+    try:
+        b"text".decode(name, "replace")
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
+        raise LogscopeError(f"{name}: no such encoding; some are gbk, shift_jis and windows-1251") from None
 
 
-codecs.register_error("logscope_1252", _as_windows_1252)
-
-
-def encoding_of(head: bytes) -> str | None:
+def encoding_of(head: bytes, given: str | None = None) -> str | None:
     """The encoding of a file that starts with `head`, or None if it is binary."""
-    head = head[:HEAD_BYTES]
     if head.startswith(_BINARY_MAGIC) or head[8:12] == b"DUCK":
         return None
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    content = head.replace(b"\0", b"")
-    if len(content) - len(content.translate(None, _CONTROL_BYTES)) > max(1, _MOST_CONTROL_SHARE * len(content)):
-        return None
-    if len(content) < len(head):
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-            return "utf-16-le" if odd > even else "utf-16-be"
-    return "utf-8"
+    encoding = given or _guessed(head)
+    text = head[:_HEAD_CHARS].decode(encoding, "replace").encode("latin-1", "replace").replace(b"\0", b"")
+    controls = len(text) - len(text.translate(None, _CONTROL_BYTES))
+    return None if controls > max(1, _MOST_CONTROL_SHARE * len(text)) else encoding
+
+
+def _guessed(head: bytes) -> str:
+    # Nearly every log is UTF-8, often with a character that llama.cpp has cut in half, and needs no guess.
+    if b"\0" not in head and (head.isascii() or not head.decode("utf-8", "ignore").isascii()):
+        return "utf_8"
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(head[: len(head) // 2 * 2], cp_isolation=_CANDIDATES, preemptive_behaviour=False).best()
+    return best.encoding if best else "utf_8"
 
 
 class Decoder:
     """Decodes a file piece by piece; the text is the same wherever the pieces are cut."""
 
     def __init__(self, encoding: str) -> None:
-        errors = "logscope_1252" if encoding.startswith("utf-8") else "replace"
-        self._decoder = codecs.getincrementaldecoder(encoding)(errors)
+        self._is_utf_8 = codecs.lookup(encoding).name == "utf-8"
+        self._decoder = codecs.getincrementaldecoder("utf-8-sig" if self._is_utf_8 else encoding)("replace")
+
+    @property
+    def state(self) -> tuple[bytes, int]:
+        return self._decoder.getstate()
+
+    def at(self, state: tuple[bytes, int]) -> Self:
+        self._decoder.setstate(state)
+        return self
 
     def decode(self, data: bytes, *, last: bool = False) -> str:
-        text = self._decoder.decode(data, last)
+        try:
+            text = self._decoder.decode(data, last)
+        except UnicodeError as error:
+            raise LogscopeError(f"cannot be decoded: {error}") from error
+        if not self._is_utf_8:
+            text = _SURROGATE.sub("\ufffd", text)
         return text.replace("\0", "") if "\0" in text else text
-
-    def peek_end(self) -> str:
-        """What a half-written character would give if the file ended here."""
-        state = self._decoder.getstate()
-        text = self.decode(b"", last=True)
-        self._decoder.setstate(state)
-        return text

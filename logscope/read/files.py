@@ -1,10 +1,12 @@
 """Find the files under the given paths."""
 
+import glob
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import IO
 
 STDIN = "-"
 
@@ -17,6 +19,8 @@ class File:
     modified_ns: int | None = None
     stamp: str | None = None  # None for a pipe, which can be read only once
     data: bytes | None = None  # an upload, which has no path on this machine
+    inode: int | None = None
+    handle: IO[bytes] | None = None  # a file that is held open, and has been moved away from its path
 
     @property
     def label(self) -> str:
@@ -38,7 +42,15 @@ def describe(path: str, status: os.stat_result, *, named: bool) -> File:
     if not stat.S_ISREG(status.st_mode):
         return File(path, named)
     stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
-    return File(path, named, status.st_size, status.st_mtime_ns, stamp)
+    return File(path, named, status.st_size, status.st_mtime_ns, stamp, inode=status.st_ino)
+
+
+def expanded(given: str) -> list[str]:
+    """As a shell would: `~`, and a pattern's matches. A path that exists, or matches nothing, stays as it is."""
+    if given == STDIN or os.path.lexists(given):
+        return [given]
+    path = os.path.expanduser(given)
+    return [path] if os.path.lexists(path) else sorted(glob.glob(path, recursive=True)) or [path]
 
 
 def find_logs(database: str, paths: Iterable[str], errors: list[str]) -> list[File]:
@@ -46,7 +58,7 @@ def find_logs(database: str, paths: Iterable[str], errors: list[str]) -> list[Fi
     # Closing a second handle on the database would also drop this process's lock on it.
     ignore, refuse = {database, f"{database}.wal", f"{database}.tmp"}, errors.append
     found: dict[str, File] = {}
-    for given in paths:
+    for given, is_named in ((match, len(matches) == 1) for matches in map(expanded, paths) for match in matches):
         path = given if given == STDIN else os.path.abspath(given)
         try:
             if given == STDIN:
@@ -55,9 +67,10 @@ def find_logs(database: str, paths: Iterable[str], errors: list[str]) -> list[Fi
                 for file in _walk(path, ignore, refuse):
                     found.setdefault(file.path, file)
             elif path in ignore:
-                refuse(f"{printable(given)}: this is the database, not a log")
+                if is_named:
+                    refuse(f"{printable(given)}: this is the database, not a log")
             else:
-                found[path] = describe(path, os.stat(path), named=True)
+                found[path] = describe(path, os.stat(path), named=is_named)
         except OSError as error:
             refuse(f"{printable(given)}: {error.strerror}")
     return list(found.values())

@@ -1,10 +1,10 @@
 """Open the database file briefly and safely: it has one writer or many readers, never both."""
 
+import logging
 import os
-import threading
+import re
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -13,6 +13,7 @@ import duckdb
 
 from logscope.errors import StoreError
 from logscope.store import migration, schema
+from logscope.store.turns import QUIET_WAIT_S
 
 LOCK_WAIT_S = 300
 CONFIG: dict[str, Any] = {
@@ -30,12 +31,6 @@ _WRITER_CONFIG: dict[str, Any] = {
     "checkpoint_threshold": "256MB",
     "disabled_compression_methods": "fsst,alprd,roaring",
 }
-# File locks do not keep apart the threads of one process, such as the dashboard's.
-_TURNS: dict[str, threading.RLock] = defaultdict(threading.RLock)
-
-
-def turn(path: str) -> threading.RLock:
-    return _TURNS[os.path.realpath(path)]
 
 
 @contextmanager
@@ -102,13 +97,21 @@ def open_for_writing(path: str) -> duckdb.DuckDBPyConnection:
 
 
 def _wait_for(path: str, *, read_only: bool) -> duckdb.DuckDBPyConnection:
-    deadline = time.monotonic() + LOCK_WAIT_S
+    started, has_told = time.monotonic(), False
     while True:
         try:
             return duckdb.connect(path, read_only=read_only, config=CONFIG if read_only else CONFIG | _WRITER_CONFIG)
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error) and "another process" not in str(error):
                 raise
-            if time.monotonic() > deadline:
+            waited = time.monotonic() - started
+            if waited > QUIET_WAIT_S and not has_told:
+                holder = re.search(r"held in (.*? \(PID \d+\))", str(error))
+                message = "%s is held by %s; waiting up to %d s for it"
+                logging.getLogger("logscope").warning(
+                    message, path, holder[1] if holder else "another program", LOCK_WAIT_S
+                )
+                has_told = True
+            if waited > LOCK_WAIT_S:
                 raise StoreError(f"{path}: another program has held it for {LOCK_WAIT_S} s; close that one") from error
             time.sleep(0.03)

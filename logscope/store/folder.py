@@ -20,9 +20,10 @@ from logscope.families import TABLES
 from logscope.store import connect, schema
 from logscope.store.migration import OLDER_ROWS
 from logscope.store.records import Transaction
+from logscope.store.turns import turn
 from logscope.tables.define import Table
 
-_MARKER = "logscope.json"
+MARKER = "logscope.json"
 _STAGING = "_staging"
 
 
@@ -30,7 +31,7 @@ def create(path: str) -> None:
     """Make an empty layout, unless one is there."""
     root = Path(path)
     with connect.failures_named(path):
-        if (root / _MARKER).exists():
+        if (root / MARKER).exists():
             (root / _STAGING).mkdir(exist_ok=True)
             _mark(root, _oldest_format(root))  # an older logscope cannot read what is about to be added
             return
@@ -47,7 +48,7 @@ def export(database: str, path: str) -> None:
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise StoreError(f"{path}: already exists and is not an empty folder")
     opened = open_for_reading if os.path.isdir(database) else connect.open_for_reading
-    with connect.turn(database), opened(database) as connection, connect.failures_named(path):
+    with turn(database).alone(), opened(database) as connection, connect.failures_named(path):
         with _part(root, "export-0") as stage:
             for table in TABLES.values():
                 # JSON goes out as plain text, which every reader takes.
@@ -173,14 +174,14 @@ def _live_parts(root: Path) -> set[str]:
 
 
 def _mark(root: Path, oldest: int) -> None:
-    draft = root / _STAGING / _MARKER
+    draft = root / _STAGING / MARKER
     draft.write_text(json.dumps({"format": schema.FORMAT_VERSION, "oldest_format": oldest}))
-    draft.replace(root / _MARKER)
+    draft.replace(root / MARKER)
 
 
 def _oldest_format(root: Path) -> int:
     try:
-        marker = json.loads((root / _MARKER).read_text())
+        marker = json.loads((root / MARKER).read_text())
         version, oldest = int(marker["format"]), int(marker.get("oldest_format", marker["format"]))
     except (OSError, ValueError, KeyError, TypeError):
         raise StoreError(f"{root}: a folder, but not one that `logscope export` or a cluster ingest wrote") from None

@@ -3,24 +3,27 @@
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import duckdb
 import polars as pl
 
 from logscope.errors import LogscopeError
+from logscope.read import rotation
 from logscope.store import connect, folder
-from logscope.store.records import Known
+from logscope.store.records import ArrowStream, Known
 from logscope.store.schema import literal
+from logscope.store.turns import turn
+from logscope.tables.core import Source
 from logscope.tables.define import TABLE_OF
 
 R = TypeVar("R")
 Parameters = Sequence[Any] | dict[str, Any]
 # Types that Polars lacks are returned as text.
 _NOT_IN_POLARS = ("INTERVAL", "UNION", "BIT", "BIGNUM", "VARIANT", "GEOMETRY", "TIME WITH", "UHUGEINT", "UUID")
-_OPEN: dict[str, "Reader"] = {}  # by path; only the thread whose turn it is looks one up
+_OPEN: dict[tuple[int, str], "Reader"] = {}  # by thread and path
 
 
 class Reader:
@@ -43,22 +46,40 @@ class Reader:
         return self.rows(row_class, "run_id = ?", [run_id])
 
     def known(self, paths: Sequence[str] | None = None) -> dict[str, list[Known]]:
-        """The stored sources of these paths, their archives' members included; or of all."""
-        where = (
-            ""
-            if paths is None
-            else "WHERE split_part(path, '!/', 1) IN (SELECT unnest($1)) OR path IN (SELECT unnest($1))"
-        )
-        query = f"SELECT path, {', '.join(Known._fields)} FROM sources {where} ORDER BY generation"
+        """By live name, the stored sources of these paths, their rotated files and their members; or of all."""
+        wanted = "IN (SELECT unnest($1::VARCHAR[]))"
+        name, archive = (f"regexp_replace({path}, $2, '')" for path in ("path", "split_part(path, '!/', 1)"))
+        query = f"""SELECT coalesce(runs, 0), coalesce(failed, 0), {", ".join(TABLE_OF[Source].columns)}
+            FROM sources LEFT JOIN (
+                SELECT source_id, count(*) AS runs, count_if(outcome = 'failed') AS failed FROM runs GROUP BY 1
+            ) USING (source_id)
+            WHERE {"true" if paths is None else f"{name} {wanted} OR {archive} {wanted}"} ORDER BY generation, path"""
         history = defaultdict(list)
-        for path, *values in self.tuples(query, [] if paths is None else [list(paths)]):
-            history[path].append(Known(*values))
+        parameters = [] if paths is None else [list(map(rotation.live_name, paths)), rotation.SUFFIX]
+        for runs, failed, *values in self.tuples(query, parameters):
+            source = Source(*values)
+            history[rotation.live_name(source.path)].append(Known(source, runs, failed))
         return dict(history)
 
     def notices(self, source_ids: Sequence[str]) -> list[tuple[Any, ...]]:
-        """The path and the notice of those that have one."""
-        wanted = "notice IS NOT NULL AND source_id IN (SELECT unnest(?::VARCHAR[]))"
-        return self.tuples(f"SELECT path, notice FROM sources WHERE {wanted} ORDER BY path", [list(source_ids)])
+        """The path, notice and parts of those that have either."""
+        wanted = "(notice IS NOT NULL OR parts IS NOT NULL) AND source_id IN (SELECT unnest(?::VARCHAR[]))"
+        return self.tuples(f"SELECT path, notice, parts FROM sources WHERE {wanted} ORDER BY path", [list(source_ids)])
+
+    @contextmanager
+    def joined_by(self, frames: Mapping[str, Any]) -> Iterator[None]:
+        """Lets queries name these frames. They are handed over as data, so no file is opened for them."""
+        with ExitStack() as registered:
+            for name, frame in frames.items():
+                if self.tuples("FROM information_schema.tables WHERE lower(table_name) = lower(?)", [name]):
+                    raise LogscopeError(f"frames: the database has a table named {name}; give yours another name")
+                try:
+                    table = frame.collect() if isinstance(frame, pl.LazyFrame) else pl.DataFrame(frame)
+                    self._connection.register(name, ArrowStream(table))
+                except (TypeError, ValueError, duckdb.Error) as error:
+                    raise LogscopeError(f"frames: {name} is no table: {error}") from error
+                registered.callback(self._connection.unregister, name)
+            yield
 
     def select(
         self,
@@ -112,19 +133,23 @@ def _frame(relation: duckdb.DuckDBPyRelation, text_types: Sequence[str]) -> pl.D
 @contextmanager
 def reading(path: str) -> Iterator[Reader]:
     """`path` is a database file or a Parquet folder. Inside another `reading` of it, that one's reader is used."""
-    with connect.turn(path), connect.failures_named(path):
-        if path in _OPEN:
-            yield _OPEN[path]
+    key = (threading.get_ident(), path)
+    with connect.failures_named(path):
+        if key in _OPEN:
+            yield _OPEN[key]
             return
-        is_folder = os.path.isdir(path)
-        with folder.open_for_reading(path) if is_folder else connect.open_for_reading(path) as connection:
-            allowed = f"SET allowed_directories = [{literal(os.path.join(path, ''))}];" if is_folder else ""
-            connection.execute(
-                f"{allowed} SET enable_progress_bar = false; SET enable_external_access = false; "
-                "SET lock_configuration = true"
-            )
-            _OPEN[path] = Reader(connection)
+        with _sealed(path) if os.path.isdir(path) else turn(path).shared(lambda: _sealed(path)) as connection:
+            _OPEN[key] = Reader(connection)
             try:
-                yield _OPEN[path]
+                yield _OPEN[key]
             finally:
-                del _OPEN[path]
+                del _OPEN[key]
+
+
+def _sealed(path: str) -> duckdb.DuckDBPyConnection:
+    is_folder = os.path.isdir(path)
+    connection = folder.open_for_reading(path) if is_folder else connect.open_for_reading(path)
+    allowed = f"SET allowed_directories = [{literal(os.path.join(path, ''))}];" if is_folder else ""
+    return connection.execute(
+        f"{allowed} SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
+    )

@@ -2,19 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
+import polars as pl
+
+from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
 
-class Known(NamedTuple):
+class ArrowStream:
+    """Hands DuckDB a frame's buffers directly; given the frame itself, it would import PyArrow."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self.frame = frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.frame.__arrow_c_stream__(requested_schema)
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
     """A stored source. A path's are listed oldest first."""
 
-    source_id: str
-    generation: int
-    sha256: str
-    size_bytes: int
-    file_stamp: str | None
+    source: Source
+    runs: int = 0
+    failed_runs: int = 0
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from logscope.families import FAMILIES, TABLES
 from logscope.tables.define import Table
 
 FORMAT_VERSION = 2
+RESUME_POINTS = "logscope_resume_points"
 
 _VIEW = re.compile(r"-- (.*)\n(CREATE VIEW (\w+) AS[^;]*);")
 
@@ -44,6 +45,21 @@ def format_table(*, needs_reparse: bool) -> list[str]:
         "COMMENT ON TABLE logscope_format IS 'One row: the format of this database.'",
         "COMMENT ON COLUMN logscope_format.version IS 'The format version.'",
         "COMMENT ON COLUMN logscope_format.needs_reparse IS 'True until the logs are parsed again after a migration.'",
+        *_resume_points(),
+    ]
+
+
+def _resume_points() -> list[str]:
+    columns = {
+        "source_id": "The source.",
+        "sha256": "Its hash when the point was made.",
+        "code_version": "A hash of the logscope that made it; any other parses the source from its start.",
+        "point": "The open runs, and the rows that came of ending them, as JSON.",
+    }
+    return [
+        f"CREATE OR REPLACE TABLE {RESUME_POINTS} ({', '.join(f'{name} VARCHAR' for name in columns)})",
+        f"COMMENT ON TABLE {RESUME_POINTS} IS 'Where the parsing of each large source stopped. For logscope alone.'",
+        *(f"COMMENT ON COLUMN {RESUME_POINTS}.{name} IS {literal(comment)}" for name, comment in columns.items()),
     ]
 
 

@@ -11,26 +11,18 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.families import TABLES
-from logscope.store import anchors, connect, notes
+from logscope.store import anchors, connect, notes, versions
 from logscope.store.reader import Reader
-from logscope.store.records import Transaction
+from logscope.store.records import ArrowStream, Transaction
+from logscope.store.schema import RESUME_POINTS
+from logscope.store.turns import turn
 from logscope.tables.define import Tables
 
 # A long ingest lets go of the file this often, for long enough that waiting readers get in.
 _HOLD_S = 4.0
 _PAUSE_S = 0.1
-_BY_SOURCE = ("lines", "custom_events", "runs", "sources")
+_BY_SOURCE = ("lines", "custom_events", "runs", RESUME_POINTS, "sources")
 _NOT_DERIVED = ("replays", "notes", "grammars")
-
-
-class _ArrowStream:
-    """Hands DuckDB a frame's buffers directly; given the frame itself, it would import PyArrow."""
-
-    def __init__(self, frame: pl.DataFrame) -> None:
-        self.frame = frame
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.frame.__arrow_c_stream__(requested_schema)
 
 
 class Writer:
@@ -111,6 +103,10 @@ class Writer:
                 self._with(frame, f"DELETE FROM {name} t USING given WHERE {' AND '.join(same)}")
         for name, frame in batch.items():
             self._with(frame, f"INSERT INTO {name} BY NAME SELECT * FROM given")
+        if "sources" in batch:
+            self._connection.register("given", ArrowStream(batch["sources"].select("source_id")))
+            versions.link(self._connection)
+            self._connection.unregister("given")
         if "replays" in batch:
             anchors.drop(self._connection)
         if is_last:
@@ -123,7 +119,7 @@ class Writer:
                 time.sleep(_PAUSE_S)
 
     def _with(self, frame: pl.DataFrame, statement: str) -> list[tuple[Any, ...]]:
-        self._connection.register("given", stream := _ArrowStream(frame))
+        self._connection.register("given", stream := ArrowStream(frame))
         result = self._connection.execute(statement).fetchall()
         self._connection.unregister("given")
         del stream.frame  # DuckDB holds on to the stream until the transaction ends
@@ -144,7 +140,7 @@ class Writer:
 @contextmanager
 def writing(path: str, *, takes_turns: bool = True) -> Iterator[Writer]:
     """The file is opened at the first write. Read it with `reading` first, which checks its format."""
-    with connect.turn(path):
+    with turn(path).alone():
         writer = Writer(path, takes_turns=takes_turns)
         try:
             yield writer

@@ -15,9 +15,9 @@ class Row:
 
 @table("sources")
 class Source:
-    """One row per ingested file. An overwritten file is a new source beside the old."""
+    """One row per ingested log: a file, or the rotated files of one. An overwritten file is a new source beside the old."""
 
-    source_id: Annotated[str, "Hash of the path and the generation."]
+    source_id: Annotated[str, "Hash of its first path and generation; it stays when rotation renames the file."]
     path: Annotated[str, "Absolute path; `archive!/member` inside an archive; `<stdin>` for standard input."]
     generation: Annotated[int, "0 for the first content seen at this path, then 1, 2, ..."]
     sha256: Annotated[str, "Hash of the bytes, after unpacking."] = ""
@@ -28,6 +28,12 @@ class Source:
     unrecognised_lines: Annotated[int, "Lines that no rule matched."] = 0
     ends_in_newline: Annotated[bool, "False where the last line may be cut short."] = True
     notice: Annotated[str | None, "What was in doubt, or had to be repaired, in the way the file was saved."] = None
+    encoding: Annotated[str | None, "As given with --encoding; NULL where it was detected."] = None
+    parts: Annotated[Json | None, "A rotated log's files, oldest first: path, size_bytes, sha256, first_line_no."] = (
+        None
+    )
+    prefix_hashes: Annotated[list[int] | None, "Hashes of its first 256, 512, 1024, ... bytes."] = None
+    contained_in: Annotated[str | None, "A longer source that begins with all of this one."] = None
 
 
 @table("lines")

@@ -3,6 +3,7 @@
 import pytest
 
 import logscope
+from logscope.ingest import batch
 from logscope.read import content
 from tests.families.test_pipeline import platform_json
 from tests.helpers import LOGS, SAMPLES, contents, rows, sample
@@ -15,6 +16,7 @@ def test_the_rows_do_not_depend_on_where_batches_are_cut(db, write, tmp_path, mo
     path = write(MIXED)
     db.ingest(path)
     monkeypatch.setattr(content, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 0)
     monkeypatch.setattr(content, "_BLOCK_BYTES", 1024)
     sliced = logscope.open(tmp_path / "sliced.duckdb")
     sliced.ingest(path)

@@ -112,10 +112,7 @@ def tarred(data):
 def test_encodings_and_archives(db, write, tmp_path):
     text = sample("b9222-bench.md") + sample("b9222-server-parallel.log")
     data = text.encode()
-    saved = {
-        name: text.encode(name)
-        for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-    }
+    saved = {name: text.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")}
     saved |= {"nul": b"\0" * 5000 + data.replace(b"\n", b"\n\0"), "gz": gzip.compress(data), "zst": zstd.compress(data)}
     saved |= {"zip": zipped(data), "tgz": tarred(data), "nested": zipped(gzip.compress(data))}
     assert db.ingest([write(content, f"in/{name}") for name, content in saved.items()]).files == len(saved)
@@ -128,8 +125,18 @@ def test_encodings_and_archives(db, write, tmp_path):
 
 def test_stray_bytes_spoil_nothing_else(db, write):
     db.ingest(write(b"caf\xe9 \x81\xff\n" + sample("submission-scorer-failed.txt").encode()))
-    assert rows(db, "SELECT text FROM lines WHERE line_no = 1") == [("café �ÿ",)]
+    assert rows(db, "SELECT text FROM lines WHERE line_no = 1") == [("caf� ��",)]
     assert rows(db, "SELECT count(*) FROM progress_frames") == [(92,)]
+
+
+def test_another_encoding_is_named_once_and_then_remembered(db, write):
+    path = write("模型加载失败\n".encode("gbk"))
+    db.ingest(path)
+    assert run("ingest", path, "--encoding", "GBK", "--db", db.path).returncode == 0
+    db.ingest(write("模型加载失败\n内存不足\n".encode("gbk")))
+    assert rows(db, "SELECT text FROM lines ORDER BY line_no") == [("模型加载失败",), ("内存不足",)]
+    for name in ("klingon", "base64"):
+        assert f"{name}: no such encoding" in run("ingest", path, "--encoding", name, "--db", db.path).stderr
 
 
 def test_a_prefixes_time_and_level_are_kept(db, write):

@@ -2,11 +2,13 @@ import gzip
 import io
 import os
 import random
+import resource
 import zipfile
 
 import pytest
 
-from tests.helpers import SAMPLES, contents, rows
+from logscope.read import archives, content, files
+from tests.helpers import SAMPLES, contents, rows, run_process
 from tests.read.test_as_saved import tarred, zipped
 
 GOOD = SAMPLES / "b5649-cli-ok.log"
@@ -28,7 +30,7 @@ def nested(data, times):
         (lambda: tarred(GOOD.read_bytes())[:-8] + bytes(8), "CRC check failed"),
         (lambda: zipped(b"text").replace(b"PK\1\2\x14\3\x14", b"PK\1\2\x14\3\xff"), "zip file version"),
         (lambda: b"x" * (18 << 20), "a line is longer than 16 MiB"),
-        (lambda: gzip.compress(b"line\n" * (20 << 20)), "unpacks to over 200 times"),
+        (lambda: gzip.compress(b"line\n" * (20 << 20)), "unpacks to over 500 times"),
         (lambda: nested(b"text", 6), "nested more than 4 deep"),
     ],
     ids=range(8),
@@ -37,6 +39,34 @@ def test_a_bad_file_is_refused_by_name_and_the_rest_is_stored(db, write, make, c
     summary = db.ingest(write(make(), "bad.log"), GOOD)
     assert len(summary.errors) == 1 and "bad.log" in summary.errors[0] and cause in summary.errors[0]
     assert rows(db, "SELECT path FROM sources") == [(str(GOOD),)]
+
+
+def test_a_crash_loop_that_packs_thousands_of_times_is_within_the_limits(write):
+    loop = GOOD.read_bytes() * 10_000
+    path = write(archives.zstd.compress(loop))
+    sizes = [
+        content.measure(member, ()).size for member in archives.members(files.find_logs("", [str(path)], [])[0], print)
+    ]
+    assert sizes == [len(loop)] and len(loop) > max(5000 * path.stat().st_size, archives.ALWAYS_UNPACKED_BYTES // 16)
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, archives.zstd.compress], ids=["gz", "zst"])
+def test_a_bomb_of_40_gb_is_refused_under_a_cap_on_memory_and_time(db, write, pack):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+
+    done = run_process("ingest", write(pack(b"aaaaaaa\n" * (5 << 20)) * 1000), "--db", db.path, preexec_fn=cap)
+    assert done.returncode == 1 and "unpacks to over 500 times" in done.stderr
+
+
+def test_a_zip_that_declares_a_bomb_is_refused_before_any_member_is_parsed(db, write, monkeypatch):
+    monkeypatch.setattr(archives, "ALWAYS_UNPACKED_BYTES", 1 << 20)
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for number in range(20):
+            archive.writestr(f"{number}.log", b"a" * 900_000)
+    summary = db.ingest(write(buffer.getvalue()))
+    assert summary.files == 0 and "unpacks to over" in summary.errors[0]
 
 
 def test_a_damaged_member_spoils_no_other(db, write):

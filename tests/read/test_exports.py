@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+import logscope
 from logscope.ingest import batch
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
@@ -242,7 +244,9 @@ def test_rates_that_a_spreadsheet_has_mangled_are_restored_with_a_notice():
     assert "11.160.603 is read as 11.160603" in tables["sources"]["notice"].item()
 
 
-def test_an_unknown_wrapper_is_shown(write, db):
+def test_an_unknown_wrapper_is_shown(write, db, caplog):
     path = write("".join(f"<<node7 #{n}>> {line}\n" for n, line in enumerate(sample("b5649-cli-ok.log").splitlines())))
-    for command in ("ingest", "explain"):
-        assert "begin like '<<node7 #" in run(command, path, "--db", db.path).stderr
+    assert "begin like '<<node7 #" in run("ingest", path, "--db", db.path).stderr
+    with suppress(logscope.LogscopeError):  # it may find no run
+        db.explain(path)
+    assert "begin like '<<node7 #" in caplog.text

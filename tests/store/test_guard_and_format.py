@@ -55,7 +55,7 @@ def test_every_table_and_column_has_a_comment(samples):
         "OR duckdb_columns.comment IS NULL"
     )
     assert rows(samples, uncommented) == []
-    assert rows(samples, "SELECT count(*) FROM duckdb_tables()") == [(len(TABLES) + 1,)]
+    assert rows(samples, "SELECT count(*) FROM duckdb_tables()") == [(len(TABLES) + 2,)]
 
 
 def test_an_export_is_plain_parquet_and_opens_read_only(samples, exported):

@@ -1,7 +1,10 @@
 """What a digest holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+
+from logscope.answers.display import Displayed
 
 # The gravest first.
 CHANGES = ("new_failure", "rising_failure", "slower", "steady_failure", "stopped_failure", "faster")
@@ -24,7 +27,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Digest:
+class Digest(Displayed):
     since: datetime | None  # None where no run has a date
     until: datetime | None
     runs: int = 0
@@ -34,3 +37,14 @@ class Digest:
     undated_runs: int = 0
     newest_run_at: datetime | None = None
     items: list[Item] = field(default_factory=list)
+
+    def _display_lines(self) -> Iterator[str]:
+        from logscope.answers.digest import words  # which imports this module
+
+        yield words.headline(self)
+        for item in self.items:
+            yield f"{words.TITLES[item.change].upper()}  {item.message}"
+            yield from (
+                f"    {line}" for line in (item.error, item.note and f"Known: {item.note}", words.example(item)) if line
+            )
+        yield from words.remarks(self)

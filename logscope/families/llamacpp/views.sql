@@ -1,4 +1,4 @@
--- One row per timing block or bench row, with its model, build, device and rates.
+-- One row per timing block or bench row of unique_runs, with its model, build, device and rates.
 CREATE VIEW speeds AS
 WITH places AS (
     SELECT run_id, coalesce(build_commit, build::VARCHAR) AS build, gpu, cpu,
@@ -13,16 +13,16 @@ WITH places AS (
 )
 SELECT run_id, t.line_no, r.model, build, device, prompt_tokens_per_s,
     CASE WHEN eval_tokens IS DISTINCT FROM 1 THEN eval_tokens_per_s END AS eval_tokens_per_s
-FROM timings t JOIN runs r USING (run_id) JOIN places USING (run_id)
+FROM timings t JOIN unique_runs r USING (run_id) JOIN places USING (run_id)
 UNION ALL
 SELECT run_id, b.line_no, b.model, coalesce(settings ->> 'build_commit', build),
     CASE WHEN b.gpu_layers = 0 OR backend IN ('CPU', 'BLAS') THEN coalesce(cpu, 'CPU') ELSE coalesce(gpu, backend) END,
     CASE WHEN n_gen = 0 THEN tokens_per_s END, CASE WHEN n_prompt = 0 THEN tokens_per_s END
-FROM bench_results b JOIN places USING (run_id);
+FROM bench_results b SEMI JOIN unique_runs USING (run_id) JOIN places USING (run_id);
 
 -- Median tokens a second by model, build and device.
 CREATE VIEW token_rates AS
 SELECT s.model, build, device, count(DISTINCT run_id) AS runs, count(*) AS measurements,
     median(prompt_tokens_per_s) AS prompt_tokens_per_s, median(eval_tokens_per_s) AS eval_tokens_per_s
-FROM speeds s JOIN unique_runs USING (run_id)
+FROM speeds s
 GROUP BY s.model, build, device;
