@@ -1,17 +1,18 @@
 """Charts with two axes. Each says in words or shapes what it says in colour."""
 
-from typing import Any
+from typing import Any, Literal
 
 import altair as alt
 import polars as pl
 import streamlit as st
 
-from logscope.answers.pages import cuts
+from logscope.answers.pages import cuts, serving
 from logscope.app.tables import label
 
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
 MOST_POINTS = 2000
 HEIGHT = 300
+CLOCK = "Time on the run's clock (s)"
 _INK = "currentColor"  # which follows a switch of theme with no new run of the page
 _LEGEND = alt.Legend(orient="bottom", title=None)
 _OUTCOMES = {
@@ -66,7 +67,7 @@ def points(
     y: str,
     series: str | None = None,
     *,
-    joined: bool = False,
+    line: Literal["linear", "step-after"] | None = None,
     titles: tuple[str, str] | None = None,
 ) -> None:
     x_title, y_title = titles or (label(x), label(y))
@@ -80,7 +81,35 @@ def points(
         x=_x(rows, x, x_title), y=alt.Y(f"{y}:Q", title=y_title, axis=y_axis), color=colour, tooltip=_tips(rows)
     )
     dots = base.mark_point(filled=True, size=60 if len(rows) < 100 else 18, opacity=0.9).encode(shape=shape)
-    _show(base.mark_line() + dots if joined else dots, cut)
+    if line == "step-after":
+        _show(base.mark_line(interpolate=line), cut)
+    else:
+        _show(base.mark_line() + dots if line else dots, cut)
+
+
+def timeline(requests: pl.DataFrame) -> None:
+    """A bar for each request, a thin line while it waits, and a mark at its end, which shows also the briefest."""
+    placed = requests.drop_nulls("from_s").with_columns(span_s=pl.col("to_s") - pl.col("from_s"))
+    rows, cut = cuts.thinned(placed, ["span_s"], MOST_POINTS, within="outcome")
+    if len(placed) < len(requests):
+        cut = f"{len(requests) - len(placed):,} of {len(requests):,} have no time in the log and no bar. {cut or ''}"
+    tips = ["request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "line_no"]
+    served = pl.min_horizontal(pl.col("from_s") + pl.col("queued_s").fill_null(0), "to_s")
+    rows = serving.with_lanes(rows).select(*tips, "slot", "lane", "from_s", "to_s", served_s=served)
+    lanes = rows.sort("slot", nulls_last=True, maintain_order=True)["lane"].unique(maintain_order=True).to_list()
+    colour, shape = _series(rows, "outcome")
+    base = alt.Chart(rows).encode(
+        y=alt.Y("lane:N", title=None, sort=lanes, axis=alt.Axis(labelOverlap=True)),
+        color=colour,
+        tooltip=_tips(rows.select(tips)),
+    )
+    x = alt.X("from_s:Q", title=CLOCK, scale=alt.Scale(zero=False))
+    chart = alt.layer(
+        base.mark_rule(strokeWidth=2, opacity=0.35).encode(x=x, x2="served_s:Q"),
+        base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x="served_s:Q", x2="to_s:Q"),
+        base.mark_point(filled=True, size=70 if len(rows) < 200 else 20, opacity=1).encode(x="to_s:Q", shape=shape),
+    )
+    _show(chart, cut, height=min(400, max(200, 130 + 40 * len(lanes))))
 
 
 def loading_curve(frames: pl.DataFrame) -> None:

@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from logscope.answers.pages import figures
-from logscope.app import bars, charts, ui
+from logscope.app import bars, charts, requests, ui
 from logscope.app.panels import Panel, table, to_line
 
 
@@ -12,6 +12,7 @@ def panels(kind: str, run_id: str) -> list[Panel]:
     """The first is the run's main chart."""
     own = import_module(f"{__name__}.{kind}").panels(run_id) if find_spec(f"{__name__}.{kind}") else []
     found = [
+        *requests.panels(run_id),
         Panel("Stages and steps", ui.ask(figures.waterfall, run_id), lambda rows: bars.waterfall(rows, to_line)),
         *own,
         Panel("Loading", ui.ask(figures.loading, run_id), charts.loading_curve, ["elapsed_s", "percent_done"], 2),

@@ -26,9 +26,6 @@ def panels(run_id: str) -> list[Panel]:
         Panel("Bench results", bench, _bench, ["tokens_per_s"]),
         Panel("Time", ui.ask(figures.phases, run_id), partial(bars.bars, name="phase", value="time_s")),
         Panel("Memory by device", ui.ask(figures.memory, run_id), partial(bars.bars, name="buffer", value="size_mib")),
-        Panel(
-            "Latency of each request", requests, partial(charts.points, x="request", y="latency_s"), ["latency_s"], 2
-        ),
         Panel("Speed against context depth", requests, depth, ["depth", "eval_tokens_per_s"], least_rows=2),
         table("Bench rows", bench),
         table("Batched bench", ui.ask(figures.batched_bench, run_id)),

@@ -9,7 +9,7 @@ from logscope.app.panels import Panel, settings
 
 def panels(run_id: str) -> list[Panel]:
     stress = partial(charts.points, x="request", y="latency_s", series="round")
-    curve = partial(charts.points, x="batch_size", y="latency_s", series="statistic", joined=True)
+    curve = partial(charts.points, x="batch_size", y="latency_s", series="statistic", line="linear")
     return [
         Panel("Stress check", ui.ask(figures.stress, run_id), stress, ["latency_s"]),
         Panel("Latency curve", ui.ask(figures.latency_curve, run_id), curve, ["batch_size"]),

@@ -120,7 +120,7 @@ if len(groups := ui.ask(fleet.failure_groups, chosen, totals.periods)):
 if len(totals.periods.starts) > 1:
     st.subheader("Over time")
     trend = ui.ask(fleet.trend, chosen, totals.periods)
-    charts.points(trend, "period", "runs", "outcome", joined=True, titles=(totals.periods.unit.capitalize(), "Runs"))
+    charts.points(trend, "period", "runs", "outcome", line="linear", titles=(totals.periods.unit.capitalize(), "Runs"))
 
 if len(speeds := ui.ask(fleet.speeds, chosen)):
     st.subheader("llama.cpp speed by model and build")

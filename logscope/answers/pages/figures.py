@@ -94,9 +94,9 @@ def memory(reader: Reader, run_id: str) -> pl.DataFrame:
 
 
 def timed_requests(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = """SELECT row_number() OVER (ORDER BY line_no) AS request, total_ms / 1000 AS latency_s, eval_tokens_per_s,
-            line_no, coalesce(context_tokens, coalesce(cached_tokens, 0) + prompt_tokens + eval_tokens) AS depth
-        FROM timings WHERE run_id = ?"""
+    query = """SELECT eval_tokens_per_s, line_no,
+            coalesce(context_tokens, coalesce(cached_tokens, 0) + prompt_tokens + eval_tokens) AS depth
+        FROM timings WHERE run_id = ? ORDER BY line_no"""
     return reader.select(query, [run_id])
 
 
