@@ -1,7 +1,7 @@
 """Charts with one named row for each thing. They are HTML, so a name wraps instead of being cut, and can be a link."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -117,3 +117,25 @@ def spark(periods: Sequence[str], values: Sequence[float | None], unit: str = ""
         for period, value in zip(periods, values, strict=True)
     )
     return tag("span", *drawn, kind=f"spark {tone}")
+
+
+def columns(periods: Sequence[str], counts: Mapping[str, Sequence[int]], title: str) -> Html:
+    """For each period, the counts of each outcome on top of each other, the first at the bottom."""
+    stacks = [dict(zip(counts, figures, strict=True)) for figures in zip(*counts.values(), strict=True)]
+    most = max(sum(stack.values()) for stack in stacks)
+    drawn = (
+        tag(
+            "span",
+            *(tag("span", kind=name, style=f"height:{100 * n / most:.1f}%") for name, n in stack.items() if n),
+            title=f"{period}: {', '.join(f'{n:,} {name}' for name, n in stack.items())}",
+        )
+        for period, stack in zip(periods, stacks, strict=True)
+    )
+    named = range(0, len(periods), len(periods) // 8 + 1)
+    ticks = (tag("span", periods[n], kind="tick", style=f"left:{100 * (n + 0.5) / len(periods):.2f}%") for n in named)
+    key = (tag("span", tag("span", kind=f"swatch {name}"), name) for name in counts)
+    return tag(
+        "div",
+        markup.row(f"{title}; the tallest is {most:,}. From the bottom:", *key),
+        tag("div", tag("div", tag("div", *drawn, kind="columns"), track(*ticks), kind="timeline"), kind="scrolls"),
+    )

@@ -16,9 +16,7 @@ CLOCK = "Time on the run's clock (s)"
 _INK = "currentColor"  # which follows a switch of theme with no new run of the page
 _LEGEND = alt.Legend(orient="bottom", title=None)
 _OUTCOMES = {
-    "succeeded": (BLUE, "circle"),
     "ok": (BLUE, "circle"),
-    "incomplete": (ORANGE, "square"),
     "unfinished": (ORANGE, "square"),
     "cancelled": (GREY, "diamond"),
     "refused": (PURPLE, "triangle-up"),

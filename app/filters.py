@@ -25,8 +25,8 @@ def _day(name: str) -> date | None:
 
 
 def show() -> fleet.Filters:
-    models, gpus = ui.ask(fleet.setups)
-    offered = {"Kind": list(FAMILY_OF), "Outcome": ["failed", "incomplete", "succeeded"], "Model": models, "GPU": gpus}
+    models, gpus = ui.recall(fleet.setups)
+    offered = {"Kind": list(FAMILY_OF), "Outcome": list(fleet.OUTCOMES), "Model": models, "GPU": gpus}
     boxes, chosen = st.columns([1, 1, 2, 1.5, 1, 1]), []
     for box, (title, choices) in zip(boxes, offered.items(), strict=False):
         with box:

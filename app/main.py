@@ -22,15 +22,9 @@ TITLES = {
 REFRESH_S = 3
 
 
-def stamp(path: str) -> list[tuple[int, int]]:
-    """It changes whenever something is stored. A Parquet folder gets a file in `sources` last."""
-    found = [os.stat(file) for file in (path, os.path.join(path, "sources")) if os.path.exists(file)]
-    return [(status.st_mtime_ns, status.st_size) for status in found]
-
-
 @st.fragment(run_every=REFRESH_S)
-def refresh(path: str, drawn: list[tuple[int, int]]) -> None:
-    if stamp(path) != drawn:
+def refresh(drawn: object) -> None:
+    if ui.stamp() != drawn:
         st.rerun()
 
 
@@ -46,7 +40,7 @@ try:
     jobs.show_running()
     if page.title in ("Overview", "Run", "Failures", "Compare"):
         with st.container(key="refresh"):
-            refresh(path, stamp(path))
+            refresh(ui.stamp())
     if page.title == "Overview" and not ui.ask(fleet.has_runs):
         st.switch_page("views/add.py")
     # Opening the file costs more than most queries, so a page that only reads, and briefly, opens it once.

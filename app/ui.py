@@ -6,7 +6,8 @@ else that Streamlit reads as Markdown.
 
 import os
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from functools import lru_cache
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import streamlit as st
 
@@ -28,6 +29,23 @@ def database() -> Database:
 def ask(question: Callable[Concatenate[Reader, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
     with reading(database().path) as reader:
         return question(reader, *arguments, **options)
+
+
+def stamp() -> tuple[object, ...]:
+    """It changes whenever something is stored. A Parquet folder gets a file in `sources` last."""
+    path = database().path
+    found = [os.stat(file) for file in (path, os.path.join(path, "sources")) if os.path.exists(file)]
+    return path, *((status.st_mtime_ns, status.st_size) for status in found)
+
+
+def recall(question: Callable[Concatenate[Reader, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
+    """`ask`, but the answer is kept until something is stored. For questions about all runs."""
+    return cast(T, _kept(stamp(), question, *arguments, **options))
+
+
+@lru_cache(maxsize=64)
+def _kept(stamp: object, question: Any, *arguments: object, **options: object) -> object:
+    return ask(question, *arguments, **options)
 
 
 def is_read_only() -> bool:

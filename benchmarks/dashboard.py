@@ -38,15 +38,20 @@ def ready_after(started: float, page: Page, title: str) -> float:
     return seconds
 
 
-def one_round(page: Page, url: str) -> list[float]:
-    """Each page loaded by its address, and then each reached from the menu."""
+def one_round(page: Page, url: str, database: Path) -> list[float]:
+    """Each page loaded by its address, and then each reached from the menu.
+
+    The database is touched before each, so that the app has no answer ready.
+    """
     taken = []
     for title, path in PAGES.items():
         page.goto("about:blank")
+        database.touch()
         started = time.perf_counter()
         page.goto(f"{url}/{path}", wait_until="commit")
         taken.append(ready_after(started, page, title))
     for title in PAGES:
+        database.touch()
         started = time.perf_counter()
         page.get_by_test_id("stTopNavLink").filter(has_text=title).first.dispatch_event("click")
         taken.append(ready_after(started, page, title))
@@ -58,7 +63,7 @@ def main(logs: str) -> None:
         large, small = (Path(scratch, name) for name in ("large.duckdb", "small.duckdb"))
         runs = [logscope.open(database).ingest(given).runs for database, given in ((large, logs), (small, SAMPLES))]
         with dashboard(large) as (page, of_large), server(small) as (_, of_small):
-            rounds = [[one_round(page, url) for url in (of_large, of_small)] for _ in range(ROUNDS + 1)]
+            rounds = [[one_round(page, of_large, large), one_round(page, of_small, small)] for _ in range(ROUNDS + 1)]
     # The first round imports modules and fills the browser's cache.
     many, few = ([median(taken) for taken in zip(*side, strict=True)] for side in zip(*rounds[1:], strict=True))
     heading("Page", "From the menu", f"÷ with {runs[1]} runs", "Loaded by its URL", f"÷ with {runs[1]} runs")

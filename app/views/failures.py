@@ -76,14 +76,14 @@ def opened(group: Row, periods: fleet.Periods) -> None:
             st.form_submit_button("Save the note", on_click=save_note, args=(group["fingerprint"], bool(group["note"])))
         if error := st.session_state.pop("note_error", None):
             ui.refused(error)
-    markup.show(tables.runs(ui.ask(fleet.runs, chosen, group=group["fingerprint"])))
+    markup.show(tables.runs(ui.recall(fleet.runs, chosen, group=group["fingerprint"])))
 
 
 st.title("Failures")
 ui.needs_runs()
 chosen = filters.show()
-periods = ui.ask(fleet.totals, chosen).periods
-groups = ui.ask(fleet.failure_groups, chosen, periods)
+periods = ui.recall(fleet.totals, chosen).periods
+groups = ui.recall(fleet.failure_groups, chosen, periods)
 if fingerprint := url.get("group"):
     if len(found := groups.filter(pl.col("fingerprint") == fingerprint)):
         opened(found.row(0, named=True), periods)
@@ -101,6 +101,6 @@ if len(shown) and len(periods.starts) > 1:
     key = markup.aside(f"Bars are runs by {periods.unit}, from {periods.names[0]} to {periods.names[-1]}.")
 markup.show(key, pages, *(card(group, periods) for group in shown.iter_rows(named=True)), pages)
 
-if len(services := ui.ask(fleet.failing_services)):
+if len(services := ui.recall(fleet.failing_services)):
     st.subheader("Services that other submissions' logs report as failing")
     markup.show(tables.table(services, "services"), markup.aside("Of all runs.") if any(chosen) else None)

@@ -6,9 +6,11 @@ import polars as pl
 import streamlit as st
 
 from logscope.answers.digest import words
+from logscope.answers.digest.gather import digest
 from logscope.answers.digest.items import Digest, Item
 from logscope.answers.pages import fleet
-from logscope.app import bars, charts, filters, markup, tables, ui, url
+from logscope.answers.times import moment
+from logscope.app import bars, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row
 from logscope.runs.findings import counted
@@ -17,7 +19,7 @@ CHANGES_ON_A_PAGE = 6
 FAILURES_SHOWN = 5
 
 
-def changes(digest: Digest) -> Html:
+def changes(found: Digest) -> Html:
     def change(item: Item) -> Html:
         is_failure = item.change.endswith("_failure")
         tone = item.change.replace("new_", "").replace("rising_", "").partition("_")[0]
@@ -32,8 +34,8 @@ def changes(digest: Digest) -> Html:
         links = tag("td", markup.row(link("Example", url.of_run(item.example_run_id)), group), kind="links")
         return tag("tr", tag("td", markup.badge(tone, words.TITLES[item.change])), said, links)
 
-    shown, pages = tables.paged(digest.items, "changes", CHANGES_ON_A_PAGE, "Changes")
-    headline = tag("p", " ".join([words.headline(digest), *words.remarks(digest)]))
+    shown, pages = tables.paged(found.items, "changes", CHANGES_ON_A_PAGE, "Changes")
+    headline = tag("p", " ".join([words.headline(found), *words.remarks(found)]))
     scope = markup.aside("Of the filters below, only the dates apply here.") if any(chosen[:4]) else None
     return tag("div", headline, tag("div", tag("table", *map(change, shown)), kind="scrolls"), pages, scope)
 
@@ -90,13 +92,13 @@ def commonest(groups: pl.DataFrame) -> Html:
 st.title("Overview")
 ui.needs_runs()
 st.subheader("What changed")
-digest = st.container()
+lead = st.container()
 st.subheader("All runs")
 chosen = filters.show()
-with digest:
+with lead:
     end = datetime.combine(chosen.last_day, time.max) if chosen.last_day else None
-    markup.show(changes(ui.database().digest(since=chosen.first_day, until=end)))
-totals = ui.ask(fleet.totals, chosen)
+    markup.show(changes(ui.recall(digest, moment(chosen.first_day), end)))
+totals = ui.recall(fleet.totals, chosen)
 if not totals.runs:
     st.info("No run passes these filters.")
     st.stop()
@@ -109,20 +111,20 @@ markup.show(
     )
 )
 
-if len(stages := ui.ask(fleet.stages, chosen, totals.periods)):
+if len(stages := ui.recall(fleet.stages, chosen, totals.periods)):
     st.subheader("Stages")
     markup.show(stage_table(stages, totals.periods))
 
-if len(groups := ui.ask(fleet.failure_groups, chosen, totals.periods)):
+if len(groups := ui.recall(fleet.failure_groups, chosen, totals.periods)):
     st.subheader("Commonest failures")
     markup.show(commonest(groups))
 
 if len(totals.periods.starts) > 1:
     st.subheader("Over time")
-    trend = ui.ask(fleet.trend, chosen, totals.periods)
-    charts.points(trend, "period", "runs", "outcome", line="linear", titles=(totals.periods.unit.capitalize(), "Runs"))
+    trend = ui.recall(fleet.trend, chosen, totals.periods)
+    markup.show(bars.columns(totals.periods.names, trend, f"Runs by {totals.periods.unit}"))
 
-if len(speeds := ui.ask(fleet.speeds, chosen)):
+if len(speeds := ui.recall(fleet.speeds, chosen)):
     st.subheader("llama.cpp speed by model and build")
     title = "Generation (tokens/s, median)"
     markup.show(bars.bars(speeds, "setup", "eval_tokens_per_s", title, lambda row: url.here(model=row["model"])))
@@ -132,4 +134,4 @@ only = None
 if stage := url.get("stage"):
     said = f"Only those with the stage {stage}: where it failed, then the slowest first. "
     only = tag("p", said, link("Show all", url.here(stage=None, runs_page=None)), reveal=stage)
-markup.show(only, tables.runs(ui.ask(fleet.runs, chosen, stage or None)))
+markup.show(only, tables.runs(ui.recall(fleet.runs, chosen, stage or None)))

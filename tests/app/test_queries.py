@@ -35,7 +35,7 @@ def test_a_trend_has_every_period_also_those_with_no_run(reader):
     periods = fleet.totals(reader, chosen).periods
     assert periods.unit == "week" and {b - a for a, b in pairwise(periods.starts)} == {timedelta(days=7)}
     trend = fleet.trend(reader, chosen, periods)
-    assert (len(trend), trend["runs"].sum()) == (2 * len(periods.starts), 3)
+    assert [(len(runs), sum(runs)) for runs in trend.values()] == [(len(periods.starts), n) for n in (1, 0, 2)]
 
 
 def test_stages_count_every_attempt(reader):

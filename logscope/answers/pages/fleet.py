@@ -7,6 +7,7 @@ import polars as pl
 
 from logscope.store.reader import Reader
 
+OUTCOMES = ("failed", "incomplete", "succeeded")
 _MOST_PERIODS = 62
 # Each unit's length in days, and how a period of it is written.
 _UNITS = {
@@ -41,7 +42,7 @@ class Periods(NamedTuple):
     """Every hour, day, week, month or year from the first dated run to the last, also those with no run."""
 
     unit: str
-    starts: list[datetime]
+    starts: tuple[datetime, ...]
 
     @property
     def names(self) -> list[str]:
@@ -77,11 +78,11 @@ def totals(reader: Reader, filters: Filters) -> Totals:
         count(*) FILTER (outcome = 'incomplete'), count(started_at), min(started_at), max(started_at) FROM chosen"""
     ((runs, failed, incomplete, dated, first, last),) = reader.tuples(query, filters)
     if not dated:
-        return Totals(runs, failed, incomplete, dated, Periods("day", []))
+        return Totals(runs, failed, incomplete, dated, Periods("day", ()))
     days = (last - first).total_seconds() / 86400
     unit = next((unit for unit, (length, _) in _UNITS.items() if days < length * _MOST_PERIODS), "century")
     query = f"FROM generate_series(date_trunc('{unit}', $1::TIMESTAMP)::TIMESTAMP, $2::TIMESTAMP, INTERVAL 1 {unit})"
-    starts = [start for (start,) in reader.tuples(query, [first, last])]
+    starts = tuple(start for (start,) in reader.tuples(query, [first, last]))
     return Totals(runs, failed, incomplete, dated, Periods(unit, starts))
 
 
@@ -135,15 +136,11 @@ def runs(reader: Reader, filters: Filters, stage: str | None = None, group: str 
     return frame if stage else frame.drop("stage_s")
 
 
-def trend(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
-    """The runs of each outcome in every period."""
-    query = f"""{_CHOSEN}, counts AS (
-            SELECT {_period(periods)}, outcome, count(*) AS runs FROM chosen WHERE started_at IS NOT NULL GROUP BY ALL
-        )
-        SELECT period, outcome, coalesce(runs, 0) AS runs
-        FROM (SELECT unnest($7::TIMESTAMP[]) AS period) CROSS JOIN (SELECT DISTINCT outcome FROM counts)
-        LEFT JOIN counts USING (period, outcome) ORDER BY ALL"""
-    return reader.select(query, [*filters, periods.starts])
+def trend(reader: Reader, filters: Filters, periods: Periods) -> dict[str, list[int]]:
+    """For each outcome, its runs in every period."""
+    query = f"{_CHOSEN} SELECT outcome, {_period(periods)}, count(*) FROM chosen GROUP BY ALL"
+    counts = {(outcome, period): runs for outcome, period, runs in reader.tuples(query, filters)}
+    return {outcome: [counts.get((outcome, start), 0) for start in periods.starts] for outcome in OUTCOMES}
 
 
 def failure_groups(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
