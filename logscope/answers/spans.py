@@ -117,17 +117,17 @@ def whole(trace: Trace) -> Span:
     ends, is_placed = [trace.offset(run["last_line"])], run["start"] is not None
     if run["first_clock_s"] is not None:
         ends.append(run["last_clock_s"] - run["first_clock_s"])
-    seconds = max((end for end in ends if end is not None), default=None)
-    for span in children(trace):
-        seconds, is_placed = max(seconds or 0, span.end), is_placed and span.is_placed
+    start, end = 0.0, max((end for end in ends if end is not None), default=None)
+    for span in children(trace):  # the request that makes Ollama load a model begins before that run
+        start, end, is_placed = min(start, span.start), max(end or 0, span.end), is_placed and span.is_placed
     failures = [_failure(row) for row in trace.failures]
     attributes = {f"logscope.{name}": run[name] for name in ("run_id", "name", "outcome", "line_no", "gpu", "build")}
     return Span(
         key="run",
         parent=None,
         name=f"{run['kind']} run",
-        start=0,
-        seconds=seconds,
+        start=start,
+        seconds=None if end is None else end - start,
         is_placed=is_placed,
         attributes=attributes | {"log.file.path": run["path"], "gen_ai.request.model": run["model"]},
         error=(failures[0] if failures else Failure("failed", "The run failed."))
