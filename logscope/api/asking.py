@@ -8,13 +8,13 @@ import polars as pl
 from logscope.answers import compare, explain, lookup, notes, report
 from logscope.answers.times import When, moment
 from logscope.api.base import PathLike, one_of
-from logscope.api.fleet import Fleet
+from logscope.api.fleet import Tracking
 from logscope.families import FAMILY_OF
 from logscope.ingest.upgrade import up_to_date
 from logscope.store.reader import Parameters
 
 
-class Asking(Fleet):
+class Asking(Tracking):
     def sql(
         self,
         query: str,

@@ -16,7 +16,7 @@ from logscope.store.writer import writing
 from logscope.tables.core import Note
 
 
-class Fleet(Base):
+class Tracking(Base):
     def digest(self, *, since: When | None = None, until: When | None = None) -> Digest:
         """What changed in the window, against the time before it. By default, the 24 hours up to the newest run."""
         from logscope.answers.digest.gather import digest  # late, since only this needs NumPy
