@@ -28,12 +28,13 @@ def main() -> None:
         database.ingest(grammars=[grammar])
         run_ids = [database.ingest_bytes(name, (ROOT / "sample_logs" / name).read_bytes())[0] for name in LOGS]
         database.replay(run_ids[0])
+        database.note(run_ids[2], "Known since Monday.")
         with duckdb.connect(database.path, read_only=True) as connection:
             tables = connection.sql("SELECT table_name, sql FROM duckdb_tables() ORDER BY table_name").fetchall()
             rows = {name: connection.sql(f"FROM {name}").fetchall() for name, _ in tables}
     folder = ROOT / "tests" / "fixtures" / f"format-{FORMAT_VERSION}"
     folder.mkdir(exist_ok=True)
-    statements = [sql.strip() for _, sql in tables] + [f"{statement};" for _, _, statement in views()]
+    statements = [sql.strip() for _, sql in tables] + [f"{view.statement};" for view in views()]
     (folder / "schema.sql").write_text("\n".join(statements) + "\n")
     (folder / "rows.json").write_text(json.dumps(rows, default=str).replace("], [", "],\n[") + "\n")
 

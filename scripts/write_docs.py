@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-import duckdb
-
 from logscope.families import FAMILIES, TABLES
 from logscope.runs.causes import CAUSES
 from logscope.runs.failures import STOPPED
@@ -28,13 +26,11 @@ def _tables_page() -> str:
     for table in TABLES.values():
         columns = ((f"`{c.name}`", c.sql_type.lower(), c.comment) for c in table.columns.values())
         parts += [f"## {table.name}", table.comment, _table("Column | Type | Meaning", columns)]
-    with duckdb.connect() as connection:
-        schema.create(connection)
-        views = [
-            (f"`{name}`", comment, ", ".join(connection.sql(f"FROM {name}").columns))
-            for name, comment, _ in schema.views()
-        ]
-    return "\n\n".join([*parts, "## Views", _table("View | Meaning | Columns", views)]) + "\n"
+    parts.append("## Views")
+    for view in schema.views():
+        meanings = ((f"`{name}`", text) for name, text in view.columns.items())
+        parts += [f"### {view.name}", view.comment, _table("Column | Meaning", meanings)]
+    return "\n\n".join(parts) + "\n"
 
 
 def _findings_page() -> str:
@@ -42,7 +38,9 @@ def _findings_page() -> str:
         "# Findings and checks",
         f"{_GENERATED} Both are worked out during ingest and are rows of `findings` and `checks`.",
     ]
-    rules_of = {f"`{family.kind}` runs": [*family.findings.finders] for family in FAMILIES} | {"Any run": [STALL, STOPPED]}
+    rules_of = {f"`{family.kind}` runs": [*family.findings.finders] for family in FAMILIES} | {
+        "Any run": [STALL, STOPPED]
+    }
     for title, rules in rules_of.items():
         if rules:
             rows = ((f"`{rule.name}`", rule.kind, rule.severity, rule.summary) for rule in rules)

@@ -2,6 +2,7 @@
 
 import re
 from importlib.resources import files
+from typing import NamedTuple
 
 import duckdb
 
@@ -12,19 +13,29 @@ from logscope.tables.define import Table
 FORMAT_VERSION = 2
 RESUME_POINTS = "logscope_resume_points"
 
-_VIEW = re.compile(r"-- (.*)\n(CREATE VIEW (\w+) AS[^;]*);")
+# In a views.sql: the view's meaning, a line for each column's, and the statement.
+_VIEW = re.compile(r"-- (.*)\n((?:--   .*\n)*)(CREATE VIEW (\w+) AS[^;]*);")
+
+
+class View(NamedTuple):
+    name: str
+    comment: str
+    statement: str
+    columns: dict[str, str]  # their meanings
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def views() -> list[tuple[str, str, str]]:
-    """Each view's name, comment and statement."""
+def views() -> list[View]:
     packages = dict.fromkeys(["logscope.store", *(family.views for family in FAMILIES if family.views)])
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
     text = text.replace("{setups}", " UNION ALL ".join(f"({f.fleet.setups})" for f in FAMILIES if f.fleet.setups))
-    return [(name, comment, statement) for comment, statement, name in _VIEW.findall(text)]
+    return [
+        View(name, comment, statement, dict(re.findall(r"--   (\w+): (.*)", columns)))
+        for comment, columns, statement, name in _VIEW.findall(text)
+    ]
 
 
 def comments(table: Table, kind: str) -> list[str]:
@@ -73,9 +84,10 @@ def definition(table: Table) -> str:
 
 
 def create_views(connection: duckdb.DuckDBPyConnection) -> None:
-    for name, comment, statement in views():
+    for name, comment, statement, columns in views():
         connection.execute(statement.replace("CREATE", "CREATE OR REPLACE", 1))
-        connection.execute(f"COMMENT ON VIEW {name} IS {literal(comment)}")
+        meanings = (f'COMMENT ON COLUMN {name}."{column}" IS {literal(text)}' for column, text in columns.items())
+        connection.execute(";".join([f"COMMENT ON VIEW {name} IS {literal(comment)}", *meanings]))
 
 
 def version_of(connection: duckdb.DuckDBPyConnection, path: str) -> int:

@@ -1,4 +1,14 @@
 -- One row per run, counting a submission id once, and a log once however many copies or shorter versions of it are stored. The longest log wins.
+--   run_id: The run.
+--   line_no: Its first line.
+--   source_id: Its file.
+--   kind: Its family, such as pipeline or llamacpp.
+--   name: The submission id, else the model's name, else the file's.
+--   model: Repository or model file.
+--   outcome: succeeded, failed or incomplete.
+--   started_at: The header's timestamp, else the first in the log.
+--   stream: The service, pod or process named by the lines' prefix.
+--   path: Its file's path.
 CREATE VIEW unique_runs AS
 SELECT r.*, s.path
 FROM runs r JOIN sources s USING (source_id) LEFT JOIN submissions h USING (run_id)
@@ -10,6 +20,15 @@ QUALIFY rank() OVER (
 ) = 1;
 
 -- Duration percentiles and failure rate of each pipeline stage.
+--   stage: The stage's name.
+--   runs: Runs that have it.
+--   attempts: Its starts, also those with no duration.
+--   failed_attempts: Those that failed.
+--   failure_rate: Failed attempts over all attempts, 0 to 1.
+--   p50_s: Median duration of the attempts that log one.
+--   p90_s: Their 90th percentile.
+--   p99_s: Their 99th percentile.
+--   max_s: The longest.
 CREATE VIEW stage_stats AS
 SELECT s.name AS stage, count(DISTINCT run_id) AS runs, count(*) AS attempts,
     count(*) FILTER (s.outcome = 'failed') AS failed_attempts,
@@ -20,15 +39,37 @@ FROM stages s JOIN unique_runs USING (run_id)
 GROUP BY s.name;
 
 -- The model, GPU and build of each run, where its log names them.
+--   run_id: The run.
+--   model: Repository or model file.
+--   gpu: The GPU's name, or several.
+--   build: The engine's commit, build number or version.
 CREATE VIEW run_setups AS
 SELECT run_id, model, gpu, build FROM runs LEFT JOIN ({setups}) USING (run_id);
 
 -- The text that users put on each fingerprint. Where groups have merged, it holds all their notes.
+--   fingerprint: The group of failures.
+--   note: Its notes, the oldest first, one to a line.
+--   noted_at: When the latest was written, UTC.
 CREATE VIEW known_failures AS
 SELECT fingerprint, string_agg(text, chr(10) ORDER BY noted_at, note_id) AS note, max(noted_at) AS noted_at
 FROM notes GROUP BY fingerprint;
 
 -- Failures grouped by fingerprint. A message or advice that is not every member's begins with "For example". First and last seen are NULL where no log of the group has a date.
+--   fingerprint: Equal for the same problem, whatever its names, paths and numbers.
+--   kind: The class of problem, such as oom.
+--   runs: Runs that have it.
+--   first_seen: The start of the first of them.
+--   last_seen: The start of the last.
+--   example_run_id: One of them.
+--   example_line_no: The failure's line in that run.
+--   message: What happened in that run.
+--   advice: What to change in that run.
+--   category: The error underneath, where all members have the same.
+--   stage: The stage, where all members have the same.
+--   models: The members' models.
+--   gpus: The members' GPUs.
+--   occurrences: How often it happened, in all runs.
+--   note: What users wrote on it.
 CREATE VIEW failure_groups AS
 WITH members AS (
     SELECT f.*, started_at, s.model, gpu, if(scope = 'stage', subject, NULL) AS stage

@@ -146,3 +146,8 @@ def test_the_schema_and_the_examples(reader):
     assert comments["runs"] and comments["stage_stats"] and "logscope_format" not in comments
     assert editor.columns(reader, "runs").row(0)[:2] == ("run_id", "varchar")
     assert all(len(reader.select(query)) for query in editor.EXAMPLES.values())
+
+
+def test_every_column_of_a_view_has_a_meaning_too(reader):
+    columns = [(name, *row) for name in editor.comments(reader) for row in editor.columns(reader, name).rows()]
+    assert [(name, column) for name, column, _, meaning in columns if not meaning] == []

@@ -12,7 +12,7 @@ from tests.helpers import ROOT, SAMPLES, contents, rows, run_process
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("format-*"))
 COLUMNS = """SELECT table_name, column_name, data_type FROM duckdb_columns()
-    WHERE NOT internal AND table_name <> 'logscope_format' ORDER BY ALL"""
+    WHERE NOT internal AND NOT starts_with(table_name, 'logscope_') ORDER BY ALL"""
 TEXT = "SELECT source_id, line_no, text FROM lines ORDER BY ALL"
 REPLAYS = "SELECT replay_id, name, result::VARCHAR FROM replays JOIN runs USING (run_id)"
 

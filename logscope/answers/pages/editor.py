@@ -83,7 +83,7 @@ def _times(texts: pl.Series) -> pl.Series:
 
 def comments(reader: Reader) -> dict[str, str]:
     """What each table and view holds, by name."""
-    query = """SELECT table_name, comment FROM duckdb_tables() WHERE table_name <> 'logscope_format'
+    query = """SELECT table_name, comment FROM duckdb_tables() WHERE NOT starts_with(table_name, 'logscope_')
         UNION ALL SELECT view_name, comment FROM duckdb_views() WHERE NOT internal ORDER BY 1"""
     return dict(reader.tuples(query))
 

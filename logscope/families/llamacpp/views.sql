@@ -1,4 +1,11 @@
 -- One row per timing block or bench row of unique_runs, with its model, build, device and rates.
+--   run_id: The run.
+--   line_no: The timing block's or bench row's line.
+--   model: The model, as the log names it.
+--   build: llama.cpp's commit, else its build number.
+--   device: The GPU or CPU that did the work; NULL where the log does not show it.
+--   prompt_tokens_per_s: Speed of reading the prompt.
+--   eval_tokens_per_s: Speed of generation; NULL for a single token.
 CREATE VIEW speeds AS
 WITH places AS (
     SELECT run_id, coalesce(build_commit, build::VARCHAR) AS build, gpu, cpu,
@@ -21,6 +28,13 @@ SELECT run_id, b.line_no, b.model, coalesce(settings ->> 'build_commit', build),
 FROM bench_results b SEMI JOIN unique_runs USING (run_id) JOIN places USING (run_id);
 
 -- Median tokens a second by model, build and device.
+--   model: The model, as the log names it.
+--   build: llama.cpp's commit, else its build number.
+--   device: The GPU or CPU that did the work.
+--   runs: Runs with this setup.
+--   measurements: Their timing blocks and bench rows.
+--   prompt_tokens_per_s: Median speed of reading the prompt.
+--   eval_tokens_per_s: Median speed of generation.
 CREATE VIEW token_rates AS
 SELECT s.model, build, device, count(DISTINCT run_id) AS runs, count(*) AS measurements,
     median(prompt_tokens_per_s) AS prompt_tokens_per_s, median(eval_tokens_per_s) AS eval_tokens_per_s
