@@ -111,7 +111,7 @@ def timeline(requests: pl.DataFrame) -> None:
 
 
 def loading_curve(frames: pl.DataFrame) -> None:
-    marked = frames.with_columns(is_stall=pl.col("stall").is_not_null())
+    marked = frames.drop("bars").with_columns(is_stall=pl.col("stall").is_not_null())
     rows, cut = cuts.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
         x=alt.X("elapsed_s:Q", title="Elapsed (s)"),
@@ -123,4 +123,6 @@ def loading_curve(frames: pl.DataFrame) -> None:
         stalls.mark_point(shape="triangle", filled=True, size=140, color=RED, opacity=1),
         stalls.mark_text(align="right", dx=-8, dy=-12, color=_INK).encode(text="stall:N"),
     )
+    if frames["bars"][0] > 1:
+        cut = f"1 of {frames['bars'][0]:,} progress bars is shown: the longest. {cut or ''}"
     _show(chart, cut)

@@ -47,7 +47,7 @@ def start(name: str, kind: str, *, is_busy: bool) -> None:
     if kind == "pipeline":
         with stages:
             offered = list(dict.fromkeys([*plan.get("stages", ()), *ui.ask(one_run.stage_names, run_id)]))
-            url.choice("Stage", "stage", offered, "The failed one, else all that can be replayed")
+            url.choice("Stage (`--stage`)", "stage", offered, "The failed one, else all that can be replayed")
     if "not_replayable" in plan:
         others = [
             link(stage, url.here(stage=stage)) for stage in plan.get("stages", ()) if stage != values.get("stage")

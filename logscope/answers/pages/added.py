@@ -41,7 +41,10 @@ def of_sources(reader: Reader, met: Sequence[str], earlier: Collection[str]) -> 
         query, [met, list(earlier)]
     ):
         if run[0] is None:
-            result, why = "no run", "Its text is stored, but no grammar finds a run in it." if lines else "It is empty."
+            result, why = (
+                "no run",
+                "It is stored, but holds no run of a known program and no error." if lines else "It is empty.",
+            )
         elif is_repeat or source_id in earlier:
             result, why = "duplicate", "It was already stored."
         elif same_bytes:
