@@ -112,7 +112,9 @@ def spark(periods: Sequence[str], values: Sequence[float | None], unit: str = ""
     most = max(filter(None, values), default=1)
     drawn = (
         tag(
-            "span", style=f"height:{100 * (value or 0) / most:.0f}%", title=f"{period}: {written(value)} {unit}".strip()
+            "span",
+            style=f"height:{math.ceil(100 * (value or 0) / most)}%",
+            title=f"{period}: {written(value)} {unit}".strip(),
         )
         for period, value in zip(periods, values, strict=True)
     )

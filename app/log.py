@@ -46,7 +46,7 @@ def show(run_id: str, focus: int, evidence: dict[int, list[int]]) -> None:
         wraps = url.switch("Wrap long lines", "wrap")
     count = ui.ask(one_run.count_lines, source_id, words) if words else line_count
     # Pages are laid out so that one begins a little above the line of interest.
-    shift = 0 if words else -max(0, focus - 1 - LINES_ABOVE) % PAGE_LINES
+    shift = 0 if words or count <= PAGE_LINES else -max(0, focus - 1 - LINES_ABOVE) % PAGE_LINES
     home = 1 if words else (focus - 1 + shift) // PAGE_LINES + 1
     page = url.number("page", home, 1, max(1, math.ceil((count + shift) / PAGE_LINES)))
     lines = ui.ask(one_run.lines, source_id, words, skip=(page - 1) * PAGE_LINES - shift, count=PAGE_LINES)

@@ -62,7 +62,9 @@ except LogscopeError as error:
 
 st.subheader("Settings that differ")
 differing = [setting for setting in comparison.settings if None not in (setting.a, setting.b)]
-markup.show(setting_table(differing, "settings") if differing else markup.aside("None that both logs give."))
+markup.show(
+    setting_table(differing, "settings") if differing else markup.aside("No setting that both logs give differs.")
+)
 if unknown := [setting for setting in comparison.settings if setting not in differing]:
     with st.expander(f"{counted(len(unknown), 'setting')} that only one log gives, and that may not differ"):
         markup.show(setting_table(unknown, "unknown"))

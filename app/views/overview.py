@@ -27,7 +27,7 @@ def changes(found: Digest) -> Html:
         said = tag(
             "td",
             tag("p", item.message),
-            markup.aside(item.error) if item.error else None,
+            markup.aside("For example: ", item.error) if item.error else None,
             tag("p", tag("b", "Note: "), item.note, kind="note") if item.note else None,
             kind="long",
         )
@@ -37,7 +37,9 @@ def changes(found: Digest) -> Html:
     shown, pages = tables.paged(found.items, "changes", CHANGES_ON_A_PAGE, "Changes")
     headline = tag("p", " ".join([words.headline(found), *words.remarks(found)]))
     scope = markup.aside("Of the filters below, only the dates apply here.") if any(chosen[:4]) else None
-    return tag("div", headline, tag("div", tag("table", *map(change, shown)), kind="scrolls"), pages, scope)
+    return tag(
+        "div", headline, tag("div", tag("table", *map(change, shown), kind="changes"), kind="scrolls"), pages, scope
+    )
 
 
 def stage_table(stages: pl.DataFrame, periods: fleet.Periods) -> Html:
@@ -69,7 +71,7 @@ def stage_table(stages: pl.DataFrame, periods: fleet.Periods) -> Html:
     key = markup.aside(
         "Only timed attempts have a duration. Spread, on a log scale from "
         f"{tables.written(scale.low)} to {tables.written(scale.high)} s: "
-        "least to most, 10th to 90th percentile, median."
+        "least to most, 10th to 90th percentile, median. Each trend has its own scale, from zero."
     )
     return tag("div", tables.table(stages, "stages", shown, cells), key)
 
