@@ -1,5 +1,6 @@
 """What the watcher's steps have changed in the database."""
 
+import json
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
@@ -17,24 +18,35 @@ def versions(reader: Reader, paths: Sequence[str]) -> dict[str, str]:
     """The hash of each source at or under the paths. Another watcher may share the database."""
     query = """SELECT source_id, sha256 FROM sources SEMI JOIN (SELECT unnest($1::VARCHAR[]) AS given)
         ON path = given OR starts_with(path, rtrim(given, '/') || '/') OR starts_with(path, given || '!/')"""
-    return dict(
-        reader.tuples(query, [[printable(os.path.abspath(path)) for given in paths for path in expanded(given)]])
-    )
+    labels = [printable(os.path.abspath(path)) for given in paths for path in expanded(given)]
+    return dict(reader.tuples(query, [labels]))
 
 
 def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_runs") -> list[Sighting]:
     """Of a run's findings with one fingerprint, the gravest and first."""
     columns = ", ".join(f'f."{column.name}"' for column in fields(Finding))
-    query = f"""SELECT source_id, coalesce(submission_id, run_id), s.path, name, note, {columns}
+    query = f"""SELECT source_id, coalesce(submission_id, run_id), s.path, parts, name, note, {columns}
         FROM findings f JOIN {runs} USING (run_id) JOIN sources s USING (source_id)
         LEFT JOIN submissions USING (run_id) LEFT JOIN known_failures USING (fingerprint)
         WHERE {_WANTED} AND severity <> 'note'
         QUALIFY row_number() OVER (PARTITION BY run_id, fingerprint ORDER BY severity, f.line_no) = 1
         ORDER BY s.path, f.line_no"""
-    return [
-        Sighting(Finding(*finding), source_id=source_id, owner=owner, path=path, name=name, note=note)
-        for source_id, owner, path, name, note, *finding in reader.tuples(query, [list(source_ids)])
-    ]
+    found = []
+    for source_id, owner, path, parts, name, note, *values in reader.tuples(query, [list(source_ids)]):
+        finding = Finding(*values)
+        file, line = _in_its_file(path, parts, finding.line_no)
+        found.append(
+            Sighting(finding, source_id=source_id, owner=owner, path=file, file_line_no=line, name=name, note=note)
+        )
+    return found
+
+
+def _in_its_file(path: str, parts: str | None, line_no: int) -> tuple[str, int]:
+    """A rotated log's lines are numbered through all its files."""
+    for part in reversed(json.loads(parts or "[]")):
+        if part["first_line_no"] <= line_no:
+            return part["path"], line_no - part["first_line_no"] + 1
+    return path, line_no
 
 
 def recounted(reader: Reader, summary: IngestSummary, source_ids: Collection[str]) -> IngestSummary:

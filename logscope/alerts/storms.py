@@ -25,6 +25,7 @@ class Alert(Finding):
 
     alerted_at: datetime
     path: str
+    file_line_no: int  # differs from `line_no` in a rotated log
     name: str | None
     runs: int
     note: str | None
@@ -37,7 +38,7 @@ class Alert(Finding):
         spread = f" in {counted(self.runs, 'run')}" if self.runs > 1 else ""
         known = f" Known: {self.note}" if self.note else ""
         return " ".join(
-            f"{self.alerted_at:%Y-%m-%dT%H:%M:%SZ} {self.severity.upper()} {self.path}:{self.line_no} "
+            f"{self.alerted_at:%Y-%m-%dT%H:%M:%SZ} {self.severity.upper()} {self.path}:{self.file_line_no} "
             f"run {self.run_id} {self.category or self.kind}{count}{spread}: {self.message}{known}".splitlines()
         )
 
@@ -48,6 +49,7 @@ class Sighting:
     source_id: str
     owner: str  # the submission's id, which its longer and shorter logs share; else the run's
     path: str
+    file_line_no: int
     name: str | None
     note: str | None
 
@@ -133,7 +135,13 @@ class Storms:
         finding = replace(first.finding, occurrences=sum(entry.count for entry in entries))
         columns = {column.name: getattr(finding, column.name) for column in fields(Finding)}
         return Alert(
-            **columns, alerted_at=utc_now(), path=first.path, name=first.name, runs=len(entries), note=first.note
+            **columns,
+            alerted_at=utc_now(),
+            path=first.path,
+            file_line_no=first.file_line_no,
+            name=first.name,
+            runs=len(entries),
+            note=first.note,
         )
 
 

@@ -1,6 +1,7 @@
 """Each new finding of a watched log is told once."""
 
 import json
+import shutil
 import signal
 import subprocess
 
@@ -94,6 +95,20 @@ def test_a_copy_a_rotation_and_another_watchers_logs_are_no_news(watch, db, writ
     db.ingest(write(STARTED + failed(), "elsewhere/b.log"))
     watch.write("server.log", "starting\n")
     assert watch.after(10 * FIRST_HOLD_S) == []
+
+
+@pytest.mark.parametrize("rotate", [shutil.move, shutil.copy])
+def test_after_a_rotation_an_alert_names_the_line_in_the_new_file(watch, rotate):
+    log = watch.folder / "a.log"
+    watch.write("a.log", STARTED)
+    watch.write("a.log", failed() + "Running pipeline stage Test\n")
+    assert len(watch.after()) == 1
+    rotate(log, watch.folder / "a.log.1")
+    log.write_text("")
+    watch.write("a.log", "run pipeline stage %s\n")
+    watch.write("a.log", failed("Other('thing')"))
+    (alert,) = watch.after(10 * FIRST_HOLD_S)
+    assert "Test failed: Other" in alert.message and f" {log}:2 " in str(alert)
 
 
 def test_a_log_that_stops_in_the_middle_is_told_only_if_it_stays_so(watch):
