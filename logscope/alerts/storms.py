@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
 
+from logscope.answers.overview import problem_name
 from logscope.answers.times import utc_now
 from logscope.runs.findings import counted
 from logscope.tables.core import Finding
@@ -39,7 +40,7 @@ class Alert(Finding):
         known = f" Known: {self.note}" if self.note else ""
         return " ".join(
             f"{self.alerted_at:%Y-%m-%dT%H:%M:%SZ} {self.severity.upper()} {self.path}:{self.file_line_no} "
-            f"run {self.run_id} {self.category or self.kind}{count}{spread}: {self.message}{known}".splitlines()
+            f"run {self.run_id} {problem_name(self.kind, self.category)}{count}{spread}: {self.message}{known}".splitlines()
         )
 
 

@@ -20,7 +20,7 @@ class Group:
     @property
     def title(self) -> str:
         stage = f" in {self.point.stage}" if self.point.stage else ""
-        return f"{self.point.category or self.point.kind}{stage}"
+        return f"{problem_name(self.point.kind, self.point.category)}{stage}"
 
     def details(self) -> list[str]:
         """What is true of the whole group."""
@@ -33,6 +33,11 @@ class Group:
         if self.point.note:
             said.append(f"Known: {self.point.note}")
         return [sentence for sentence in said if sentence]
+
+
+def problem_name(kind: str, category: str | None) -> str:
+    """The more exact of the two. Alone, "other" would say nothing."""
+    return next((name for name in (category, kind) if name and name != "other"), "error")
 
 
 def _names(noun: str, values: list[str | None]) -> str:

@@ -26,6 +26,7 @@ from logscope.answers.digest.shares import (
 )
 from logscope.answers.digest.window import Window, common_model
 from logscope.answers.digest.words import percent, place_words
+from logscope.answers.overview import problem_name
 from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 
@@ -194,7 +195,7 @@ def _stopped(group: Group) -> Item:
 
 
 def _title(group: Group) -> str:
-    names = sorted({failure["category"] for failure in group.failures})
+    names = sorted({problem_name(failure["finding_kind"], failure["category"]) for failure in group.failures})
     stage = _common_stage(group.failures)
     return " or ".join(names) + (f" in {stage}" if stage else "")
 

@@ -22,7 +22,7 @@ _FAILURES = """WITH seen AS (
         FROM findings WHERE severity = 'failure'
     )
     SELECT f.run_id, fingerprint, f.line_no, greatest(started_at, logged_at) AS at, message, note,
-        coalesce(category, f.kind) AS category, if(scope = 'stage', subject, NULL) AS stage
+        category, f.kind AS finding_kind, if(scope = 'stage', subject, NULL) AS stage
     FROM seen f JOIN unique_runs r USING (run_id) LEFT JOIN known_failures USING (fingerprint)
     LEFT JOIN (FROM lines WHERE logged_at IS NOT NULL) l ON l.source_id = r.source_id AND l.line_no = seen_line_no
     WHERE started_at IS NOT NULL"""
