@@ -9,17 +9,13 @@ from pathlib import Path
 
 import psutil
 
+from logscope.cache import folder as folder
 from logscope.errors import LogscopeError
 from logscope.replay.request import NotReplayable
 from logscope.tables.define import convert
 
 DEFAULT_CAP_GB = 20
 _SPARE_BYTES = 256 << 20
-
-
-def folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "logscope"
-    return Path(os.environ.get("LOGSCOPE_CACHE") or usual).absolute()
 
 
 def twin_path(key: str) -> Path:

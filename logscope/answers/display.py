@@ -1,4 +1,4 @@
-"""Results as plain text for a notebook or IPython. Never HTML or Markdown, in which a log's text would not stay text."""
+"""Results as plain text for a notebook. Never HTML or Markdown, in which a log's text would not stay text."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -14,6 +14,7 @@ _SECRET = (
     r"|password|passwd|credential|authorization|account[-_ ]?id)[\w-]*"
 )
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
+_KEYS = r"""[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*"""  # up to the next name=value
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-f]{1,4}"
 _DOMAINS = "com|net|org|io|ai|dev|cloud|local|internal|lan|corp|edu|example|gov|app|uk|de|fr|nl|ch|eu|us|ca|jp|cn|ru|br"
@@ -34,7 +35,7 @@ _MASKS = {
     # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
     rf"""(--api[-_]key[ =])(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
     r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
-    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Key) )?[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*""": r"\1<key>",
+    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Key) )?{_KEYS}""": r"\1<key>",
     r"""((?:--hf[-_]token|-hft|Bearer)[ =]["']?)[^\s"',;&]+""": r"\1<key>",
     r"""(?i)([?&](?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
     rf"\b(?:{_TOKEN_STARTS})[A-Za-z0-9_.-]{{12,}}|ssh-(?:rsa|ed25519) \S+": "<key>",

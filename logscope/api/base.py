@@ -10,11 +10,12 @@ from typing import Self
 
 from logscope.answers import lookup
 from logscope.errors import LogscopeError
-from logscope.ingest.summary import notices_of
+from logscope.ingest.summary import SHOWN_WITHIN_LINES, nothing_in, notices_of
 from logscope.ingest.upgrade import up_to_date
 from logscope.read.files import File, expanded, find_logs
 from logscope.safe_text import printable
 from logscope.store import connect, folder
+from logscope.store.reader import Reader
 from logscope.tables.core import Run
 
 IN_MEMORY = ":memory:"
@@ -91,7 +92,7 @@ class Base:
             if run_ids := lookup.by_sources(reader, source_ids):
                 return run_ids
             if source_ids:
-                raise LogscopeError(f"{name}: no grammar finds a run in it; `logscope unparsed` shows its lines")
+                raise LogscopeError(f"{name}: {_nothing_in(reader, source_ids)}")
             raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
 
     def _ingested(self, found: list[File], errors: list[str]) -> list[str]:
@@ -112,3 +113,11 @@ class Base:
             if len(run_ids) > 1:
                 raise lookup.ambiguous(reader, os.fspath(run), run_ids)
             return reader.of_run(Run, run_ids[0])[0]
+
+
+def _nothing_in(reader: Reader, source_ids: list[str]) -> str:
+    wanted = "source_id IN (SELECT unnest($1))"
+    ((count,),) = reader.tuples(f"SELECT sum(line_count) FROM sources WHERE {wanted}", [source_ids])
+    query = f"""SELECT text FROM lines WHERE {wanted} AND line_no <= $2 AND rule IS DISTINCT FROM 'blank'
+        ORDER BY source_id, line_no LIMIT $2"""
+    return nothing_in(count, [text for (text,) in reader.tuples(query, [source_ids, SHOWN_WITHIN_LINES])])

@@ -75,6 +75,7 @@ class Storing(Monitoring):
                 )
             summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress, encoding).summary
             summary.notices[:0] = notices
+        summary.notices[:0] = local.matches_of(self.path, added)
         summary.errors[:0] = errors
         return summary
 

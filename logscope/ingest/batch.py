@@ -114,7 +114,8 @@ def _in_order(chunks: Sequence[Chunk], beginning: list[int], frame: pl.DataFrame
         forms.tell(chunks[number].carry.source, "its time steps back once; if it is newest first, reverse it (tac)")
     for number in beginning:
         is_table = isinstance(chunks[number].carry.form.layout, Table)
-        if is_table and frame.filter(chunk=number)["outer_at"].is_null().all():
+        times = frame.filter(pl.col("message") != "", chunk=number)["outer_at"] if is_table else None
+        if times is not None and 0 < len(times) == times.null_count():
             forms.tell(
                 chunks[number].carry.source, "its times are in no known form, so its rows are read as they stand"
             )
@@ -247,6 +248,9 @@ def _line_tables(
         lines = lines.join(own, on="row", how="left", maintain_order="left").with_columns(
             rule=pl.coalesce("rule", "own")
         )
+    for number, line_no in forms.broken_json(lines).items():
+        if "broken JSON" not in (chunks[number].carry.source.notice or ""):
+            forms.tell(chunks[number].carry.source, f"line {line_no} is cut or broken JSON, whose entries are not read")
     for number, prefix in forms.unknown_prefixes(lines).items():
         notice = f"most lines are unknown and begin like {prefix!r}; if a wrapper put that there, cut it off"
         forms.tell(chunks[number].carry.source, notice)

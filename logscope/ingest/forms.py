@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from logscope.ingest import wrapping
+from logscope.ingest.messages import RECORD_RULES
 from logscope.match.engines import Engine
+from logscope.records.documents import OPENS_DOCUMENT
 from logscope.records.layouts import Entry, Layout
 from logscope.tables.core import Source
 
@@ -53,6 +55,18 @@ def entries(lines: pl.DataFrame, forms: Sequence[Form], engine: Engine) -> dict[
 def _texts(lines: pl.DataFrame, chunk: int) -> tuple[int, list[str]]:
     first, end = (int(lines["chunk"].search_sorted(number)) for number in (chunk, chunk + 1))
     return first, lines["message"][first:end].to_list()
+
+
+def broken_json(lines: pl.DataFrame) -> dict[int, int]:
+    """For each chunk that has one, the first line that is an export's or a benchmark's JSON but for some damage."""
+    text = pl.col("bare")
+    keys = "|".join(["message", "MESSAGE", "line", "log", "values", *RECORD_RULES])
+    opened = lines.select("chunk", "line_no", "bare", "rule").filter(
+        text.str.starts_with("{") | text.str.starts_with("["), pl.col("rule").ne_missing("json")
+    )
+    ours = opened.filter(text.str.contains(OPENS_DOCUMENT), text.str.contains(f'"@?({keys})" ?:'))
+    broken = ours.filter(text.str.strip_suffix(",").str.json_path_match("$").is_null())
+    return dict(broken.group_by("chunk").agg(pl.col("line_no").min()).rows())
 
 
 def unknown_prefixes(lines: pl.DataFrame) -> dict[int, str]:

@@ -56,6 +56,19 @@ def add_grammars(database: str, added: Sequence[UserGrammar], engine: str, progr
     return [*notices, f"stored files parsed again for the new rules: {count:,}"] if count else notices
 
 
+def matches_of(database: str, added: Sequence[UserGrammar]) -> list[str]:
+    """A notice for each grammar, with the number of stored lines that each of its rules matches."""
+    if not added:
+        return []
+    with reading(database) as reader:
+        counts = dict(reader.tuples("SELECT rule, count(DISTINCT (source_id, line_no)) FROM custom_events GROUP BY 1"))
+    return [
+        f"lines matched by {row.name}: "
+        + ", ".join(f"{rule.name} {counts.get(rule.name, 0):,}" for rule in grammar.load(row.name, row.text).rules)
+        for row in added
+    ]
+
+
 def ingest(
     database: str,
     found: list[files.File],

@@ -3,7 +3,14 @@
 import json
 from dataclasses import dataclass, field
 
+import polars as pl
+
+from logscope.runs.findings import counted
+from logscope.safe_text import printable
 from logscope.tables.define import Tables
+
+SHOWN_WITHIN_LINES = 20
+_SHOWN, _LONGEST_SHOWN = 3, 100
 
 
 @dataclass
@@ -35,12 +42,24 @@ def notices_of(path: str, notice: str | None, parts: str | None) -> list[str]:
     return notices
 
 
+def nothing_in(line_count: int, first_lines: list[str]) -> str:
+    """Shows what was read, since the cause is often that it is not the file that was meant."""
+    if not line_count:
+        return "it is empty"
+    shown = (line if len(line) <= _LONGEST_SHOWN else line[: _LONGEST_SHOWN - 1] + "…" for line in first_lines[:_SHOWN])
+    said = (
+        f"its {counted(line_count, 'line')} hold{'s' if line_count == 1 else ''} no run of a known program and no error"
+    )
+    return "".join([said, *(f"\n  | {printable(line)}" for line in shown)])
+
+
 class Tally:
     """Counts the batches of one transaction."""
 
     def __init__(self) -> None:
         self.summary = IngestSummary()
         self.with_runs: set[str] = set()
+        self._starts: dict[str, list[str]] = {}  # the first lines of the sources that have no run so far
 
     def count(self, tables: Tables) -> Tables:
         if (runs := tables.get("runs")) is not None:
@@ -49,6 +68,10 @@ class Tally:
             self.with_runs.update(runs["source_id"])
         if (custom := tables.get("custom_events")) is not None:
             self.with_runs.update(custom["source_id"].unique())
+        if (text := tables.get("lines")) is not None:
+            starts = text.filter(pl.col("line_no") <= SHOWN_WITHIN_LINES, pl.col("rule").ne_missing("blank"))
+            starts = starts.filter(~pl.col("source_id").is_in(self.with_runs))
+            self._starts |= dict(starts.group_by("source_id").agg("text").rows())
         if (sources := tables.get("sources")) is not None:
             columns = ("source_id", "path", "line_count", "unrecognised_lines", "notice", "parts")
             for source_id, path, lines, unknown, notice, parts in sources.select(columns).rows():
@@ -57,6 +80,7 @@ class Tally:
                 self.summary.unrecognised_lines += unknown
                 self.summary.notices += notices_of(path, notice, parts)
                 if source_id not in self.with_runs:
-                    cause = "no grammar finds a run in it" if lines else "empty"
-                    self.summary.notices.append(f"{path}: stored, but {cause}")
+                    self.summary.notices.append(
+                        f"{path}: stored, but {nothing_in(lines, self._starts.get(source_id, []))}"
+                    )
         return tables

@@ -1,12 +1,15 @@
 """Load a Lark grammar and compile each of its line rules to one regular expression."""
 
+import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
+from logscope.cache import kept
 from logscope.errors import LogscopeError
 
 _DEFINITION = re.compile(r"^[?!]?([A-Za-z_][A-Za-z0-9_]*)(?:\.-?\d+)?\s*:", re.MULTILINE)
@@ -42,13 +45,19 @@ class Grammar:
     rules: list[Rule]
 
 
+@cache
 def builtin_text(name: str) -> str:
     return (files("logscope.grammars") / f"{name}.lark").read_text("utf-8")
 
 
 @cache
 def builtin(name: str) -> Grammar:
-    return load(name, builtin_text(name))
+    """Compiling takes longer than most answers, so the rules are kept, by the text of the grammar and of this file."""
+    text = builtin_text(name)
+    complete = _completed(text)
+    key = "\0".join([name, complete, Path(__file__).read_text("utf-8")])
+    rules = kept("grammars", key, lambda: json.dumps([vars(rule) for rule in load(name, text).rules]).encode())
+    return Grammar(name, complete, [Rule(**rule) for rule in json.loads(rules)])
 
 
 def single_spaced(terminal: Any) -> None:

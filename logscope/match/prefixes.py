@@ -19,9 +19,10 @@ _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "E
 # What each field of grammars/prefixes.lark tells.
 _MEANINGS = {
     "message": ("rest", "cell", "call", "words", "record", "vllm_line"),
-    "stream": ("stream", "pod", "port", "process", "log_stream"),
+    "stream": ("stream", "pod", "port", "process", "log_stream", "backend"),
     "stamp": ("time", "syslog_time", "github_time", "aws_time", "month_time", "seconds_since_1970", "since_1970"),
-    "clock": ("clock", "since_boot"),
+    "clock": ("clock",),
+    "order": ("since_boot", "time_of_day"),  # no date, and not the clock of the program either
     "level": ("level", "capital_level", "letter"),
 }
 
@@ -93,13 +94,14 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
             if meaning == "stamp":
                 columns["outer"].scatter(active, columns["outer"].gather(active).fill_null(value))
     times = parse_time(columns["stamp"])
+    outer = times if columns["outer"].equals(columns["stamp"]) else parse_time(columns["outer"])
     return pieces.with_columns(**columns).select(
         "text",
         "message",
         # A prefix is written once, in front of a line's first frame.
         stream=pl.col("stream").first().over("text") if pieces["text"].is_duplicated().any() else "stream",
         logged_at=times,
-        outer_at=times if columns["outer"].equals(columns["stamp"]) else parse_time(columns["outer"]),
+        outer_at=pl.coalesce((_seconds(pl.col("order")) * 1e6).cast(pl.Int64).cast(pl.Datetime("us")), outer),
         is_sequel=~pl.col("text").is_first_distinct(),
         clock_s=_seconds(pl.col("clock")),
         level=parse_level(columns["level"]),

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from logscope.records.fields import fields_among, journal_stream, stream_of
-from logscope.records.values import csv_cells
 
 _HEAD_CHARS = 1 << 16
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARS = 12, 4096
@@ -44,7 +43,7 @@ class Table:
 
     def entries(self, lines: list[str]) -> Iterator[Entry]:
         fields = fields_among(self.header)
-        column = self.header.index(fields.message)
+        column = self.header.index(fields.message or "")
         for places, cells in _records(lines, self.delimiter):
             surplus, is_whole = len(cells) - len(self.header), places.stop < len(lines)
             if surplus < 0:
@@ -68,19 +67,18 @@ class Spreadsheet:
     header: tuple[str, ...]
 
     def entries(self, lines: list[str]) -> Iterator[Entry]:
-        rows = dict(enumerate(csv_cells(line, self.delimiter) for line in lines))
-        rows = {place: cells for place, cells in rows.items() if len(cells) == len(self.header)}
+        rows = {places: cells for places, cells in _records(lines, self.delimiter) if len(cells) == len(self.header)}
         rates = [number for number, name in enumerate(self.header) if name.endswith("_ts")]
         mangled = next((c[n] for c in rows.values() for n in rates if _GROUPED_TWICE.fullmatch(c[n])), None)
         notice = mangled and (
             f"a spreadsheet took the decimal point of its rates for a thousands mark; {mangled} is read as "
             f"{_with_decimals(mangled)}, and the others alike"
         )
-        for place, cells in rows.items():
+        for places, cells in rows.items():
             for number in rates if mangled else ():
                 cells[number] = _with_decimals(cells[number])
             csv.writer(line := io.StringIO(), lineterminator="").writerow(cells)
-            yield Entry([place], line.getvalue(), notice=notice)
+            yield Entry(places, line.getvalue().replace("\n", " "), notice=notice)
 
 
 @dataclass(frozen=True)

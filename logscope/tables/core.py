@@ -15,7 +15,7 @@ class Row:
 
 @table("sources")
 class Source:
-    """One row per ingested log: a file, or the rotated files of one. An overwritten file is a new source beside the old."""
+    """One row per ingested file, or set of rotated files. An overwritten file is a new source beside the old."""
 
     source_id: Annotated[str, "Hash of its first path and generation; it stays when rotation renames the file."]
     path: Annotated[str, "Absolute path; `archive!/member` inside an archive; `<stdin>` for standard input."]

@@ -60,6 +60,25 @@ def test_a_users_grammar_applies_to_old_and_new_logs_and_survives_reparse(db, wr
     assert db.unparsed().is_empty()
 
 
+def test_adding_a_grammar_tells_what_each_rule_matched(db, write):
+    db.ingest(write("cache warmed\n", "a.log"))
+    grammar = write('warmed: "cache warmed"\ncooled: "cache cooled"\n', "my.lark")
+    assert (
+        db.ingest(write("x\ncache warmed\n"), grammars=[grammar]).notices[0]
+        == "lines matched by my.lark: warmed 2, cooled 0"
+    )
+
+
+def test_a_file_with_no_run_and_no_error_is_shown(db, write):
+    path = write("\nshopping list\n\x1b[31m" + "eggs " * 50 + "\nmilk\nbread\n")
+    (notice,) = db.ingest(path).notices
+    with pytest.raises(logscope.LogscopeError) as refusal:
+        db.explain(path)
+    for text in (notice, str(refusal.value)):
+        assert "its 5 lines hold no run of a known program and no error\n  | shopping list\n" in text
+        assert text.endswith("…\n  | milk") and "\x1b" not in text
+
+
 def test_reparse_keeps_everything_without_the_files_and_forget_removes_one_source(db, write):
     paths = [write(sample(name), name) for name in ("submission-scorer-failed.txt", "b9222-bench.json")] + [
         write("", "empty"),

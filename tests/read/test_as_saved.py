@@ -49,6 +49,7 @@ PREFIXES = {
         for line in text.splitlines()
     ),
     "quote": each("> {}"),
+    "localai": each("1:59PM DBG GRPC(granite-127.0.0.1:36571): stderr {}"),
     "podman": each("[llama] | {}"),
     "journald full": each("Thu 2026-12-24 07:01:35 CET box llama.service[812]: {}"),
     "journald delta": each("[    5.037000 <    0.037000 >] box llama[812]: {}"),

@@ -141,6 +141,13 @@ def test_an_entry_of_several_lines_stays_in_order_when_the_entries_are_turned_ro
         assert figures(parsed(text)) == figures(clean)
 
 
+@pytest.mark.parametrize("prefix", ["févr. 25 {:%T}", "[ {:%S.%f}]"])
+def test_a_journals_stamp_with_no_date_shows_the_order_and_is_no_time(prefix, clean):
+    tables = parsed("".join(f"{prefix.format(at)} box llama[8]: {text}\n" for at, text in ENTRIES[::-1]))
+    assert figures(tables) == figures(clean)
+    assert tables["lines"]["logged_at", "clock_s"].unique().rows() == [(None, None)]
+
+
 def test_llama_cpps_own_clock_shows_the_order_too():
     text = sample("b9222-server-parallel.log")
     assert figures(parsed("\n".join(text.splitlines()[::-1]) + "\n")) == figures(parsed(text))
@@ -221,6 +228,10 @@ def test_log_jsonls_time_is_on_the_logs_own_clock():
     entries = [{"type": "log", "time": time, "level": "info", "msg": "main: x\n"} for time in (0, 1500, 1_204_000_000)]
     found = parsed("".join(json.dumps(entry) + "\n" for entry in entries))["lines"]
     assert found["logged_at", "clock_s"].rows() == [(None, None), (None, 0.0015), (None, 1204.0)]
+
+
+def test_an_export_that_is_cut_short_is_named():
+    assert "line 1 is cut or broken JSON" in parsed(EXPORTS["grafana json"](ENTRIES)[:-500])["sources"]["notice"].item()
 
 
 def test_a_chat_in_json_is_not_log_text():
