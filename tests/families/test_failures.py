@@ -1,0 +1,235 @@
+"""Errors by their shape, what follows them, and whose they are."""
+
+import json
+
+import pytest
+
+from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.tables.core import Source
+from tests.helpers import sample
+
+SERVER = "main: llama backend init\nsrv load_model: loading model 'm.gguf'\n"
+READY = (
+    SERVER + "srv load_model: initializing, n_slots = 2, n_ctx_slot = 512, kv_unified = 'false'\nmain: model loaded\n"
+)
+DONE = "prompt eval time = 10.00 ms / 5 tokens\neval time = 20.00 ms / 4 tokens\ntotal time = 30.00 ms / 9 tokens\n"
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    work()\n'
+GENERATING = "generate: n_ctx = 512, n_batch = 512, n_predict = 9, n_keep = 0\n"
+OLLAMA = 'time=2026-01-02T03:04:05Z level=INFO source=a.go:1 msg="llama runner started in 1.0 seconds"\n'
+KV_CACHE = (
+    "llama_context: n_ctx = 131072\nprint_info: n_ctx_train = 8192\n"
+    "alloc_tensor_range: failed to allocate CUDA0 buffer of size 17179869184\n"
+    "llama_init_from_model: failed to initialize the context: failed to allocate buffer for kv cache\n"
+)
+
+
+def gin(status, took="1s"):
+    return f'[GIN] 2026/01/02 - 03:04:06 | {status} | {took} | 127.0.0.1 | POST "/api/chat"\n'
+
+
+def too_long(tokens):
+    return (
+        f"srv send_error: task id = 1, error: request ({tokens} tokens) exceeds the available context size (512 tokens)\n"
+        "srv log_server_r: done request: POST /completion 127.0.0.1 400\n"
+    )
+
+
+def filler(count):
+    return "".join(f"step {n} of the work\n" for n in range(count))
+
+
+# A log, then its family, its root's kind, and words on the root's line.
+FAILED = {
+    "python chain": (
+        f"{TRACEBACK}KeyError: 'k'\n\nDuring handling of the above exception, another exception occurred:\n\n"
+        f"{TRACEBACK}RuntimeError: wrapped\n",
+        ("other", "other", "KeyError"),
+    ),
+    "odd exception name": (f"{TRACEBACK}StopIteration\n", ("other", "other", "StopIteration")),
+    "java chain": (
+        'Exception in thread "main" java.lang.RuntimeException: no start\n\tat a.Main.main(Main.java:1)\n'
+        "Caused by: java.sql.SQLException: no driver\n\tat a.Db.open(Db.java:3)\n",
+        ("other", "other", "no driver"),
+    ),
+    "javascript": ("TypeError: x is not a function\n    at f (/app/a.js:3:11)\n", ("other", "other", "TypeError")),
+    "go": ("panic: odd state\n\ngoroutine 1 [running]:\nexit status 2\n", ("other", "crash", "odd state")),
+    "rust": ("thread 'main' panicked at src/a.rs:4:5:\nodd state\n", ("other", "crash", "panicked")),
+    "c++": (
+        "terminate called after throwing an instance of 'std::out_of_range'\n  what():  map::at\nAborted (core dumped)\n",
+        ("other", "crash", "map::at"),
+    ),
+    "level": ("2026-01-02 03:04:05,678 - app.db - ERROR - flux misaligned\n", ("other", "other", "flux")),
+    "unknown prefix": ("[2026-01-02T03:04:05Z ERROR app::db] flux misaligned\n", ("other", "other", "flux")),
+    "glog": ("E0102 10:00:00.123456 1 main.go:12] flux misaligned\n", ("other", "other", "flux")),
+    "usage": ("usage: a.py [-h]\na.py: error: unrecognized arguments: -z\n", ("other", "bad_argument", "-z")),
+    "128 + 11": ("app-1 exited with code 139\n", ("other", "crash", "139")),
+    "128 + 9": ("Exit Code: 137\n", ("other", "oom", "137")),
+    "unsigned Windows status": ("Process finished with exit code 3221225501\n", ("other", "crash", "3221225501")),
+    "answer's body": ('{"error":{"code":500,"message":"flux"}}\n', ("other", "other", "flux")),
+    "behind progress": ("Loading (512 / 1024)CUDA error: out of memory\n", ("other", "oom", "CUDA")),
+    "behind a host's label": (
+        "10:02AM DBG GRPC(m): stderr llama_model_load: error loading model: unknown model architecture: 'x'\n",
+        ("llamacpp", "unsupported_model", "architecture"),
+    ),
+    "under a catch-all": (READY + "9.00.000.000 E srv operator(): flux misaligned\n", ("llamacpp", "other", "flux")),
+    "abort after work": (READY + DONE + "/src/ggml.c:12: flux misaligned\n", ("llamacpp", "crash", "flux")),
+    "before its echoes": (
+        SERVER + "llama_model_load: error loading model: flux misaligned\nmain: error: unable to load model\n",
+        ("llamacpp", "other", "flux"),
+    ),
+    "after a survived error": (
+        "0.00.000.001 E get_repo_commit: error: GET failed (401): no\n" + SERVER + "Segmentation fault\n",
+        ("llamacpp", "crash", "Segmentation"),
+    ),
+    "far after a lesser error": (
+        "ERROR: cache is cold\n" + filler(40) + f"{TRACEBACK}ValueError: flux\n",
+        ("other", "other", "flux"),
+    ),
+    "lost for its memory": (
+        READY + "radv/amdgpu: Not enough memory for command submission.\nwhat(): vk::Queue::submit: ErrorDeviceLost\n",
+        ("llamacpp", "oom", "Not enough memory"),
+    ),
+    "retries that never work": ("ERROR: flux\nretrying in 1s\n" * 4, ("other", "other", "flux")),
+    "a calm shutdown after it": (f"{TRACEBACK}ValueError: flux\nINFO: Shutting down\n", ("other", "other", "flux")),
+    "in a pipeline's job": (
+        "Running pipeline stage Job\nStarting job with name j\nfatal error: out of memory\n"
+        "Job j completed after 1s with status: failed\nclean up pipeline due to error=JobError('')\n",
+        ("pipeline", "stage_error", "out of memory"),
+    ),
+}
+NOT_FAILED = {
+    "a retry that works": "ERROR: no database\nretrying in 1s\nConnected to the database\n",
+    "Ctrl-C": f"{TRACEBACK}KeyboardInterrupt\n",
+    "noise after a shutdown": f"INFO: Shutting down\n{TRACEBACK}asyncio.exceptions.CancelledError\n",
+    "a clean exit": "app-1 exited with code 143\n",
+    "prose": "I tried it yesterday and it failed with an odd message.\nIt cannot be that hard.\n",
+    "counts": "0 errors, 0 failed\nErrors: 0\nStandard error: 0.03\n",
+    "a warning": SERVER + "0.00.000.001 W cmn set_process_: failed to set process priority\n",
+    "a fallback": SERVER + "ggml_init: NCCL init failed; falling back to the internal one\n",
+    "a complaint that the load passes": SERVER + "ggml_init: failed to read a cache\nprint_info: n_layer = 2\n",
+    "an error before success": SERVER + "0.00.000.001 E srv load_model: flux misaligned\nmain: model loaded\n",
+    "the model's own text": GENERATING + f"{TRACEBACK}ValueError: flux\nError: no such file\n",
+    "a probe during the load": SERVER + "srv log_server_r: request: GET /health 127.0.0.1 503\n",
+}
+OTHERS = {
+    "four overflows": READY + DONE + "".join(too_long(tokens) for tokens in (600, 2000, 700, 650)),
+    "some 500s": OLLAMA + gin(200) + gin(500) + gin(500),
+    "only 500s": OLLAMA + gin(500),
+    "an explained 500": READY
+    + DONE
+    + 'srv operator(): got exception: {"error":{"code":500,"message":"flux","type":"server_error"}}\n'
+    + "srv log_server_r: done request: POST /completion 127.0.0.1 500\n",
+    "traceback after its 500": 'INFO: 10.0.0.1:1 - "POST /a HTTP/1.1" 200 OK\n'
+    + f'INFO: 10.0.0.1:1 - "POST /a HTTP/1.1" 500 Oops\n{TRACEBACK}ValueError: flux\n' * 2,
+    "llama.cpp": SERVER + KV_CACHE,
+    "Ollama": 'msg="server config" env="map[]"\n' + KV_CACHE,
+    "Python": KV_CACHE + '  File "/env/llama_cpp/llama.py", line 1, in __init__\n',
+    "LM Studio": "[LM STUDIO SERVER] Loading\n" + KV_CACHE,
+    "koboldcpp": "Welcome to KoboldCpp - Version 1.94\n" + KV_CACHE,
+    "no known program": KV_CACHE,
+    "missing adapter": sample("b9222-cli-missing-lora.log"),
+    "quiet lack of memory": sample("b9222-cli-default-oom.log"),
+    "crash with no load": "main: llama backend init\nSegmentation fault\n",
+    "old -fa": "build: 5000 (abc) with cc\nllama_init_from_model: V cache quantization requires flash_attn\n",
+    "new -fa": "build: 7000 (abc) with cc\nllama_init_from_model: V cache quantization requires flash_attn\n",
+    "unified cache": READY.replace("false", "true") + too_long(600),
+    "trained length": READY + "llama_context: n_ctx_seq (9000) > n_ctx_train (512) -- overflow\n" + too_long(600),
+    "pipeline timeout": "Running pipeline stage A\nclean up pipeline due to error=TimeoutError('no answer')\n",
+}
+LOGS = {name: text for name, (text, _) in FAILED.items()} | NOT_FAILED | OTHERS
+
+
+@pytest.fixture(scope="module")
+def answers():
+    """Each log's runs and findings, from one batch."""
+    tables = parse([Chunk(Carry(Source(name, name, 0)), text) for name, text in LOGS.items()], Options())
+    findings = tables["findings"].join(tables["runs"].select("run_id", "source_id"), on="run_id")
+    return lambda name: (tables["runs"].filter(source_id=name), findings.filter(source_id=name))
+
+
+def root_of(answers, name):
+    return answers(name)[1].filter("is_root").row(named=True)
+
+
+@pytest.mark.parametrize("name", FAILED)
+def test_an_error_of_any_shape_is_a_failure_at_the_line_that_began_it(answers, name):
+    text, (family, kind, words) = FAILED[name]
+    root = root_of(answers, name)
+    assert answers(name)[0]["kind", "outcome"].rows() == [(family, "failed")]
+    assert root["kind"] == kind
+    assert words in text.split("\n")[root["line_no"] - 1]
+    assert root["advice"]
+
+
+@pytest.mark.parametrize("name", NOT_FAILED)
+def test_what_only_looks_like_a_failure(answers, name):
+    runs, findings = answers(name)
+    assert "failed" not in runs["outcome"]
+    assert "failure" not in findings["severity"]
+
+
+def test_a_retry_that_works_is_a_warning(answers):
+    assert answers("a retry that works")[1]["severity", "kind"].rows() == [("warning", "retried")]
+
+
+def test_exit_statuses_are_named(answers):
+    assert "0xc000001d, an illegal instruction" in root_of(answers, "unsigned Windows status")["message"]
+    assert "signal 11, SIGSEGV" in root_of(answers, "128 + 11")["message"]
+
+
+def test_a_message_on_the_next_line_is_quoted(answers):
+    assert "odd state" in root_of(answers, "rust")["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "occurrences"),
+    [
+        ("four overflows", "succeeded", 4),
+        ("some 500s", "succeeded", 2),
+        ("only 500s", "failed", 1),
+        ("an explained 500", "succeeded", 1),
+        ("traceback after its 500", "succeeded", 2),
+    ],
+)
+def test_a_request_fails_apart_from_its_server(answers, name, outcome, occurrences):
+    runs, findings = answers(name)
+    assert runs["outcome"].to_list() == [outcome]
+    assert findings.filter(severity="failure")["scope", "occurrences"].rows() == [("request", occurrences)]
+
+
+@pytest.mark.parametrize(("name", "n_ctx"), [("four overflows", 2 * 2304), ("unified cache", 1024)])
+def test_the_advised_context_fits_the_longest_prompt(answers, name, n_ctx):
+    root = root_of(answers, name)
+    assert json.loads(root["fix"]) == {"n_ctx": n_ctx}
+    assert f"-c {n_ctx}" in root["advice"]
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "absent"),
+    [
+        ("llama.cpp", "-c 8192", "num_ctx"),
+        ("Ollama", "num_ctx (or OLLAMA_CONTEXT_LENGTH) at 8192", "-c "),
+        ("Python", "n_ctx=8192", "-c "),
+        ("LM Studio", "Context Length at 8192", "-c "),
+        ("koboldcpp", "--contextsize 8192", "-c "),
+        ("no known program", "the context length at 8192", "-c "),
+        ("only 500s", "OLLAMA_DEBUG", " -v"),
+        ("missing adapter", "--lora", "-m "),
+        ("quiet lack of memory", "-c 8192", "smaller"),
+        ("crash with no load", "no load", "-ngl"),
+        ("old -fa", "(-fa)", "-fa on"),
+        ("new -fa", "(-fa on)", "since"),
+        ("trained length", "trained for 512", "-c "),
+    ],
+)
+def test_advice_is_in_the_programs_own_words(answers, name, words, absent):
+    advice = root_of(answers, name)["advice"]
+    assert words in advice
+    assert absent not in advice
+
+
+def test_a_stage_error_has_the_category_of_the_error_underneath(answers):
+    assert [root_of(answers, name)["category"] for name in ("in a pipeline's job", "pipeline timeout")] == [
+        "oom",
+        "timeout",
+    ]
