@@ -59,7 +59,8 @@ class Errors:
         ).filter(pl.col("family").is_not_null(), pl.col("message") != "")
         # What stood before a slice's first message is known only to the open run.
         goes_on = (pl.col("is_error") & pl.col("message").str.ends_with(":")).shift(fill_value=True).over("key")
-        sequels, errors = found.filter(goes_on, pl.col("position") > 1), found.filter("is_error")
+        is_free_text = pl.col("cause").is_null() | ~pl.col("is_error")
+        sequels, errors = found.filter(goes_on & is_free_text, pl.col("position") > 1), found.filter("is_error")
         first = len(events)
         for number, text in sequels.select("family", "message").iter_rows():
             events.append((FAMILIES[number], FAMILIES[number].run.on_sequel, (text,), False))

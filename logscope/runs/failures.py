@@ -66,8 +66,8 @@ def _quotations(incident: Incident) -> Iterator[str]:
         yield f"It began with: {_quoted(root.words)}"
     if telling.sign.quotes:
         yield f"The log says: {_quoted(telling.words)}"
-    is_bare_crash = root is telling and root.sign.rule == "segfault" and len(incident.errors) == 1
-    if is_bare_crash or (root.rank == Rank.ECHO and not root.sign.is_request and len(incident.errors) == 1):
+    is_bare = root.sign.rule == "segfault" or (root.rank == Rank.ECHO and root.sign.quotes)
+    if is_bare and len(incident.errors) == 1:
         yield NO_CAUSE
 
 

@@ -16,6 +16,7 @@ _FILE_BY_MAGIC = {
     "vers": "a Git LFS pointer",
     "<!DO": "a web page",
     "<htm": "a web page",
+    "failed to read magic": "an empty file or a folder",
 }
 # The word in "failed to load ...", then the file's name in a message and in advice.
 _PARTS = {
@@ -34,7 +35,6 @@ _FIXES: dict[str, dict[str, object]] = {
     "cache_type_unfit": {"type_k": "f16", "type_v": "f16"},
 }
 _HIDES_THE_LOAD = ("ollama", "lmstudio", "koboldcpp", "python")
-_TWO_BATCHES = ("cli", "server", "python")
 _CONTEXT_STEP = 256
 _RESERVE_MIB = 1024  # for compute buffers and the rest of the system
 
@@ -68,6 +68,11 @@ def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 def _not_gguf(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     if actual := next((name for magic, name in _FILE_BY_MAGIC.items() if magic in incident.root.text), None):
         answer.message = f"The model file is not GGUF: it looks like {actual}."
+
+
+def _quantize_error(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    if "iostream" not in incident.root.text:
+        answer.advice = ("Fix what the error names.",)
 
 
 def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -110,7 +115,9 @@ def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 def _larger_batch(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     if tokens := incident.figure("tokens"):
         needed = -(-tokens // _CONTEXT_STEP) * _CONTEXT_STEP
-        both = f"Set {{n_batch:{needed}}}" + (f" and {{n_ubatch:{needed}}}" if run.config.tool in _TWO_BATCHES else "")
+        words = program_of(run).words
+        has_two = words["n_batch"] != words["n_ubatch"]
+        both = f"Set {{n_batch:{needed}}}" + (f" and {{n_ubatch:{needed}}}" if has_two else "")
         answer.advice, answer.fix = (f"{both}, or split the text.",), {"n_batch": needed, "n_ubatch": needed}
 
 
@@ -169,6 +176,7 @@ def _fewer_layers(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 _REFINERS = {
     "not_gguf": _not_gguf,
+    "quantize_error": _quantize_error,
     "bad_argument": _bad_argument,
     "stray_argument": _bad_argument,
     "segfault": _crash,

@@ -140,7 +140,7 @@ _HOSTS = {
     "koboldcpp": Program(_KOBOLD),
 }
 _HOST_IN_PATH = {"ollama": "ollama", "lmstudio": "lmstudio", "lm-studio": "lmstudio"}
-_OWN_ERROR = re.compile(r"main ?:|srv |cmn |slot |common_|error while handling|error: (invalid|unknown) argument")
+_OWN_ERROR = re.compile(r"main ?:|srv |cmn |slot |common_|error while handling|error: (--|\w+ argument)")
 _UNKNOWN_HOST = Program(_PLAIN, " at ")
 
 

@@ -102,8 +102,10 @@ class LlamaRun(Hosts):
         block.prompt_ms, block.prompt_tokens, block.prompt_tokens_per_s = ms, tokens, rate
         if self.cached_tokens is not None:
             block.cached_tokens, self.cached_tokens = self.cached_tokens, None
-        self.did_work = self.incidents.has_served = True
-        self._survived()
+        self.did_work = True
+        if ms and self.config.tool != "perplexity":
+            self.incidents.has_served = True
+            self._survived()
 
     @on("eval_time")
     def on_eval_time(
@@ -136,8 +138,11 @@ class LlamaRun(Hosts):
             (self.fastest and self.fastest.eval_tokens_per_s) or 0
         ):
             self.fastest = block
-        if block.prompt_ms is not None or block.eval_ms is not None:
+        # Some tools print their timings on the way out after an error, too.
+        if (block.prompt_ms or block.eval_ms) and self.config.tool != "perplexity":
             self._succeeded()
+        elif block.prompt_ms is not None or block.eval_ms is not None:
+            self.has_finished_work = True
 
     @on("draft_acceptance")
     def on_draft_acceptance(self, number: int, total: int, slot: int | None, task: int | None) -> None:
@@ -157,6 +162,10 @@ class LlamaRun(Hosts):
     def on_quantized_file(self) -> None:
         self.set("tool", "quantize")
         self._succeeded()
+
+    @on("quality_progress")
+    def on_quality_progress(self) -> None:
+        self.set("tool", "perplexity")
 
     @on("perplexity")
     def on_perplexity(self, figure: float | None, error: float | None) -> None:
