@@ -105,7 +105,7 @@ CAUSES = by_rule(
         "missing_module",
         "other",
         "A module or library is missing or does not fit.",
-        "Install it, in a matching version, where the program runs.",
+        "Install it where the program runs, or use a build that is made for this system's libraries.",
     ),
     naming(
         "no_such_file", "missing_file", "A file is missing.", "Check the path as the process or its container sees it."

@@ -80,7 +80,7 @@ class Incident:
 
     def repeat(self, other: "Incident") -> None:
         self.count += other.count
-        self.repeat_lines = [*self.repeat_lines, other.root.line][:_MOST_REPEATS_CITED]
+        self.repeat_lines = [*self.repeat_lines[: _MOST_REPEATS_CITED - 1], other.root.line]  # the latest dates it
         for error in other.errors:
             for name, value in error.fields.items():
                 if isinstance(value, int | float):
@@ -94,8 +94,9 @@ class Incident:
     def root(self) -> Error:
         best = max(self.errors, key=lambda error: error.rank)
         # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
-        causes = (error for error in reversed(self.errors) if error.is_origin)
-        return best if best.rank == Rank.KNOWN else next(causes, best)
+        origin = next((error for error in reversed(self.errors) if error.is_origin), best)
+        is_better = best.is_origin or origin.rank > Rank.ECHO
+        return origin if is_better and best.rank < Rank.KNOWN else best
 
     @property
     def telling(self) -> Error:

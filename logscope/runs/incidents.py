@@ -62,6 +62,15 @@ class Incidents:
         elif self.stopping_at is not None and position - self.stopping_at <= _SHUTDOWN:
             self.stopping_at = position
 
+    def withdraw(self, rule: str) -> None:
+        """The latest error was none after all, if it is of this rule."""
+        if self.open and self.open.errors[-1].sign.rule == rule:
+            self.open.errors.pop()
+            self.open = self.open if self.open.errors else None
+
+    def note(self, error: Error, ending: str) -> None:
+        self._settle(Incident([error], error.position), "note", ending)
+
     def latest(self) -> Error | None:
         incident = self.open or self.request
         return incident.errors[-1] if incident else None

@@ -66,6 +66,7 @@ class OpenRun:
         self.own_rules: dict[tuple[str, str], Hint] = {}  # the user's rules that make findings, by name and note
         self.stop_line: int | None = None  # of an orderly shutdown
         self._frame_position = -10
+        self._is_cleaning_up = False
 
     @property
     def now_s(self) -> float | None:
@@ -99,11 +100,14 @@ class OpenRun:
         shape = shape_at(level, shape, fields)
         if judged := weighed(shape, cause, level):
             error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields)
-            error.is_origin = shape is SHAPES["caused_by"] and error.rank > Rank.ECHO
+            error.is_origin = shape is SHAPES["caused_by"]
             if shape and shape.is_request:
                 self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)
-            else:
+            elif not (self._is_cleaning_up and self.position - self._frame_position <= 2):
                 self.incidents.add(error)
+            elif shape is not SHAPES["traceback_started"]:
+                self._is_cleaning_up = False
+                self.incidents.note(error, "It was raised while cleaning up, and Python ignored it.")
         if is_retry:
             self.incidents.retried(self.line, self.position)
 
@@ -118,7 +122,12 @@ class OpenRun:
     def on_own_rule(self, rule: str, note: str, text: str) -> None:
         self.own_rules.setdefault((rule, note), Hint(self.line, text.removesuffix(CUT_MARK), 0)).count += 1
 
-    @on("traceback_frame", "stack_frame")
+    @on("cleaning_up_frame")
+    def on_cleaning_up_frame(self) -> None:
+        self._is_cleaning_up, self._frame_position = True, self.position
+        self.incidents.withdraw("traceback_started")
+
+    @on("traceback_frame", "stack_frame", "aftermath")
     def on_frame(self) -> None:
         self._frame_position = self.position
         self.incidents.goes_on(self.position)

@@ -22,7 +22,7 @@ SHAPES = by_rule(
     Sign(
         "http_5xx",
         "other",
-        "The server answered with an error, and logged no reason.",
+        "The server answered with an error, and no reason stands before it in the log.",
         ("Read the answer's body in the client, and compare its time with the client's timeout.", "{fuller_log}"),
         rank=Rank.ECHO,
         is_request=True,
@@ -55,6 +55,8 @@ SHAPES = by_rule(
     _death("aborted", "crash", "The process was aborted.", ("{fuller_log}",), Rank.ECHO),
     _death("uncaught", "crash", "An exception that nothing caught ended the process.", _READ_ON, Rank.THROWN),
     _death("panic", "crash", "The program panicked.", rank=Rank.THROWN),
+    _death("stack_dump", "crash", "The program died and printed its stack.", rank=Rank.ECHO),
+    _shape("fatal_error", "The program gave up.", Weight.GAVE_UP),
     _death("source_abort", "crash", "The program aborted itself."),
     replace(
         _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.ECHO), advice=("{fuller_log}",)

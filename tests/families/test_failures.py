@@ -29,7 +29,7 @@ def gin(status, took="1s"):
 
 def too_long(tokens):
     return (
-        f"srv send_error: task id = 1, error: request ({tokens} tokens) exceeds the available context size (512 tokens)\n"
+        f"srv send_error: task id = 1, error: request ({tokens} tokens) exceeds the available context size\n"
         "srv log_server_r: done request: POST /completion 127.0.0.1 400\n"
     )
 
@@ -55,7 +55,7 @@ FAILED = {
     "go": ("panic: odd state\n\ngoroutine 1 [running]:\nexit status 2\n", ("other", "crash", "odd state")),
     "rust": ("thread 'main' panicked at src/a.rs:4:5:\nodd state\n", ("other", "crash", "panicked")),
     "c++": (
-        "terminate called after throwing an instance of 'std::out_of_range'\n  what():  map::at\nAborted (core dumped)\n",
+        "terminate called after throwing an instance of 'std::out_of_range'\n  what():  map::at\nAborted\n",
         ("other", "crash", "map::at"),
     ),
     "level": ("2026-01-02 03:04:05,678 - app.db - ERROR - flux misaligned\n", ("other", "other", "flux")),
@@ -89,6 +89,19 @@ FAILED = {
         READY + "radv/amdgpu: Not enough memory for command submission.\nwhat(): vk::Queue::submit: ErrorDeviceLost\n",
         ("llamacpp", "oom", "Not enough memory"),
     ),
+    "NaN perplexity": ("perplexity: 1 second per pass\n[1]5.2,[2]nan,\n" + DONE, ("llamacpp", "other", "nan")),
+    "timings on the way out": (
+        "perplexity: you need at least 1024 tokens to evaluate perplexity with a context of 512\n" + DONE,
+        ("llamacpp", "bad_argument", "at least"),
+    ),
+    "GGUF in an older build": (
+        "error loading model: unknown (magic, version) combination: 46554747, 00000001\n",
+        ("llamacpp", "unsupported_model", "magic"),
+    ),
+    "a debugger's noise": (
+        READY + "/src/ggml.c:12: flux\n30 ../sysdeps/unix/wait4.c: No such file or directory.\n",
+        ("llamacpp", "crash", "flux"),
+    ),
     "retries that never work": ("ERROR: flux\nretrying in 1s\n" * 4, ("other", "other", "flux")),
     "a calm shutdown after it": (f"{TRACEBACK}ValueError: flux\nINFO: Shutting down\n", ("other", "other", "flux")),
     "in a pipeline's job": (
@@ -101,6 +114,8 @@ NOT_FAILED = {
     "a retry that works": "ERROR: no database\nretrying in 1s\nConnected to the database\n",
     "Ctrl-C": f"{TRACEBACK}KeyboardInterrupt\n",
     "noise after a shutdown": f"INFO: Shutting down\n{TRACEBACK}asyncio.exceptions.CancelledError\n",
+    "an exception while cleaning up": f"Exception ignored in: <function Llama.__del__>\n{TRACEBACK}TypeError: no\n",
+    "a prompt's placeholder": "Error: {Explain the error here}\n",
     "a clean exit": "app-1 exited with code 143\n",
     "prose": "I tried it yesterday and it failed with an odd message.\nIt cannot be that hard.\n",
     "counts": "0 errors, 0 failed\nErrors: 0\nStandard error: 0.03\n",
@@ -126,6 +141,7 @@ OTHERS = {
     "Python": KV_CACHE + '  File "/env/llama_cpp/llama.py", line 1, in __init__\n',
     "LM Studio": "[LM STUDIO SERVER] Loading\n" + KV_CACHE,
     "koboldcpp": "Welcome to KoboldCpp - Version 1.94\n" + KV_CACHE,
+    "Ollama's client": "Error: llama runner process has terminated: exit status 2\n",
     "no known program": KV_CACHE,
     "missing adapter": sample("b9222-cli-missing-lora.log"),
     "quiet lack of memory": sample("b9222-cli-default-oom.log"),
@@ -214,6 +230,7 @@ def test_the_advised_context_fits_the_longest_prompt(answers, name, n_ctx):
         ("koboldcpp", "--contextsize 8192", "-c "),
         ("no known program", "the context length at 8192", "-c "),
         ("only 500s", "OLLAMA_DEBUG", " -v"),
+        ("Ollama's client", "OLLAMA_DEBUG", " -v"),
         ("missing adapter", "--lora", "-m "),
         ("quiet lack of memory", "-c 8192", "smaller"),
         ("crash with no load", "no load", "-ngl"),

@@ -3,6 +3,7 @@
 import pytest
 
 from logscope.families.llamacpp import bandwidth
+from logscope.families.llamacpp.tables import LlamaConfig
 from tests.helpers import parsed, run
 
 LOAD = (
@@ -37,16 +38,10 @@ def test_nothing_is_said_of_a_speed_whose_bound_is_unknown(unknown):
 
 
 def test_only_the_active_experts_count():
-    text = "".join(
-        f"print_info: {fact}\n"
-        for fact in (
-            "arch = llama|n_layer = 32|n_embd = 4096|n_head = 32|n_head_kv = 8|n_ff = 14336|n_vocab = 32000|"
-            "n_expert = 8|n_expert_used = 2"
-        ).split("|")
-    )
-    config = parsed(text)["llama_configs"].row(named=True)
+    sizes = {"n_layer": 32, "n_embd": 4096, "n_head": 32, "n_head_kv": 8, "n_ff": 14336, "n_vocab": 32000}
+    config = LlamaConfig("run", 1, architecture="llama", n_expert=8, n_expert_used=2, **sizes)
     # Mixtral 8x7B reads 12.9 of its 46.7 billion parameters.
-    assert bandwidth.active_share(bandwidth.LlamaConfig(**config)) == pytest.approx(12.9 / 46.7, abs=0.003)
+    assert bandwidth.active_share(config) == pytest.approx(12.9 / 46.7, abs=0.003)
 
 
 def test_experts_on_the_cpu():
@@ -65,7 +60,8 @@ def test_ollama_ps(share, kinds):
     [
         (
             "total duration: 2m2.5s\nprompt eval count: 13 token(s)\nprompt eval duration: 500ms\n"
-            "prompt eval rate: 26.00 tokens/s\neval count: 240 token(s)\neval duration: 2m0s\neval rate: 2.00 tokens/s\n",
+            "prompt eval rate: 26.00 tokens/s\neval count: 240 token(s)\n"
+            "eval duration: 2m0s\neval rate: 2.00 tokens/s\n",
             (500, 120_000, 240, 2),
         ),
         (
@@ -80,8 +76,15 @@ def test_a_hosts_own_timings(text, figures):
     assert parsed(text)["timings"]["prompt_ms", "eval_ms", "eval_tokens", "eval_tokens_per_s"].rows() == [figures]
 
 
+def test_ollama_ps_without_a_context_column():
+    assert (
+        parsed("m:8b 0123456789ab 5.6 GB 100% GPU 4 minutes from now\n")["llama_configs"]["n_ctx_slot"].item() is None
+    )
+
+
 def test_a_sweep_row_is_two_tests():
-    text = "| PP | TG | N_KV | T_PP s | S_PP t/s | T_TG s | S_TG t/s |\n| 512 | 128 | 1024 | 0.25 | 2048.00 | 1.6 | 80.00 |\n"
+    text = "| PP | TG | N_KV | T_PP s | S_PP t/s | T_TG s | S_TG t/s |\n"
+    text += "| 512 | 128 | 1024 | 0.25 | 2048.00 | 1.6 | 80.00 |\n"
     assert parsed(text)["bench_results"]["test", "tokens_per_s"].rows() == [
         ("pp512 @ d1024", 2048),
         ("tg128 @ d1024", 80),
@@ -115,6 +118,7 @@ def test_a_vulkan_buffer_named_after_its_card_is_on_the_gpu():
 
 @pytest.mark.parametrize(("count", "verdict"), [("32.762 B", "ok"), ("32.765 B", "mismatch")])
 def test_a_parameter_count_may_be_rounded_to_three_decimals(count, verdict):
-    facts = "arch = qwen3|n_layer = 64|n_embd = 5120|n_head = 64|n_head_kv = 8|n_embd_head_k = 128|n_ff = 25600|n_vocab = 151936"
-    text = "".join(f"llm_load_print_meta: {fact}\n" for fact in [*facts.split("|"), f"model params = {count}"])
+    facts = {"arch": "qwen3", "n_layer": 64, "n_embd": 5120, "n_head": 64, "n_head_kv": 8, "n_embd_head_k": 128}
+    facts |= {"n_ff": 25600, "n_vocab": 151936, "model params": count}
+    text = "".join(f"llm_load_print_meta: {name} = {value}\n" for name, value in facts.items())
     assert parsed(text)["checks"]["verdict"].to_list() == [verdict]

@@ -13,7 +13,8 @@ from logscope.tables.core import Finding
 _FILE_BY_MAGIC = {
     "tjgg": "the old GGML format",
     "67676a74": "the old GGML format",
-    "vers": "a Git LFS pointer",
+    "'vers'": "a Git LFS pointer",
+    "73726576": "a Git LFS pointer",
     "<!DO": "a web page",
     "<htm": "a web page",
     "failed to read magic": "an empty file or a folder",
@@ -62,7 +63,7 @@ def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         answer.message += f" It is the {name}."
         if incident.telling.sign.rule == "missing_file":
             answer.message = f"The {name}'s file is missing or unreadable."
-            answer.advice = (f"Try {setting} with an absolute path that the process, or its container, can read.",)
+            answer.advice = (f"Give {setting} an absolute path that the process, or its container, can read.",)
 
 
 def _not_gguf(run: LlamaRun, incident: Incident, answer: Answer) -> None:

@@ -19,6 +19,10 @@ def _ms(seconds: float | None) -> float | None:
     return None if seconds is None else round(seconds * 1000, 3)
 
 
+def _rate(ms_per_token: float | None) -> float | None:
+    return round(1000 / ms_per_token, 2) if ms_per_token else None
+
+
 class Hosts(Ollama):
     """The part of LlamaRun for programs that print their own timings."""
 
@@ -61,6 +65,8 @@ class Hosts(Ollama):
         eval_s: float | None,
         rate: float | None,
         total_s: float | None,
+        prompt_token_ms: float | None,
+        token_ms: float | None,
     ) -> None:
         self.on_kobold_loaded()
         self.set("n_ctx_slot", size)
@@ -73,8 +79,8 @@ class Hosts(Ollama):
                 eval_ms=_ms(eval_s),
                 eval_tokens=tokens,
                 total_ms=_ms(total_s),
-                prompt_tokens_per_s=prompt_rate,
-                eval_tokens_per_s=rate,
+                prompt_tokens_per_s=prompt_rate or _rate(prompt_token_ms),
+                eval_tokens_per_s=rate or _rate(token_ms),
                 context_tokens=context,
                 logged_at=self.at,
                 is_rounded=True,
@@ -86,6 +92,12 @@ class Hosts(Ollama):
         self.on_kobold_detail()
         column = _KOBOLD_COLUMNS[figure_name]
         self._reported(column, _ms(figure) if column.endswith("_ms") else figure)
+
+    @on("ollama_words")
+    def on_ollama_words(self) -> None:
+        """People give Ollama's files to llama.cpp too."""
+        if not self.markers:
+            self.set("tool", "ollama")
 
     @on("ollama_statistic")
     def on_ollama_statistic(self, phase: str, duration: str | None, tokens: int | None, figure: float | None) -> None:

@@ -36,7 +36,7 @@ class Ollama(Serving):
         if isinstance(previous, Ollama) and previous.config.tool == "ollama":
             self.config.tool = "ollama"
             self.earlier_loads = dict(previous.earlier_loads)
-            if previous.config.model_path and previous.has_finished_work:
+            if previous.config.model_path and previous.has_finished_work and previous.run.outcome != "failed":
                 self.earlier_loads[previous.config.model_path] = (previous.run.line_no, previous.config.n_ctx)
 
     @on("ollama_event", "ollama_detail", "ollama_command")

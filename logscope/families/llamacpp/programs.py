@@ -16,10 +16,10 @@ _PLAIN = PLAIN_WORDS | {
     "n_threads": "the threads",
     "flash_attn": "flash attention",
     "type_k": "the cache type",
-    "model": "the model's path",
-    "lora": "the adapter's path",
+    "model": "the model's setting",
+    "lora": "the adapter's setting",
     "projector": "the projector's setting",
-    "draft": "the draft model's path",
+    "draft": "the draft model's setting",
     "template": "the program's template setting",
     "chat_mode": "the program's chat interface",
     "update": "Update llama.cpp, or the program that bundles it.",
@@ -44,6 +44,7 @@ _LLAMA_CPP = _PLAIN | {
     "chat_mode": "-cnv",
     "experts_on_cpu": "--n-cpu-moe in place of --cpu-moe or -ot",
     "show_splits": "GGML_SCHED_DEBUG=2 with -v lists what runs where.",
+    "embeddings": "--embedding",
     "full_window": "--swa-full",
     "checkpoints": "--ctx-checkpoints",
     "stretch": "--rope-scaling yarn and --rope-scale",
@@ -89,6 +90,7 @@ _PYTHON = _PLAIN | {
     "projector": "the chat handler's clip_model_path",
     "template": "chat_format",
     "chat_mode": "create_chat_completion or /v1/chat/completions",
+    "embeddings": "embedding=True",
     "full_window": "swa_full=True",
     "stretch": "rope_scaling_type",
     "port": "--port",
@@ -139,7 +141,17 @@ _HOSTS = {
     "lmstudio": Program(_LM_STUDIO, " at "),
     "koboldcpp": Program(_KOBOLD),
 }
-_HOST_IN_PATH = {"ollama": "ollama", "lmstudio": "lmstudio", "lm-studio": "lmstudio"}
+# What gives a host away in a stream's name, a model's path or an error.
+_HOST_WORDS = {
+    "ollama": re.compile(
+        r"(?i)ollama|:11434|(llama|model) runner|llama-server process|try pulling|pull model|do load|more system memory"
+    ),
+    "lmstudio": re.compile(r"lm[- ]?studio", re.I),
+    "koboldcpp": re.compile("koboldcpp", re.I),
+    "python": re.compile(
+        r"Llama model from path|Model path does not|Failed to create llama_c|Requested tokens|from file:"
+    ),
+}
 _OWN_ERROR = re.compile(r"main ?:|srv |cmn |slot |common_|error while handling|error: (--|\w+ argument)")
 _UNKNOWN_HOST = Program(_PLAIN, " at ")
 
@@ -149,13 +161,13 @@ def program_of(run: LlamaRun) -> Program:
     config = run.config
     if config.tool in _HOSTS:
         return _HOSTS[config.tool]
-    # People give llama.cpp the files that those programs fetched, so a path tells only where no command does.
-    is_run_directly = config.command or config.tool not in (None, "server")
-    place = f"{run.run.stream} {'' if is_run_directly else config.model_path}".lower()
-    if host := next((host for part, host in _HOST_IN_PATH.items() if part in place), None):
-        return _HOSTS[host]
-    errors = (error.text for incident in run.incidents.settled.values() for error in incident.errors)
+    errors = [error.text for incident in run.incidents.settled.values() for error in incident.errors]
     is_its_own = run.markers or config.tool or config.build or config.n_cpus or any(map(_OWN_ERROR.match, errors))
+    # People give llama.cpp the files that its hosts fetched, so a path tells only where llama.cpp shows no sign.
+    clues = [run.run.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
+    clues += [] if is_its_own else [config.model_path or ""]
+    if host := next((host for host, words in _HOST_WORDS.items() if any(map(words.search, clues))), None):
+        return _HOSTS[host]
     return Program(_LLAMA_CPP | _of_this_build(run)) if is_its_own else _UNKNOWN_HOST
 
 
