@@ -72,6 +72,7 @@ class Explanation(Displayed):
     started_at: datetime | None = None
     gpu: str | None = None
     build: str | None = None
+    last_line: Evidence | None = None  # of an incomplete run: what was under way
 
     @property
     def problems(self) -> list[Point]:
@@ -115,6 +116,7 @@ def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
     _add_findings(reader, found, runs)
     _add_checks(reader, found)
     _add_summaries(reader, found)
+    _add_last_lines(reader, [explanation for explanation in found.values() if explanation.outcome == "incomplete"])
     return sorted(
         found.values(),
         key=lambda e: (e.outcome != "failed", e.root_cause is None, e.outcome == "succeeded", e.path, e.line_no),
@@ -187,6 +189,14 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
             )
             ending = "The log stops before the run ends" + ("." if shows_error else ", and does not say why.")
             explanation.summary = f"{explanation.summary} {ending}".lstrip()
+
+
+def _add_last_lines(reader: Reader, incomplete: list[Explanation]) -> None:
+    by_id = {explanation.run_id: explanation for explanation in incomplete}
+    query = f"""SELECT run_id, max(line_no), left(arg_max(text, line_no), {_LONGEST_LINE}) FROM lines
+        WHERE {WANTED} AND coalesce(rule, '') NOT IN ('blank', 'fence') GROUP BY 1"""
+    for run_id, line, text in reader.tuples(query, [list(by_id)]) if by_id else ():
+        by_id[run_id].last_line = Evidence(line, text.strip())
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:

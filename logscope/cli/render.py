@@ -59,6 +59,8 @@ def explanation(e: Explanation) -> None:
         say(f"Note ({'lines' if len(lines) > 1 else 'line'} {', '.join(map(str, lines))}): {message}")
     if e.summary:
         say(e.summary)
+    if e.last_line:
+        say(f"Its last line is {e.last_line.line_no}: {cut(e.last_line.text, _LONGEST_EVIDENCE)}", wrap=False)
     for check in e.mismatches:
         say(
             f"Mismatch (line {check.line_no}): {check.name} is logged as {check.logged:.10g} but works out to "

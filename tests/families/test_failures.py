@@ -6,7 +6,7 @@ import pytest
 
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
-from tests.helpers import sample
+from tests.helpers import run, sample
 
 SERVER = "main: llama backend init\nsrv load_model: loading model 'm.gguf'\n"
 READY = (
@@ -250,3 +250,10 @@ def test_a_stage_error_has_the_category_of_the_error_underneath(answers):
         "oom",
         "timeout",
     ]
+
+
+def test_a_run_with_no_error_and_no_end_shows_what_was_under_way(tmp_path):
+    (tmp_path / "a.log").write_text(SERVER + "\n")
+    said = run("explain", "a.log", cwd=tmp_path).stdout
+    assert "does not say why" in said
+    assert "Its last line is 2: srv load_model: loading model 'm.gguf'" in said
