@@ -23,6 +23,7 @@ class Error:
     weight: Weight
     rank: Rank
     fields: Mapping[str, Any] = field(default_factory=dict)
+    is_level_only: bool = False  # nothing but its level says that it is one
     is_origin: bool = False  # it is given as the cause of the error above it
     sequel_line: int | None = None  # where a text that ends in a colon goes on
 

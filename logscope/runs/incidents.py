@@ -202,6 +202,8 @@ class Incidents:
             elif incident.retry_lines and incident.weight < Weight.ERROR:
                 is_open = True
                 self._settle(incident, "warning", "It was tried again; this run does not show whether that worked.")
+            elif has_succeeded and all(error.is_level_only for error in incident.errors):
+                self._settle(incident, "note", "The run went on.")  # some libraries log remarks at that level
             elif incident.weight >= Weight.ERROR:
                 is_open = True
                 self._settle(incident, *(("warning", "The run went on, and failed later.") if fatal else ()))

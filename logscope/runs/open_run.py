@@ -94,12 +94,12 @@ class OpenRun:
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """A line with the shape of an error, the words of a known cause, or an error's level."""
-        is_retry = shape is SHAPES["retry"]
+        is_retry, is_level_only = shape is SHAPES["retry"], not (shape or cause)
         if shape is SHAPES["bare_exception"]:  # any name will do at the foot of a traceback, and only there
             shape = SHAPES["exception"] if self.position - self._frame_position <= 2 else None
         shape = shape_at(level, shape, fields)
         if judged := weighed(shape, cause, level):
-            error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields)
+            error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields, is_level_only)
             error.is_origin = shape is SHAPES["caused_by"]
             if shape and shape.is_request:
                 self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)

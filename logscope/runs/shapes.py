@@ -70,8 +70,6 @@ SHAPES = by_rule(
     _shape("bare_exception", "An exception was raised.", Weight.NONE, Rank.THROWN),
     _shape("caused_by", "An error names its cause.", Weight.SUSPECT, Rank.THROWN),
     _shape("error_line", "The program reported an error."),
-    # Libraries log mere remarks at glog's error level.
-    _shape("glog_error", "The program reported an error.", Weight.SUSPECT),
     _shape("complaint", "The program reported a problem.", Weight.SUSPECT, Rank.HINT),
 )
 

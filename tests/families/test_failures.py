@@ -65,6 +65,7 @@ FAILED = {
     "128 + 11": ("app-1 exited with code 139\n", ("other", "crash", "139")),
     "128 + 9": ("Exit Code: 137\n", ("other", "oom", "137")),
     "unsigned Windows status": ("Process finished with exit code 3221225501\n", ("other", "crash", "3221225501")),
+    "wrapped Windows status": ("exited with code ExitStatus(ExitStatus(3221225477))\n", ("other", "crash", "3221")),
     "answer's body": ('{"error":{"code":500,"message":"flux"}}\n', ("other", "other", "flux")),
     "behind progress": ("Loading (512 / 1024)CUDA error: out of memory\n", ("other", "oom", "CUDA")),
     "behind a host's label": (
@@ -116,6 +117,7 @@ NOT_FAILED = {
     "noise after a shutdown": f"INFO: Shutting down\n{TRACEBACK}asyncio.exceptions.CancelledError\n",
     "an exception while cleaning up": f"Exception ignored in: <function Llama.__del__>\n{TRACEBACK}TypeError: no\n",
     "a prompt's placeholder": "Error: {Explain the error here}\n",
+    "a remark at error level after the work": DONE + "E0102 10:00:00.1 1 a.cc:12] Opened a file\n" + filler(40),
     "a clean exit": "app-1 exited with code 143\n",
     "prose": "I tried it yesterday and it failed with an odd message.\nIt cannot be that hard.\n",
     "counts": "0 errors, 0 failed\nErrors: 0\nStandard error: 0.03\n",

@@ -281,7 +281,7 @@ class LlamaRun(Hosts):
         self.set("n_ctx_slot", self.sequence_context)
         for incident in self.incidents.settled.values():
             if incident.severity == "failure" and not (self.in_draft or incident.has("part_failed")):
-                self.set("model_path", incident.figure("path"))
+                self.set("model_path", incident.figure("path") or incident.figure("bare_path"))
         if self.empty_output and self.hints["end_of_text"].text:
             self.line = self.empty_output[0]
             self.set("prompt", self.hints["end_of_text"].text)  # all that was printed is the prompt's echo
