@@ -54,16 +54,15 @@ def compare(reader: Reader, a: Run, b: Run) -> Comparison:
         b,
         [Setting(name, of_a.get(name), of_b.get(name)) for name in names],
         changes,
-        *(_unmatched(reader, run, changes) for run in (a, b)),
+        _unmatched(reader, a, [change.line_a or change.name for change in changes]),
+        _unmatched(reader, b, [change.line_b or change.name for change in changes]),
     )
 
 
-def _unmatched(reader: Reader, run: Run, changes: list[Change]) -> list[str]:
-    """A run compared with itself lists all that it timed; a bench row is named by its test and swept settings."""
-    matched = [set(change.name.split(", ")) for change in changes]
+def _unmatched(reader: Reader, run: Run, compared: list[str | int]) -> list[str]:
+    """A run compared with itself lists all that it timed. A bench row is known by its line, as its name can vary."""
     timed = FAMILY_OF[run.kind].compared_timings(reader, (run.run_id, run.run_id))
-    own = (change.name for change in timed if change.name != "request")
-    return [name for name in own if not any(parts >= set(name.split(", ")) for parts in matched)]
+    return [own.name for own in timed if own.name != "request" and (own.line_a or own.name) not in compared]
 
 
 def _settings(reader: Reader, run: Run) -> dict[str, str]:

@@ -7,7 +7,11 @@ from typing import Any
 
 from logscope.runs.stats import Sample, difference_margin
 
-SINGLE_FIGURE_NOISE = 0.02
+# Two single runs of one command differ by up to this factor.
+SINGLE_RUN_NOISE = 1.35
+_LAST_DIGIT = 0.0101
+# Within the noise, a change is none if it is this small, or if its whole interval is within twice this.
+_SMALL_PERCENT = 5
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,10 @@ class Change:
     percent: float
     low: float | None  # the 95% interval of `percent`, where there are repeats
     high: float | None
-    verdict: str  # slower, faster or no_change
+    verdict: str  # slower, faster, no_change or inconclusive
     note: str | None = None
+    line_a: int | None = None  # of a bench row
+    line_b: int | None = None
 
 
 def change(
@@ -41,9 +47,18 @@ def change(
     if margin is not None:
         low, high = sorted((as_percent(b.mean - margin), as_percent(b.mean + margin)))
         high = None if is_rate and margin >= b.mean else high  # a rate that may be zero has no longest time
-    # Without repeats, allow what separate measurements differ by and the log's last digit.
-    noise = margin if margin is not None else max(SINGLE_FIGURE_NOISE * a.mean, 0.0101)
-    verdict = "no_change" if abs(b.mean - a.mean) <= noise else "slower" if percent > 0 else "faster"
+    gap = abs(b.mean - a.mean)
+    if margin is None:
+        is_noise = gap <= _LAST_DIGIT or max(a.mean, b.mean) <= SINGLE_RUN_NOISE * min(a.mean, b.mean)
+    else:
+        is_noise = gap <= margin
+    is_narrow = low is not None and high is not None and max(-low, high) <= 2 * _SMALL_PERCENT
+    if not is_noise:
+        verdict = "slower" if percent > 0 else "faster"
+    elif abs(percent) < _SMALL_PERCENT or is_narrow or (margin is None and gap <= _LAST_DIGIT):
+        verdict = "no_change"
+    else:
+        verdict, note = "inconclusive", note or ("one run on each side" if margin is None else None)
     yield Change(name, unit, a.mean, b.mean, percent, low, high, verdict, note)
 
 

@@ -97,12 +97,12 @@ def test_pairs_show_what_pooling_hides(db, write):
     assert (change.verdict, change.note) == ("faster", "paired; B is faster in 6 of 6")
 
 
-def test_bench_rows_are_matched_by_their_settings_and_noise_is_no_change(db, write):
+def test_bench_rows_are_matched_by_their_settings_and_noise_is_inconclusive(db, write):
     a = write(bench((1, [10, 10.1, 9.9]), (2, [20, 26, 14]), (4, [40, 40.1, 39.9])), "a")
     b = write(bench((2, [17, 23, 11]), (4, [20, 20.1, 19.9]), (8, [5, 5, 5])), "b")
     comparison = db.compare(a, b)
     assert [(c.name, c.verdict) for c in comparison.changes] == [
-        ("tg8, n_threads=2", "no_change"),
+        ("tg8, n_threads=2", "inconclusive"),
         ("tg8, n_threads=4", "slower"),
     ]
     assert comparison.changes[1].low < 100 < comparison.changes[1].high

@@ -1,8 +1,11 @@
 """What two llama.cpp runs are compared by: like with like."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from logscope.families.llamacpp.tables import BatchedResult, BenchResult, LlamaConfig, Timing
@@ -70,11 +73,13 @@ def _per_token(timings: list[Timing]) -> dict[str, list[float]]:
 
 
 def _bench_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
-    sides = [[(row, json.loads(row.settings or "{}")) for row in reader.of_run(BenchResult, run_id)] for run_id in ids]
+    sides = [_with_settings(reader.of_run(BenchResult, run_id)) for run_id in ids]
     swept = [_swept([settings for _, settings in side]) for side in sides]
     stated = [{name for _, settings in side for name in settings} for side in sides]
     # A setting that a run sweeps must match; one that is fixed in both is the difference under test.
     keys = sorted((swept[0] | swept[1]) & stated[0] & stated[1])
+    if "model_filename" in keys and "model_type" in keys:  # builds differ in what they call one model
+        keys.remove("model_type")
     grouped: list[dict[Hashable, list[tuple[BenchResult, dict[str, Any]]]]] = [defaultdict(list), defaultdict(list)]
     for side, groups in zip(sides, grouped, strict=True):
         for row, settings in side:
@@ -85,13 +90,26 @@ def _bench_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     for name, rows in grouped[0].items():
         both = (rows, grouped[1].get(name, []))
         if both[1] and not any(_swept([settings for _, settings in side]) for side in both):
-            yield from change(str(name), "tokens/s", _bench_sample(both[0]), _bench_sample(both[1]))
+            for found in change(str(name), "tokens/s", _bench_sample(both[0]), _bench_sample(both[1])):
+                yield replace(found, line_a=both[0][0][0].line_no, line_b=both[1][0][0].line_no)
     batched = [defaultdict[str, list[float]](list) for _ in ids]
     for run_id, rates in zip(ids, batched, strict=True):
         for r in reader.of_run(BatchedResult, run_id):
             rates[f"pp{r.pp}+tg{r.tg} x{r.b}"] += [r.s_per_s] if r.s_per_s else []
     # A repeated row is another model's table, which the rows do not name.
     yield from unpaired("tokens/s", *({k: v for k, v in rates.items() if len(v) == 1} for rates in batched))
+
+
+def _with_settings(rows: list[BenchResult]) -> list[tuple[BenchResult, dict[str, Any]]]:
+    """A model is known by its file's name, and by as many folders as tell it from the run's other models."""
+    stated = [json.loads(row.settings or "{}") for row in rows]
+    paths = {tuple(re.split(r"[/\\]", str(own["model_filename"]))) for own in stated if "model_filename" in own}
+    for own in stated:
+        if "model_filename" in own:
+            parts = tuple(re.split(r"[/\\]", str(own["model_filename"])))
+            depth = next(n for n in count(1) if not any(path[-n:] == parts[-n:] for path in paths - {parts}))
+            own["model_filename"] = "/".join(parts[-depth:])
+    return list(zip(rows, stated, strict=True))
 
 
 def _swept(rows: list[dict[str, Any]]) -> set[str]:
