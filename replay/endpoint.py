@@ -1,18 +1,21 @@
-"""Send requests of given lengths to an OpenAI-compatible server."""
+"""Send requests of given lengths, shared prefixes and overlap to an OpenAI-compatible server."""
 
 import os
 import random
+import re
 import threading
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from itertools import groupby, islice
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
 
+from logscope.errors import LogscopeError
 from logscope.replay.engine import SPENT, Budget
 from logscope.replay.plans import from_data
 from logscope.replay.request import NotReplayable
@@ -20,22 +23,32 @@ from logscope.replay.request import NotReplayable
 DEFAULT_TIMEOUT_S = 60.0
 # One token each in nearly every vocabulary. Shuffled, so that no request finds its prompt in a cache.
 WORDS = "the of and to in is it on as at by for with from that this was are be or not but all one".split()  # noqa: SIM905
+PROBE_WORDS = 4
 _BAD_ANSWER = (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError)
+_REJECTED = ("HTTP 400", "HTTP 422")
+_OVERFLOW = re.compile(
+    r"HTTP \d+: .*(context (size|length|window)|maximum context|exceed_context|(prompt|input) is too (long|large))",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
 class Call:
-    prompt_tokens: int
+    prompt_tokens: int  # those that are new to the server
     output_tokens: int
-    concurrency: int = 1
+    concurrency: int = 1  # the most in flight while it runs, itself included
     sampling: dict[str, Any] | None = None
+    cached_tokens: int = 0  # shared with the last prompt of its slot
+    slot: int | None = None
+    joins: int | None = None  # the most in flight before it starts, where that is known
+    delay_s: float = 0  # how long it waits after that
 
 
 @dataclass(frozen=True)
 class Batch:
     name: str
     requests: list[Call]
-    passes: int
+    passes: int = 1
 
 
 @dataclass(frozen=True)
@@ -44,76 +57,167 @@ class Answer:
 
     seconds: float | None = None
     error: str | None = None
-    prompt_tokens: int | None = None
+    prompt_tokens: int | None = None  # cached ones included
+    prompt_n: int | None = None  # cached ones left out
     completion_tokens: int | None = None
     choices: int | None = None
     prompt_ms: float | None = None
     predicted_ms: float | None = None
 
+    @property
+    def overflowed(self) -> bool:
+        return bool(_OVERFLOW.match(self.error or ""))
+
 
 @dataclass
 class Sent:
     model: str
+    notes: list[str]
     passes: dict[str, list[list[Answer]]] = field(default_factory=dict)  # by batch
+    seconds: float = 0  # of all passes
 
     def answers(self, *batches: str) -> list[Answer]:
         return [answer for batch in batches for done in self.passes.get(batch, []) for answer in done]
 
 
+@dataclass(frozen=True)
+class Target:
+    url: str
+    timeout_s: float
+    model: str | None = None  # the one that the user names
+    logged_model: str | None = None
+    own_key: str | None = None  # of a llama-server that the replay started, whose slots are then the log's
+
+
 class Server:
     """Talks to the named host alone: no proxy and no redirect."""
 
-    def __init__(self, url: str, timeout_s: float) -> None:
-        key = os.environ.get("LOGSCOPE_API_KEY")
+    def __init__(self, target: Target) -> None:
+        key = target.own_key or os.environ.get("LOGSCOPE_API_KEY")
         self.client = httpx.Client(
-            base_url=url.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1"),
+            base_url=target.url.rstrip("/").removesuffix("/completions").removesuffix("/chat").removesuffix("/v1"),
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            timeout=timeout_s,
+            timeout=target.timeout_s,
             transport=httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)),
         )
+        self.target = target
         self.model: str | None = None
-        self.extra_tokens = 0
+        self.extra_tokens = 0  # that the server adds to a prompt
+        self.rejected: set[str] = set()  # keys of a request
+        self.prompts: dict[int | None, list[str]] = defaultdict(list)  # each slot's last
 
     def close(self) -> None:
         self.client.close()
 
-    def complete(self, call: Call) -> Answer:
-        prompt = " ".join(random.choices(WORDS, k=max(1, call.prompt_tokens - self.extra_tokens)))
-        # Servers differ in how they are told not to stop early; each ignores the others' keys.
-        body = {"prompt": prompt, "max_tokens": call.output_tokens, "min_tokens": call.output_tokens}
-        body |= {"ignore_eos": True, "cache_prompt": False} | (call.sampling or {})
+    def is_ready(self) -> bool:
+        with suppress(httpx.HTTPError):
+            return self.client.get("/health").status_code == 200
+        return False
+
+    def optional_keys(self, call: Call) -> dict[str, Any]:
+        """Servers differ in how they are told not to stop early."""
+        keys = {"ignore_eos": True, "min_tokens": call.output_tokens, "cache_prompt": call.slot is not None}
+        if self.target.own_key and call.slot is not None:
+            keys["id_slot"] = call.slot
+        return keys | (call.sampling or {})
+
+    def post(self, words: list[str], call: Call) -> Answer:
+        body = {key: value for key, value in self.optional_keys(call).items() if key not in self.rejected}
+        body |= {"prompt": " ".join(words), "max_tokens": call.output_tokens}
         started = time.perf_counter()
         try:
             response = self.client.post("/v1/completions", json=body | ({"model": self.model} if self.model else {}))
             if response.status_code != 200:
-                return Answer(error=f"HTTP {response.status_code}: {response.text[:200]}")
+                return Answer(error=f"HTTP {response.status_code}: {response.text[:300]}")
             seconds, data = time.perf_counter() - started, response.json()
             figures = (data.get("usage") or {}) | (data.get("timings") or {})
             return from_data(Answer, figures | {"seconds": seconds, "choices": len(data["choices"])})
         except _BAD_ANSWER as error:
             return Answer(error=f"{type(error).__name__}: {error}")
 
-    def warm_up(self, budget: Budget) -> Answer:
-        """Also learns the model's name, and how many tokens the server adds to a prompt."""
-        with suppress(*_BAD_ANSWER):
-            self.model = self.client.get("/v1/models").json()["data"][0]["id"]
-        (answer,) = self.at_once([Call(4, 1)], budget)
-        self.extra_tokens = (answer.prompt_tokens or 4) - 4
+    def complete(self, call: Call) -> Answer:
+        last, shared = self.prompts[call.slot], max(0, call.cached_tokens - self.extra_tokens)
+        if len(last) < shared:  # the logged prefix held an answer, or came from a request that is not replayed
+            last = last + random.choices(WORDS, k=shared - len(last))
+            self.post(last, replace(call, output_tokens=1))
+        count = max(1, call.cached_tokens + call.prompt_tokens - self.extra_tokens - shared)
+        first = random.choice([word for word in WORDS[1:] if [word] != last[shared : shared + 1]])  # nor the probe's
+        words = [*last[:shared], first, *random.choices(WORDS, k=count - 1)]
+        answer = self.post(words, call)
+        if answer.seconds:
+            self.prompts[call.slot] = words
         return answer
 
-    def at_once(self, calls: list[Call], budget: Budget) -> list[Answer]:
-        """On daemon threads, so that neither the budget nor Ctrl-C waits for a server that hangs."""
-        answers = [Answer() for _ in calls]
+    def warm_up(self, like: Call) -> Answer:
+        """Also learns the model's name, the keys that the server rejects, and the tokens that it adds."""
+        listed = []
+        with suppress(*_BAD_ANSWER):
+            listed = [str(model["id"]) for model in self.client.get("/v1/models").json()["data"]]
+        self.model = _chosen(self.target, listed)
+        probe = Call(PROBE_WORDS, 1, sampling=like.sampling)
+        answer = self.post(WORDS[:PROBE_WORDS], probe)
+        if (answer.error or "").startswith(_REJECTED):
+            answer = self._without_rejected_keys(probe)
+        self.extra_tokens = (answer.prompt_tokens or PROBE_WORDS) - PROBE_WORDS
+        return answer
+
+    def _without_rejected_keys(self, probe: Call) -> Answer:
+        """Errors name a key in many ways or not at all, so all are left out and then put back one by one."""
+        self.rejected = set(self.optional_keys(probe))
+        answer = self.post(WORDS[:PROBE_WORDS], probe)
+        for key in sorted(self.rejected) if answer.seconds else ():
+            self.rejected.remove(key)
+            if self.post(WORDS[:PROBE_WORDS], probe).error:
+                self.rejected.add(key)
+        return answer
+
+    def send(self, calls: list[Call], budget: Budget) -> list[Answer]:
+        """In order, each as soon as the log's overlap allows. Daemon threads do not hold up the budget or Ctrl-C."""
+        answers, flying, changed = [Answer() for _ in calls], dict[int, Call](), threading.Condition()
 
         def ask(number: int) -> None:
             answers[number] = self.complete(calls[number])
+            with changed:
+                del flying[number]
+                changed.notify_all()
 
-        threads = [threading.Thread(target=ask, args=(n,), daemon=True) for n in range(len(calls)) if budget.left > 0]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join(budget.left)
+        for number, call in enumerate(calls):
+            with changed:
+                changed.wait_for(partial(may_start, call, flying.values()), budget.left)
+            time.sleep(max(0, min(call.delay_s, budget.left)))
+            if budget.left <= 0:
+                break
+            with changed:
+                flying[number] = call
+            threading.Thread(target=ask, args=(number,), daemon=True).start()
+        with changed:
+            changed.wait_for(lambda: not flying, budget.left)
         return answers.copy()
+
+
+def may_start(call: Call, flying: Collection[Call]) -> bool:
+    if call.slot is not None and any(other.slot == call.slot for other in flying):
+        return False
+    if call.joins is not None:
+        return len(flying) <= call.joins
+    return len(flying) < min(each.concurrency for each in (call, *flying))
+
+
+def _chosen(target: Target, listed: list[str]) -> str | None:
+    def like(name: str | None) -> list[str]:
+        return [model for model in listed if model == name] or [m for m in listed if name and _stem(m) == _stem(name)]
+
+    if not listed:
+        return target.model
+    found = like(target.model) if target.model else listed if len(listed) == 1 else like(target.logged_model)
+    if len(found) != 1:
+        asked = f"has no single model called {target.model}" if target.model else "has several models"
+        raise LogscopeError(f"{target.url} {asked}; name one with --model: {', '.join(listed[:20])}")
+    return found[0]
+
+
+def _stem(name: str) -> str:
+    return re.split(r"[/\\]", name)[-1].lower().removesuffix(":latest").removesuffix(".gguf")
 
 
 def is_this_machine(url: str) -> bool:
@@ -121,23 +225,30 @@ def is_this_machine(url: str) -> bool:
     return host in ("localhost", "::1") or host.startswith("127.")
 
 
-def waves(calls: list[Call]) -> Iterator[tuple[list[Call], int]]:
-    """What is sent at once, and how many of it count. Copies stand in for neighbours that the sample left out."""
-    for size, alike in groupby(calls, lambda call: call.concurrency):
-        while own := list(islice(alike, size)):
-            yield own + own[-1:] * (size - len(own)), len(own)
-
-
-def send(url: str, timeout_s: float, batches: list[Batch], budget: Budget) -> Sent:
-    budget.progress(f"Warming up {url}")
-    with closing(Server(url, min(timeout_s, max(1, budget.left / 2)))) as server:
-        first = server.warm_up(budget)
-        sent = Sent(server.model or "model not named")
+def send(target: Target, batches: list[Batch], budget: Budget) -> Sent:
+    with closing(Server(replace(target, timeout_s=min(target.timeout_s, max(1, budget.left))))) as server:
+        first = server.warm_up(batches[0].requests[0])
+        notes = [f"Left out, as the server rejects it: {key}." for key in sorted(server.rejected)]
+        sent, started = Sent(server.model or "model not named", notes), time.perf_counter()
         for repeat in range(max(batch.passes for batch in batches)):
             for batch in (batch for batch in batches if repeat < batch.passes and budget.left > 0):
-                budget.progress(f"{batch.name}: pass {repeat + 1} of {batch.passes}")
-                answers = [a for wave, count in waves(batch.requests) for a in server.at_once(wave, budget)[:count]]
-                sent.passes.setdefault(batch.name, []).append(answers)
-    if not first.seconds and not any(a.seconds for a in sent.answers(*sent.passes)):
-        raise NotReplayable(f"{url} answered no request: {first.error or SPENT}")
+                budget.progress(f"{batch.name}: sending {len(batch.requests)}")
+                sent.passes.setdefault(batch.name, []).append(server.send(batch.requests, budget))
+        sent.seconds = time.perf_counter() - started
+    if not first.seconds and not any(answer.seconds for answer in sent.answers(*sent.passes)):
+        raise NotReplayable(f"{target.url} answered no request: {first.error or SPENT}")
     return sent
+
+
+def other_lengths(pairs: list[tuple[Call, Answer]]) -> list[str]:
+    """A server that stops at the end of the text does less work than the log's, and would seem faster."""
+    given = [(call.output_tokens, answer) for call, answer in pairs if answer.seconds]
+    if any(answer.completion_tokens is None for _, answer in given):
+        return ["The server does not say how long its answers are, so the work cannot be shown to be the log's."]
+    short = [(asked, got) for asked, answer in given if (got := answer.completion_tokens or 0) < asked - 1]
+    if not short:
+        return []
+    return [
+        f"{len(short)} of {len(given)} answers ended early ({short[0][1]} tokens of {short[0][0]}, for one), so the "
+        "work was not the log's. The server does not honour ignore_eos or min_tokens, or its context is too small."
+    ]

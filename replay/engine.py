@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from logscope.replay.plans import Plan
 from logscope.replay.request import Progress, Request
-from logscope.replay.results import Evidence
+from logscope.replay.results import Evidence, ReplayResult
 from logscope.store.reader import Reader
 from logscope.tables.core import Run
 
@@ -34,14 +34,26 @@ class Budget:
     def share(self, fraction: float) -> "Budget":
         return Budget.of(fraction * self.left, self.progress)
 
+    def within(self, step: str) -> "Budget":
+        """The same time, with its progress shown as part of a step."""
+        return Budget(self.deadline, lambda text: self.progress(f"{step}: {text}"))
+
+
+@dataclass
+class Fix:
+    changes: dict[str, Any]  # as --set takes them
+    notes: list[str] = field(default_factory=list)
+    largest_n_ctx: int | None = None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Engine(Generic[L, P]):
-    """`load` reads what the log says, `plan` decides the work or raises NotReplayable, and `measure` does it."""
+    """`load` reads what the log says, `plan` decides the work or raises NotReplayable, and `measure` does it once."""
 
     kinds: tuple[str, ...]  # of runs
     load: Callable[[Reader, Run, Request], L]
     takes: Callable[[L, Request], bool] = lambda _, __: True
     plan: Callable[[L, Request], P]
     measure: Callable[[P, L, Budget], Evidence]
-    fix: Callable[[P, L], dict[str, Any]] | None = None  # the settings that the advice changes
+    fix: Callable[[P, L, ReplayResult, Budget], Fix] | None = None  # given how the first replay went
+    command: Callable[[P], str] | None = None  # how a user runs with the plan's settings; `tune` needs it

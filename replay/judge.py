@@ -1,94 +1,128 @@
 """The one judge: from any engine's evidence to a verdict."""
 
 import math
+from collections import Counter
 from statistics import fmean, median
 
 from logscope.replay.plans import Plan, as_data
-from logscope.replay.results import Evidence, Measure, Outcome, ReplayResult, Timed
-from logscope.runs.stats import Sample
+from logscope.replay.results import BEWARE, Evidence, Measure, Outcome, ReplayResult, Timed
+from logscope.runs.findings import counted
+from logscope.runs.stats import Sample, t_value
 
-# The logged figure is one noisy sample: single runs of the same work differ by 30%.
-AGREES_WITHIN = 1.35
-DIFFERS_BEYOND = 1.5
-WIDEST_CONFIRMING = 2.0
-SINGLE_RUN_NOISE = 1.3
+# A machine drifts between the logged run and its replay by more than repeats in a row can show.
+LEAST_TOLERANCE = 1.25
+# Noise beyond this could hide a change by half, so it confirms nothing.
+MOST_TOLERANCE = 1.45
+_UNMEASURED_NOISE = 1.4  # of fewer than three repeats
 _CONFIRMING_SHARE = 0.75
+_DIRECTIONS = ("faster", "slower")
 _REASONS = {
-    "confirmed": "The replay agrees with the logged timings.",
-    "faster": "The replay is clearly faster than the log.",
-    "slower": "The replay is clearly slower than the log.",
-    "inconclusive": "The timings are too noisy or too mixed to say whether they agree.",
+    "confirmed": "The replay agrees with the logged timings",
+    "faster": "The replay is clearly faster than the log",
+    "slower": "The replay is clearly slower than the log",
+    "inconclusive": "The timings are too noisy or too mixed to say whether they agree",
 }
 
 
 def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
-    outcome = _overall(evidence)
+    outcome, here = _overall(evidence), evidence.machine or plan.machine
+    crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.telling else []
+    caveats = [*plan.caveats, *plan.doubts, *crowding]
+    if (plan.doubts and outcome.verdict in _DIRECTIONS) or (crowding and outcome.verdict == "slower"):
+        outcome = Outcome("inconclusive", f"{outcome.reason} But the replay's own conditions may be the cause.")
     said = [*evidence.gaps, *evidence.other_work, *(other.reason for other in evidence.outcomes)]
+    if evidence.peak_mib:
+        said.append(f"Peak resident memory: {evidence.peak_mib:,} MiB.")
     return ReplayResult(
         verdict=outcome.verdict,
-        reason=outcome.reason,
+        reason=f"{outcome.reason}{BEWARE}{'; '.join(caveats)}." if caveats else outcome.reason,
         mode=evidence.mode or plan.mode,
         device=evidence.device or (None if plan.device == "auto" else plan.device),
+        engine=here.engine if here else None,
+        caveats=caveats,
         measures=[*map(timing, evidence.timings), *evidence.facts],
+        peak_mib=evidence.peak_mib,
         notes=[note for note in dict.fromkeys([*plan.notes, *evidence.notes, *said]) if note != outcome.reason],
-        machine=as_data(evidence.machine or plan.machine) or {},
+        machine=as_data(here) or {},
     )
 
 
+def is_clear(evidence: Evidence) -> bool:
+    """Whether more repeats have nothing to add."""
+    verdicts = [timing(timed).verdict for timed in evidence.deciding]
+    is_open = "inconclusive" in verdicts and _agreement(verdicts) == "inconclusive"
+    return not is_open or bool(evidence.telling or evidence.gaps or evidence.other_work)
+
+
 def _overall(evidence: Evidence) -> Outcome:
-    if telling := [outcome for outcome in evidence.outcomes if not outcome.is_routine]:
-        return min(telling, key=lambda outcome: outcome.verdict == "reproduced")
-    deciding = [timing(timed).verdict for timed in evidence.timings if timed.decides and timed.logged]
+    if evidence.telling:
+        return min(evidence.telling, key=lambda outcome: outcome.verdict == "reproduced")
+    deciding = [timing(timed) for timed in evidence.deciding]
     if not deciding:
         spoilt = [Outcome("inconclusive", reason) for reason in (*evidence.other_work, *evidence.gaps)]
-        return [*spoilt, *evidence.outcomes, Outcome("inconclusive", "Nothing that the log timed could be measured.")][
-            0
-        ]
-    verdict = _agreement([verdict for verdict in deciding if verdict != "not_comparable"])
+        nothing = Outcome("inconclusive", "Nothing that the log timed could be measured.")
+        return next(iter([*spoilt, *evidence.outcomes]), nothing)
+    verdict = _agreement([measure.verdict for measure in deciding])
     if verdict == "not_comparable":
-        return Outcome(
-            verdict, f"Both figures are shown, but they cannot be compared: {'; '.join(evidence.differences)}."
-        )
+        why = "; ".join(evidence.differences)
+        return Outcome(verdict, f"Both figures are shown, but they cannot be compared: {why}.")
     if evidence.other_work:
         return Outcome("inconclusive", evidence.other_work[0])
     if evidence.gaps and verdict == "confirmed":
         return Outcome("inconclusive", evidence.gaps[0])
-    return Outcome(verdict, _REASONS[verdict])
+    parts = [timing(timed) for timed in evidence.timings if timed.can_veto]
+    if verdict == "confirmed" and (odd := next((part for part in parts if part.verdict in _DIRECTIONS), None)):
+        return Outcome("inconclusive", f"The whole time agrees with the log, but its {odd.name} is {odd.verdict}.")
+    return Outcome(verdict, f"{_REASONS[verdict]}: {_figures(deciding, evidence.deciding)}.")
 
 
 def _agreement(verdicts: list[str]) -> str:
-    directions = {"faster", "slower"} & set(verdicts)
-    if not verdicts:
+    """One measure among many can stray by chance, so a direction takes half of them."""
+    counts = Counter(verdict for verdict in verdicts if verdict != "not_comparable")
+    directions = [direction for direction in _DIRECTIONS if counts[direction]]
+    if not counts:
         return "not_comparable"
-    if len(directions) == 1:
-        return directions.pop()
-    is_agreed = not directions and verdicts.count("confirmed") >= _CONFIRMING_SHARE * len(verdicts)
+    if len(directions) == 1 and 2 * counts[directions[0]] >= counts.total():
+        return directions[0]
+    is_agreed = not directions and counts["confirmed"] >= _CONFIRMING_SHARE * counts.total()
     return "confirmed" if is_agreed else "inconclusive"
 
 
+def _figures(measures: list[Measure], timings: list[Timed]) -> str:
+    judged = [measure for measure in measures if measure.verdict != "not_comparable"]
+    repeats = counted(min(len(timed.samples) for timed in timings), "repeat")
+    tolerance = f"a tolerance of ×{max(measure.tolerance or 1 for measure in judged):.2f} after {repeats}"
+    if len(judged) > 1:
+        counts = Counter(measure.verdict for measure in judged)
+        return f"{', '.join(f'{count} {verdict}' for verdict, count in counts.most_common())}, with at most {tolerance}"
+    (only,) = judged
+    return f"{only.name} is {(only.replayed or 0) / (only.logged or 1):.2f} times the log's, with {tolerance}"
+
+
 def timing(timed: Timed) -> Measure:
+    """The logged figure is one more run, so the tolerance is how far 95% of single runs lie from the replay's."""
     samples, logged = [max(sample, 1e-12) for sample in timed.samples], timed.logged
-    centre = fmean(samples) if timed.mean else median(samples)
+    centre, tolerance = fmean(samples) if timed.mean else median(samples), LEAST_TOLERANCE * timed.model_error
     if len(samples) < 3:
-        low, high = min(samples) / SINGLE_RUN_NOISE, max(samples) * SINGLE_RUN_NOISE
+        low, high = min(samples) / _UNMEASURED_NOISE, max(samples) * _UNMEASURED_NOISE
     else:
-        spread = math.exp(Sample.of([math.log(sample) for sample in samples]).margin)
-        low, high = centre / spread, centre * spread
+        noise = Sample.of([math.log(sample) for sample in samples])
+        low, high = centre / math.exp(noise.margin), centre * math.exp(noise.margin)
+        tolerance = max(
+            tolerance, math.exp(t_value(noise.count - 1) * noise.deviation * math.sqrt(1 + 1 / noise.count))
+        )
     low, high = low / timed.model_error, high * timed.model_error
     if not timed.comparable:
         verdict = "not_comparable"
     elif not logged or logged < 0:
         verdict = "inconclusive"
-    elif low > logged * DIFFERS_BEYOND or high < logged / DIFFERS_BEYOND:
+    elif low > logged * tolerance or high < logged / tolerance:
         verdict = "faster" if (centre > logged) == timed.name.endswith(("per_s", "throughput")) else "slower"
     else:
-        is_near = max(_apart(low, logged), _apart(high, logged)) <= WIDEST_CONFIRMING
-        verdict = "confirmed" if is_near and _apart(centre, logged) <= AGREES_WITHIN else "inconclusive"
-    return Measure(timed.name, logged, centre, low, high, verdict, timed.of)
-
-
-def _apart(a: float, b: float) -> float:
-    return max(a / b, b / a)
+        verdict = (
+            "confirmed" if max(centre / logged, logged / centre) <= tolerance <= MOST_TOLERANCE else "inconclusive"
+        )
+    return Measure(timed.name, logged, centre, low, high, verdict, timed.of, tolerance)
 
 
 def fact(name: str, logged: float | None, replayed: float | None, agrees: bool, of: str | None = None) -> Measure:
@@ -111,7 +145,9 @@ def ending(
     if cause and cause == logged:
         return Outcome("reproduced", f"{subject} failed again with the same cause ({cause}). {error}")
     if cause and logged:
-        return Outcome("inconclusive", f"{subject} failed here too, but in another way ({cause}). {error}")
+        return Outcome(
+            "inconclusive", f"{subject} failed here too, but in another way ({cause}, not {logged}). {error}"
+        )
     if cause:
         return Outcome("not_reproduced", f"{subject} succeeded in the log but failed here: {error}")
     if unfinished:

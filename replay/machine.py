@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 _USABLE_SHARE = 0.8
+_SPARE_SHARE, _OTHERS_SHARE = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,30 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def physical_cores() -> int:
+    return min(cores(), psutil.cpu_count(logical=False) or cores())
+
+
+@dataclass(frozen=True)
+class CpuUse:
+    """Seconds so far, of all CPUs together."""
+
+    whole: float
+    idle: float
+    own: float  # this process's and its ended children's
+
+    @classmethod
+    def now(cls) -> "CpuUse":
+        times = psutil.cpu_times()
+        return cls(sum(times), times.idle + getattr(times, "iowait", 0), sum(os.times()[:4]))
+
+    def was_crowded(self) -> bool:
+        """Whether, since then, other programs took a good part of a machine that had nothing to spare."""
+        now = CpuUse.now()
+        whole, idle, own = now.whole - self.whole, now.idle - self.idle, now.own - self.own
+        return idle < _SPARE_SHARE * whole and whole - idle - own > _OTHERS_SHARE * whole
+
+
 def usable_memory_mib() -> int:
     """What a worker may take without pushing the machine, or its container, into swap."""
     free = psutil.virtual_memory().available
@@ -34,8 +59,12 @@ def usable_memory_mib() -> int:
 
 def describe(engine: str | None = None) -> Machine:
     named = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
-    cpu = named[1] if named else platform.processor() or None
-    return Machine(f"{platform.system()} {platform.machine()}", cpu, cores(), _nvidia_gpu(), engine)
+    cpu = named[1] if named else None
+    if platform.system() == "Darwin":
+        cpu = _first_line("sysctl", "-n", "machdep.cpu.brand_string")
+    is_one_chip = cpu and cpu.startswith("Apple")
+    gpu = cpu if is_one_chip else _first_line("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    return Machine(f"{platform.system()} {platform.machine()}", cpu, cores(), gpu, engine)
 
 
 def same_name(a: str | None, b: str | None) -> bool:
@@ -44,14 +73,11 @@ def same_name(a: str | None, b: str | None) -> bool:
     return bool(x) and x == y
 
 
-def _nvidia_gpu() -> str | None:
+def _first_line(*command: str) -> str | None:
     try:
-        names = subprocess.check_output(
-            ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True, timeout=20
-        )
+        return subprocess.check_output(command, text=True, timeout=20).partition("\n")[0].strip() or None
     except (OSError, subprocess.SubprocessError):
         return None
-    return names.partition("\n")[0].strip() or None
 
 
 def _read(path: str) -> str:

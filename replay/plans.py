@@ -27,6 +27,8 @@ class Plan:
     mode: str | None
     device: str | None
     notes: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # said in the verdict's own line
+    doubts: list[str] = field(default_factory=list)  # caveats that rule out `faster` and `slower`
     machine: Machine | None = None
     cost: Cost | None = None
     not_replayable: str | None = None

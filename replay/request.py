@@ -1,6 +1,7 @@
 """What the user asks of a replay."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,6 +13,10 @@ from logscope.tables.define import convert
 
 Progress = Callable[[str], None]
 PathLike = str | os.PathLike[str]
+LEAST_REPEATS = 5
+_SWITCHES = {"on": True, "true": True, "yes": True, "1": True, "off": False, "false": False, "no": False, "0": False}
+_WHOLE_NUMBER = re.compile(r"-?(\d+|\d{1,3}([,_]\d{3})+)(\.0)?")
+_EXPECTED = {bool: "on or off", int: "a whole number", float: "a number", str: "text"}
 
 
 class NotReplayable(Exception):
@@ -27,7 +32,7 @@ class Request:
     model: PathLike | None = None
     endpoint: str | None = None
     device: str = "auto"
-    repeats: int = 5
+    repeats: int | None = None  # None for as many as the verdict needs
     budget: float = 300
     settings: Mapping[str, object] | None = None
     try_fix: bool = False
@@ -35,12 +40,15 @@ class Request:
     model_config: PathLike | None = None
     config: PathLike | None = None
     llama_cpp: PathLike | None = None
+    fingerprint: str | None = None  # of the failure to bring back, where a run has several
 
     def __post_init__(self) -> None:
         if self.device not in ("auto", "cpu", "cuda"):
             raise LogscopeError(f"device is auto, cpu or cuda, not {self.device!r}")
-        if self.repeats < 1 or not self.budget > 0:
+        if (self.repeats is not None and self.repeats < 1) or not self.budget > 0:
             raise LogscopeError("repeats and budget must be above 0")
+        if self.endpoint and self.llama_cpp:
+            raise LogscopeError("give --endpoint for a running server or --llama-cpp for programs, not both")
         if self.endpoint:
             try:
                 url = urlsplit(self.endpoint)
@@ -58,10 +66,19 @@ class Request:
         for key, value in (self.settings or {}).items():
             if key not in kinds:
                 raise LogscopeError(f"--set {key}: no such setting for this run; there are {', '.join(kinds)}")
-            changed[key] = convert(value, kinds[key])
+            changed[key] = _setting(str(value), kinds[key])
             if changed[key] is None or (kinds[key] is int and not -1 <= changed[key] < 2**31):
-                raise LogscopeError(f"--set {key}: {value!r} is not a usable {kinds[key].__name__}")
+                raise LogscopeError(f"--set {key}: {value!r} is not a usable value; it takes {_EXPECTED[kinds[key]]}")
         return changed
+
+
+def _setting(text: str, kind: type) -> Any:
+    """A comma in a whole number groups thousands, whereas in a log it may be a decimal point."""
+    if kind is bool:
+        return _SWITCHES.get(text.strip().lower())
+    if kind is int:
+        return int(re.sub(r"[,_]|\.0$", "", text)) if _WHOLE_NUMBER.fullmatch(text.strip()) else None
+    return convert(text, kind)
 
 
 def require(*modules: str) -> None:

@@ -1,10 +1,12 @@
 """What an engine brings back, and the result that the judge makes of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from logscope.replay.machine import Machine
+
+BEWARE = " Beware: "  # between a reason and its caveats
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Measure:
     high: float | None
     verdict: str
     of: str | None = None  # the request, bench row or stage
+    tolerance: float | None = None  # the factor within which a timing agrees
 
 
 @dataclass
@@ -31,6 +34,10 @@ class ReplayResult:
     after_fix: "ReplayResult | None" = None
     run_id: str | None = None
     replay_id: str | None = None
+    engine: str | None = None
+    caveats: list[str] = field(default_factory=list)  # what the verdict rests on; the reason has them too
+    peak_mib: int | None = None  # resident memory
+    largest_n_ctx: int | None = None  # that loads, after running out of memory
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Timed:
     samples: Sequence[float]
     of: str | None = None
     decides: bool = False
+    can_veto: bool = False  # a large part of what decides: if it differs, the whole is not confirmed
     comparable: bool = True
     mean: bool = False  # the logged figure is a mean
     model_error: float = 1.0  # how far an extrapolation may be off, on top of the noise
@@ -65,8 +73,31 @@ class Evidence:
     gaps: list[str] = field(default_factory=list)  # work that was not measured; it rules out `confirmed`
     other_work: list[str] = field(default_factory=list)  # work that was not the log's; it rules out any timing verdict
     notes: list[str] = field(default_factory=list)
+    was_crowded: bool = False  # other programs competed for the CPUs
     peak_mib: int | None = None
+    seconds: float | None = None  # what the work took, less loading; None unless all of it was done
+    repeats: int = 1
+    is_repeatable: bool = True
     # Where the work settled what the plan left open.
     mode: str | None = None
     device: str | None = None
     machine: Machine | None = None
+
+    @property
+    def telling(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.is_routine]
+
+    @property
+    def deciding(self) -> list[Timed]:
+        return [timed for timed in self.timings if timed.decides and timed.logged]
+
+    def add(self, repeat: "Evidence") -> None:
+        """Takes in another repeat of the same plan. What it measured of other work is left out."""
+        more = {(timed.name, timed.of, timed.logged): timed.samples for timed in repeat.timings}
+        self.timings = [replace(t, samples=[*t.samples, *more.get((t.name, t.of, t.logged), ())]) for t in self.timings]
+        self.other_work = self.other_work or repeat.other_work
+        self.peak_mib = max(self.peak_mib or 0, repeat.peak_mib or 0) or None
+        self.repeats += repeat.repeats
+        if repeat.gaps and not self.gaps:
+            self.notes.append(f"The last repeat was cut short. {repeat.gaps[0]}")
+            self.is_repeatable = False

@@ -1,6 +1,7 @@
 """One replay from start to finish: choose an engine, plan, measure, judge, store."""
 
 import json
+import time
 import uuid
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -10,12 +11,14 @@ from typing import Any
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.replay.engine import Budget, Engine
-from logscope.replay.judge import judge
-from logscope.replay.llamacpp import library, logits, remote
+from logscope.replay.judge import is_clear, judge
+from logscope.replay.llamacpp import library, logits, programs, remote
+from logscope.replay.machine import CpuUse
 from logscope.replay.pipeline import execute as pipeline
 from logscope.replay.plans import Plan, as_data
-from logscope.replay.request import NotReplayable, Progress, Request
-from logscope.replay.results import ReplayResult
+from logscope.replay.request import LEAST_REPEATS, NotReplayable, Progress, Request
+from logscope.replay.results import Evidence, ReplayResult
+from logscope.runs.findings import counted
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
 from logscope.store.writer import writing
@@ -23,9 +26,10 @@ from logscope.tables.core import Replay, Run
 from logscope.tables.define import to_json
 
 __all__ = ["Request", "judge_file", "plan", "replay"]
+_ROOM_FOR_REPEAT = 1.1  # times the last one's length
 AnyEngine = Engine[Any, Any]
 # The first that takes a run replays it.
-ENGINES: list[AnyEngine] = [remote.ENGINE, library.ENGINE, logits.ENGINE, pipeline.ENGINE]
+ENGINES: list[AnyEngine] = [remote.ENGINE, programs.ENGINE, library.ENGINE, logits.ENGINE, pipeline.ENGINE]
 
 
 def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, Any]:
@@ -34,7 +38,9 @@ def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, An
         for engine in ENGINES:
             if run.kind in engine.kinds and engine.takes(logged := engine.load(reader, run, request), request):
                 return engine, logged
-    raise NotReplayable(f"No engine replays a run of kind {run.kind}.")
+    raise NotReplayable(
+        f"This run, of kind {run.kind}, cannot be replayed: its log does not describe work that an engine here can do."
+    )
 
 
 def _planned(engine: AnyEngine, logged: Any, run: Run, request: Request) -> Plan:
@@ -59,7 +65,8 @@ def replay(database: str, run: Run, request: Request, progress: Progress) -> Rep
     try:
         engine, logged = engine_for(database, run, request)
         planned = _planned(engine, logged, run, request)
-        result = judge(planned, engine.measure(planned, logged, budget.share(0.5) if request.try_fix else budget))
+        share = budget.share(0.5) if request.try_fix else budget
+        result = judge(planned, _repeated(engine, planned, logged, request.repeats, share))
         if request.try_fix:
             _try_fix(engine, logged, planned, request, budget, result)
     except NotReplayable as reason:
@@ -68,16 +75,36 @@ def replay(database: str, run: Run, request: Request, progress: Progress) -> Rep
     return _stored(database, planned, result)
 
 
+def _repeated(engine: AnyEngine, planned: Plan, logged: Any, repeats: int | None, budget: Budget) -> Evidence:
+    """As often as asked, else until the verdict is clear; and only while another repeat fits the budget."""
+    started, cpu_use = time.monotonic(), CpuUse.now()
+    evidence: Evidence = engine.measure(planned, logged, budget.within("repeat 1"))
+    while evidence.deciding and evidence.is_repeatable and not evidence.gaps:
+        least = repeats or (1 if evidence.telling or evidence.other_work else LEAST_REPEATS)
+        if evidence.repeats >= least and (repeats or is_clear(evidence)):
+            break
+        if budget.left < _ROOM_FOR_REPEAT * (time.monotonic() - started):
+            evidence.notes.append(f"The budget ended after {counted(evidence.repeats, 'repeat')}.")
+            break
+        started = time.monotonic()
+        evidence.add(engine.measure(planned, logged, budget.within(f"repeat {evidence.repeats + 1}")))
+    # A server that the user names is one of the other programs.
+    evidence.was_crowded = bool(evidence.deciding) and planned.mode != "endpoint" and cpu_use.was_crowded()
+    return evidence
+
+
 def _try_fix(engine: AnyEngine, logged: Any, first: Plan, request: Request, budget: Budget, to: ReplayResult) -> None:
-    if not engine.fix:
-        to.notes.append("No fix was tried: --try-fix is for llama.cpp runs. Change a setting with --set.")
-        return
     try:
-        changes = engine.fix(first, logged)
-        described = ", ".join(f"{key} = {value}" for key, value in changes.items())
-        budget.progress(f"Trying the fix: {described}")
-        fixed = engine.plan(logged, replace(request, settings={**(request.settings or {}), **changes}))
-        to.fix, to.after_fix = described, judge(fixed, engine.measure(fixed, logged, budget))
+        if not engine.fix:
+            raise NotReplayable("--try-fix is for llama.cpp runs that are replayed here. Change a setting with --set.")
+        fix = engine.fix(first, logged, to, budget)
+        to.notes, to.largest_n_ctx = [*to.notes, *fix.notes], fix.largest_n_ctx
+        if not fix.changes:
+            raise NotReplayable("this run has no advice that is a setting.")
+        described = ", ".join(f"{key} = {value}" for key, value in fix.changes.items())
+        fixed = engine.plan(logged, replace(request, settings={**(request.settings or {}), **fix.changes}))
+        evidence = _repeated(engine, fixed, logged, request.repeats, budget.within(f"With {described}"))
+        to.fix, to.after_fix = described, judge(fixed, evidence)
     except (LogscopeError, NotReplayable) as error:
         to.notes.append(f"No fix was tried: {error}")
 

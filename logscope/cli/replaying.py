@@ -1,29 +1,45 @@
 """Commands that run logged work again."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 import logscope
-from logscope.cli.options import RUN_HELP, Db, Text
+from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Run, Text
 
 commands = typer.Typer()
+Budget = Annotated[float, typer.Option(min=1, max=1e6, metavar="SECONDS", help="Time limit.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
+
+
+def _pairs(words: list[str] | None, option: str) -> list[list[str]]:
+    if any("=" not in word for word in words or ()):
+        raise typer.BadParameter("write it as KEY=VALUE", param_hint=option)
+    return [word.split("=", 1) for word in words or ()]
 
 
 @commands.command()
 def replay(
     run: Annotated[str | None, typer.Argument(metavar="RUN", help=RUN_HELP)] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="M", help="A GGUF file; for a pipeline, a folder or hub id.")
+        str | None,
+        typer.Option(metavar="M", help="A GGUF file; for a pipeline, a folder or hub id; for an endpoint, a name."),
     ] = None,
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Send the requests to your own server.")] = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto follows the log where it can.")] = "auto",
-    repeats: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Timed repeats, after a warm-up.")] = 5,
-    budget: Annotated[float, typer.Option(min=1, max=1e6, metavar="SECONDS", help="Time limit.")] = 300,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")
+    llama_cpp: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Your llama.cpp programs. Default: $LOGSCOPE_LLAMA_CPP, then PATH."),
     ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(min=1, max=1000, metavar="N", help="Default: until the verdict is clear.")
+    ] = None,
+    budget: Budget = 300,
+    settings: Settings = None,
+    failed: Annotated[bool, typer.Option("--failed", help="One run of each group of failures.")] = False,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"With --failed. {TIME_HELP}")] = None,
     try_fix: Annotated[bool, typer.Option("--try-fix", help="Apply the finding's advice and replay again.")] = False,
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="One stage of a pipeline.")] = None,
     model_config: Annotated[
@@ -45,23 +61,24 @@ def replay(
         from logscope.replay import cache
 
         output.tell(f"Deleted {cache.clear() / 1e6:,.0f} MB of twins from {cache.folder()}.")
-        if run is None:
+        if run is None and not failed:
             return
-    if any("=" not in setting for setting in settings or ()):
-        raise typer.BadParameter("write it as KEY=VALUE", param_hint="--set")
-    changes = dict(setting.split("=", 1) for setting in settings or ())
-    options: dict[str, Any] = {
-        "model": model,
-        "endpoint": endpoint,
-        "device": device,
-        "repeats": repeats,
-        "budget": budget,
-    }
-    options |= {"settings": changes, "try_fix": try_fix, "stage": stage, "model_config": model_config, "config": config}
+    options: dict[str, Any] = {"model": model, "endpoint": endpoint, "llama_cpp": llama_cpp, "device": device}
+    options |= {"repeats": repeats, "budget": budget, "settings": dict(_pairs(settings, "--set")), "try_fix": try_fix}
+    options |= {"stage": stage, "model_config": model_config, "config": config}
+    if since and not failed:
+        raise typer.BadParameter("it goes with --failed", param_hint="--since")
+    if failed and (run or plan or result or stage):
+        raise typer.BadParameter("it takes no RUN, --plan, --result or --stage", param_hint="--failed")
+    if failed:
+        with output.step_progress() as progress:
+            replays = logscope.open(db).replay_failed(since=since, progress=progress, **options)
+        output.print_json(replays) if form == "json" else render_replay.failed(replays)
+        return
     if result:
         judged = logscope.open(db).replay_result(result)
     elif run is None:
-        raise typer.BadParameter("give a run, or --result FILE", param_hint="RUN")
+        raise typer.BadParameter("give a run, --failed or --result FILE", param_hint="RUN")
     elif plan:
         output.print_json(logscope.open(db).plan(run, **options))
         return
@@ -69,6 +86,36 @@ def replay(
         with output.step_progress() as progress:
             judged = logscope.open(db).replay(run, progress=progress, **options)
     output.print_json(judged) if form == "json" else render_replay.replay(judged)
+
+
+@commands.command()
+def tune(
+    run: Run,
+    tries: Annotated[
+        list[str] | None,
+        typer.Option("--try", metavar="KEY=A,B", help="Values to try; repeatable. Default: what is worth trying here."),
+    ] = None,
+    llama_cpp: Annotated[
+        list[str] | None, typer.Option(metavar="DIR", help="Your llama.cpp programs; give several to compare builds.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help="A GGUF file.")] = None,
+    budget: Budget = 300,
+    settings: Settings = None,
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Find the settings or the build that do a llama.cpp run's work faster."""
+    from logscope.cli import output, render_replay
+
+    values: dict[str, list[str]] = {}
+    for key, listed in _pairs(tries, "--try"):
+        if re.search(r",0\d", listed):
+            raise typer.BadParameter(f"commas part the values, so write {listed} without one", param_hint="--try")
+        values.setdefault(key, []).extend(listed.split(","))
+    options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
+    with output.step_progress() as progress:
+        result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, progress=progress, **options)
+    output.print_json(result) if form == "json" else render_replay.tuned(result)
 
 
 @commands.command()

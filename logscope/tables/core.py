@@ -170,7 +170,7 @@ class Replay:
     run_id: Annotated[str, "The run that was replayed."]
     replayed_at: Annotated[datetime, "When it was stored, UTC."]
     mode: Annotated[str | None, "model, twin, proxy, endpoint or command; NULL if nothing could run."]
-    device: Annotated[str | None, "cpu or cuda."]
+    device: Annotated[str | None, "cpu, or the GPU's back end, such as cuda or metal."]
     verdict: Annotated[str, "The overall verdict; docs/replay.md lists them."]
     plan: Annotated[Json, "What the worker was told to do."]
     result: Annotated[Json, "As `replay --format json` prints it."]

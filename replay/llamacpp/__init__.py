@@ -1,1 +1,1 @@
-"""Replay llama.cpp runs and logits files with llama-cpp-python."""
+"""Replay llama.cpp runs and logits files with llama.cpp's programs, llama-cpp-python or a server."""

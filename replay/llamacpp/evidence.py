@@ -1,130 +1,174 @@
 """What a llama.cpp engine measured, set beside what the log says."""
 
-import signal
 from dataclasses import replace
 
 from logscope.families.llamacpp.shapes import rounding_of_count
 from logscope.replay import judge
 from logscope.replay.engine import SPENT
-from logscope.replay.llamacpp import models
+from logscope.replay.llamacpp import hardware, models
+from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.plans import Figures, Item, LlamaPlan, Measured, Output
 from logscope.replay.results import Evidence, Measure, Outcome, Timed
 from logscope.replay.supervise import Ending
+from logscope.tables.core import Finding
 
-# A phase with less than this share of the logged time is shown, but is too short to decide.
-_DECIDING_SHARE = 0.1
-Passes = dict[str, list[Figures]]  # by item
-
-
-def of_run(plan: LlamaPlan, measured: Measured, ending: Ending) -> Evidence:
-    log = models.read_log(ending.log)
-    cause, error = _cause(log, ending), log.failure.message if log.failure else ending.trouble
-    if plan.failure:
-        unfinished = ending.trouble or (None if measured.items else SPENT)
-        outcome = judge.ending("The work", logged=plan.failure, cause=cause, error=error, unfinished=unfinished)
-        found = Evidence(outcomes=[outcome])
-    else:
-        found = _timed(plan, measured, f"The replay failed ({cause}). {error}" if cause else ending.trouble)
-    found.facts += _sizes(plan, measured, log)
-    found.other_work += other_work(found.facts)
-    if plan.failure == "oom":
-        found.notes.append(f"The worker's memory was capped at {plan.memory_mib:,} MiB.")
-    if log.config.n_ctx and plan.settings.n_ctx not in (None, log.config.n_ctx):
-        found.notes.append(f"Not matched: this engine rounds n_ctx = {plan.settings.n_ctx} to {log.config.n_ctx}.")
-    return found
+# A phase with less than this share of the logged time is shown, but is too short to count.
+_TELLING_SHARE = 0.1
+_SAME_WORK = ("n_params", "prompt_tokens", "eval_tokens")
+_KINDS_THAT_ARE_CAUSES = ("missing_file",)
+_BUFFERS = {"kv": "the KV cache", "compute": "the compute buffer", "weights": "the weights"}
+_SIZE_KEYS = {"n_ctx", "type_k", "type_v", "n_slots", "kv_unified"}
 
 
-def _cause(log: models.EngineLog, ending: Ending) -> str | None:
-    if log.failure and ending.code:
-        return log.failure.kind
-    if ending.stopped_for == "memory" or (ending.code < 0 and not ending.stopped_for):
-        return "oom" if ending.code == -signal.SIGKILL else "crash"
-    return None
-
-
-def _timed(plan: LlamaPlan, measured: Measured, trouble: str | None) -> Evidence:
-    found, first = of_passes(plan.items, measured.items, ("prompt_ms", "eval_ms")), plan.items[0]
-    if trouble:
-        (found.notes if measured.items else found.gaps).insert(0, trouble)
-    load_ms = next((item.logged.load_ms for item in plan.items if item.logged.load_ms), None)
+def of_run(plan: LlamaPlan, run: Logged, measured: Measured, ending: Ending, tokens_off: int = 0) -> Evidence:
+    log = models.read_ending(ending)
+    differences = hardware.of_engine(run.hardware, log.hardware, on_gpu=plan.device != "cpu" and run.used_gpu)
+    items = [replace(item, differences=[*item.differences, *differences]) for item in plan.items]
+    found = of_items(items, measured, tokens_off)
+    found.peak_mib, own = ending.peak_mib, log.failure if ending.code or measured.errors else None
+    if plan.failure and run.failure:
+        found.outcomes.append(_failure(run.failure, own, plan, measured, ending))
+    elif ending.trouble:
+        found.gaps.insert(0, f"The replay failed ({own.kind}). {own.message}" if own else ending.trouble)
+    load_ms = next((item.logged.load_ms for item in items if item.logged.load_ms), None)
     if load_ms and measured.load_ms:
-        found.timings.append(Timed("load_ms", load_ms, measured.load_ms, comparable=not first.differences))
-    if len(plan.items) == 1 and not first.depth and "prompt" not in plan.changes:
+        found.timings.append(Timed("load_ms", load_ms, measured.load_ms, comparable=not items[0].differences))
+    if len(items) == 1 and not items[0].depth and "prompt" not in plan.changes:
         of = "the logged prompt, tokenised"
-        found.facts += judge.exact("prompt_tokens", first.prompt_tokens, measured.prompt_tokens, of=of)
+        found.facts += judge.exact("prompt_tokens", items[0].prompt_tokens, measured.prompt_tokens, of=of)
     if measured.output:
-        found = Evidence() if plan.settings.chat_template else found  # the timings are of the raw prompt's length
+        if plan.settings.chat_template:  # the timings are of the raw prompt's length
+            found = Evidence(peak_mib=found.peak_mib)
         found.outcomes.append(_emptiness(measured.output))
+    elif plan.seeds:
+        found.gaps.append("The empty output was not tested: that needs llama-completion, and time for it.")
+    found.facts += _sizes(plan, measured, log)
+    found.other_work = list(dict.fromkeys([*found.other_work, *_other_work(found.facts)]))
+    found.notes += _notes(plan, log)
     return found
+
+
+def _failure(logged: Finding, own: Finding | None, plan: LlamaPlan, measured: Measured, ending: Ending) -> Outcome:
+    """Being stopped at the replay's own limits is no failure of the work."""
+    if own and not ending.stopped_for:
+        theirs, ours = _causes(logged, own)
+        return judge.ending("The work", logged=theirs, cause=ours, error=own.message, unfinished=None)
+    error = next(iter(measured.errors.values()), None)
+    cause = (
+        "context_overflow" if measured.overflowed and logged.rule == "prompt_too_long" else error and "another error"
+    )
+    unfinished = ending.trouble or (None if all(item.name in measured.items for item in plan.items) else SPENT)
+    return judge.ending("The work", logged=logged.kind, cause=cause, error=error, unfinished=unfinished)
+
+
+def _causes(logged: Finding, own: Finding) -> tuple[str, str]:
+    """Names that are equal only for the same cause. Most kinds hold many, so their fingerprints must agree."""
+    if logged.kind != own.kind or logged.kind in _KINDS_THAT_ARE_CAUSES or logged.fingerprint == own.fingerprint:
+        return logged.kind, own.kind
+    if logged.rule == "prompt_too_long":  # llama-cpp-python's worker finds that out only as its cache fills
+        return logged.kind, own.kind
+    if logged.kind != "oom":
+        return (
+            (logged.rule, own.rule) if logged.rule != own.rule else (f"the logged {logged.rule}", f"another {own.rule}")
+        )
+    theirs, ours = (next((name for key, name in _BUFFERS.items() if key in f.rule), None) for f in (logged, own))
+    return (f"no room for {theirs}", f"no room for {ours}") if theirs and ours else ("oom", "oom")
 
 
 def _emptiness(output: Output) -> Outcome:
     empty, tried = sum(output.empty), len(output.empty)
     if empty:
-        return Outcome(
-            "reproduced", f"The output came back empty{f' for {empty} of {tried} seeds' if tried > 1 else ''}."
-        )
-    return Outcome(
-        "not_reproduced", f"The model answered{f' for all {tried} seeds' if tried > 1 else ''}: {output.text!r}"
-    )
+        share = f" for {empty} of {tried} seeds" if tried > 1 else ""
+        return Outcome("reproduced", f"The output came back empty{share}.")
+    share = f" for all {tried} seeds" if tried > 1 else ""
+    return Outcome("not_reproduced", f"The model answered{share}: {output.text!r}")
 
 
 def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[Measure]:
-    logged = plan.logged
-    found = judge.exact("n_params", logged.n_params, measured.n_params, rounding_of_count(logged.n_params or 0))
-    if (size := logged.model_size_mib) and measured.size_bytes:
+    logged, n_params = plan.logged, measured.n_params or log.config.n_params
+    rounding = max(rounding_of_count(count or 1) for count in (logged.n_params, n_params))
+    found = judge.exact("n_params", logged.n_params, n_params, rounding)
+    if size := logged.model_size_mib:
         # Printed in MiB up to 1 GiB and in GiB above; a twin's mix of types is placed by a search.
         allowed = (0.005 if size < 1024 else 5.12) + (0.005 * size if plan.mode == "twin" else 0)
-        found += judge.exact("model_size_mib", size, measured.size_bytes / 2**20, allowed)
-    if not {"n_ctx", "type_k", "type_v", "n_slots"} & set(plan.changes) and log.config.n_ctx == plan.settings.n_ctx:
+        own = measured.size_bytes / 2**20 if measured.size_bytes else log.config.model_size_mib
+        found += judge.exact("model_size_mib", size, own, allowed)
+    if not _SIZE_KEYS & set(plan.changes) and log.config.n_ctx == plan.settings.n_ctx:
         found += judge.exact("kv_size_mib", logged.kv_size_mib, log.config.kv_size_mib, 0.011)
     return found
 
 
-def other_work(facts: list[Measure]) -> list[str]:
-    wrong = [
-        m.name for m in facts if m.verdict == "mismatch" and m.name in ("n_params", "prompt_tokens", "eval_tokens")
-    ]
+def _notes(plan: LlamaPlan, log: models.EngineLog) -> list[str]:
+    notes = []
+    if buffers := [
+        f"{b.purpose} {b.size_mib:,.0f} on {b.device}" for b in log.hardware.buffers if (b.size_mib or 0) >= 1
+    ]:
+        notes.append(f"Buffers, in MiB: {', '.join(buffers)}.")
+    if plan.failure == "oom":
+        notes.append(
+            f"Memory was capped at {plan.memory_mib:,} MiB; --set memory_mib=N stands in for a smaller machine."
+        )
+    if log.config.n_ctx and plan.settings.n_ctx not in (None, log.config.n_ctx) and not log.hardware.bench:
+        notes.append(f"Not matched: this engine rounds n_ctx = {plan.settings.n_ctx} to {log.config.n_ctx}.")
+    return notes
+
+
+def _other_work(facts: list[Measure]) -> list[str]:
+    wrong = [fact.name for fact in facts if fact.verdict == "mismatch" and fact.name in _SAME_WORK]
     return [f"The replay's {name} is not the log's, so the work was not the same." for name in wrong]
 
 
-def of_passes(planned: list[Item], passes: Passes, phases: tuple[str, ...], tokens_off: int = 0) -> Evidence:
-    """`tokens_off` is how far each item's counts may be from the log's."""
-    items = [item for item in planned if passes.get(item.name)]
-    found = Evidence(differences=list(dict.fromkeys(text for item in items for text in item.differences)))
-    if not items:
-        return Evidence(gaps=["Nothing was measured within the budget; raise --budget."])
-    if len(items) < len(planned):
-        found.notes.append(f"{len(planned) - len(items)} of {len(planned)} were not measured within the budget.")
-    if items[0].logged.tokens_per_s:
-        found.timings = [replace(_each("tokens_per_s", item, passes), decides=True, mean=True) for item in items]
-        return found
-    each = {phase: [_each(phase, item, passes) for item in items] for phase in phases}
-    each = {phase: [t for t in timed if t.logged and all(t.samples)] for phase, timed in each.items()}
-    whole = sum(t.logged or 0 for timed in each.values() for t in timed)
-    found.timings = [_summed(timed, whole) for timed in each.values() if timed]
-    found.timings += [t for timed in each.values() if len(timed) > 1 for t in timed]
-    for name, phase in (("prompt_tokens", "prompt_ms"), ("eval_tokens", "eval_ms")):
-        counts = [_each(name, item, passes) for item in items if getattr(item.logged, phase)]
-        if pairs := [(count.logged, count.samples[0]) for count in counts if count.logged and count.samples[0]]:
-            logged, replayed = map(sum, zip(*pairs, strict=True))
-            found.facts += judge.exact(name, logged, replayed, tokens_off * len(pairs))
+def of_items(planned: list[Item], measured: Measured, tokens_off: int = 0) -> Evidence:
+    """One pass over the items. `tokens_off` is how far each one's counts may be from the log's."""
+    done = [(item, measured.items[item.name][0]) for item in planned if measured.items.get(item.name)]
+    timed = [(item, figures) for item, figures in done if item.is_timed]
+    found = Evidence(differences=list(dict.fromkeys(text for item, _ in timed for text in item.differences)))
+    if len(done) == len(planned):
+        found.seconds = measured.seconds or sum(figures.work_ms for _, figures in done) / 1000
+    wanted = sum(item.is_timed and item.name not in measured.errors for item in planned)
+    if len(timed) < wanted:
+        left_out = f"{wanted - len(timed)} of {wanted} were not measured within the budget"
+        (found.notes if timed else found.gaps).append(f"{left_out}; raise --budget.")
+        found.is_repeatable = False
+    if timed and timed[0][0].logged.tokens_per_s:
+        found.timings = [replace(_one("tokens_per_s", *pair), decides=True, mean=True) for pair in timed]
+    elif timed:
+        found.timings, found.facts = _timings(timed, found.notes), _counts(timed, tokens_off)
+    found.other_work = [*measured.other_work, *_other_work(found.facts)]
     return found
 
 
-def _each(name: str, item: Item, passes: Passes) -> Timed:
-    samples = [getattr(figures, name) for figures in passes[item.name]]
-    return Timed(name, getattr(item.logged, name), samples, of=item.name, comparable=not item.differences)
+def _one(name: str, item: Item, figures: Figures) -> Timed:
+    return Timed(name, getattr(item.logged, name), [getattr(figures, name)], item.name, comparable=not item.differences)
 
 
-def _summed(timed: list[Timed], whole_ms: float) -> Timed:
-    """A phase summed over the items, which steadies single requests' noise."""
-    logged = sum(t.logged or 0 for t in timed)
-    return Timed(
-        timed[0].name,
-        logged,
-        [sum(repeat) for repeat in zip(*(t.samples for t in timed), strict=False)],
-        of=f"all {len(timed)}" if len(timed) > 1 else None,
-        decides=logged >= _DECIDING_SHARE * whole_ms,
-        comparable=all(t.comparable for t in timed),
-    )
+def _timings(timed: list[tuple[Item, Figures]], notes: list[str]) -> list[Timed]:
+    """The whole time decides, as it is steadier than any phase or request."""
+    has_phases = all(figures.prompt_ms is not None for _, figures in timed)
+    if not has_phases:
+        notes.append("The server gives no timings, so whole requests were timed from outside, waiting included.")
+    phases = ("prompt_ms", "eval_ms") if has_phases else ("total_ms",)
+    each = [[t for pair in timed if (t := _one(phase, *pair)).logged and t.samples[0]] for phase in phases]
+    of = f"all {len(timed)}" if len(timed) > 1 else None
+    parts = [_summed(times[0].name, times, of) for times in each if times]
+    details = [one for times in each if len(times) > 1 for one in times]
+    if len(parts) < 2:
+        return [*(replace(part, decides=True) for part in parts), *details]
+    whole = replace(_summed("prompt_and_eval_ms", parts, of), decides=True)
+    least = _TELLING_SHARE * (whole.logged or 0)
+    return [whole, *(replace(part, can_veto=(part.logged or 0) >= least) for part in parts), *details]
+
+
+def _summed(name: str, times: list[Timed], of: str | None) -> Timed:
+    logged, replayed = sum(t.logged or 0 for t in times), sum(t.samples[0] for t in times)
+    return Timed(name, logged, [replayed], of, comparable=all(t.comparable for t in times))
+
+
+def _counts(timed: list[tuple[Item, Figures]], tokens_off: int) -> list[Measure]:
+    facts = []
+    for name, phase in (("prompt_tokens", "prompt_ms"), ("eval_tokens", "eval_ms")):
+        counts = [_one(name, item, figures) for item, figures in timed if getattr(item.logged, phase)]
+        if counts := [count for count in counts if count.logged and count.samples[0]]:
+            whole = _summed(name, counts, None)
+            facts += judge.exact(name, whole.logged, whole.samples[0], tokens_off * len(counts))
+    return facts

@@ -4,35 +4,62 @@ import json
 import re
 from dataclasses import dataclass
 
-from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, LlamaMetadata
-from logscope.replay.llamacpp import work
+from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig, LlamaMetadata
+from logscope.replay.llamacpp import traffic, work
+from logscope.replay.llamacpp.hardware import Hardware
 from logscope.replay.llamacpp.plans import Item
 from logscope.replay.request import Request
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Source
 from logscope.tables.define import convert
 
+_ON_GPU = re.compile(r"cudaMalloc|CUDA\d|CUDA error|ROCm|ggml_metal|[Vv]ulkan")
+_OTHER_FILE = re.compile(r"lora|adapter|mmproj|projector|draft model", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Logged:
     """All that planning needs from the database, so that it is not held meanwhile."""
 
-    config: LlamaConfig
+    hardware: Hardware
     metadata: dict[str, str | None]
     findings: list[Finding]
-    bench: list[BenchResult]
+    failure: Finding | None  # the one to bring back
+    errors: str  # the lines that show it
     requests: list[Item]
-    request_count: int
+    notes: list[str]  # on what is left out
     path: str
-    used_gpu: bool
 
     @property
-    def failure(self) -> Finding | None:
-        return next((finding for finding in self.findings if finding.severity == "failure"), None)
+    def config(self) -> LlamaConfig:
+        return self.hardware.config
 
     @property
-    def benched_gpu(self) -> bool:
-        return any(work.bench_layers(row) for row in self.bench)
+    def bench(self) -> list[BenchResult]:
+        return self.hardware.bench
+
+    @property
+    def work(self) -> str:
+        is_served = self.config.tool in ("server", "ollama", "lmstudio") or any(
+            i.slot is not None for i in self.requests
+        )
+        return "bench" if self.bench and not self.failure else "server" if is_served else "cli"
+
+    @property
+    def used_gpu(self) -> bool:
+        config = self.config
+        if _ON_GPU.search(self.errors):
+            return True
+        if self.bench:
+            return any(work.bench_layers(row) for row in self.bench)
+        may_have = config.gpu_layers is None and (config.gpu or config.n_gpus or self.hardware.gpu_backends)
+        return bool(config.gpu_layers or may_have) and not self.has("gpu_unused")
+
+    @property
+    def failed_on_other_file(self) -> bool:
+        """Less the model's own name, which may hold any word."""
+        errors = self.errors.replace(self.model_path, "") if self.model_path else self.errors
+        return bool(self.failure and _OTHER_FILE.search(f"{self.failure.message} {errors}"))
 
     @property
     def model_path(self) -> str | None:
@@ -44,21 +71,37 @@ class Logged:
         number, commit = self.config.build, self.config.build_commit
         return "not stated" if number is None else f"build {number} ({commit or 'no commit'})"
 
+    def has(self, kind: str) -> bool:
+        return any(finding.kind == kind for finding in self.findings)
+
 
 def load(reader: Reader, run: Run, request: Request) -> Logged:
     (config,) = reader.of_run(LlamaConfig, run.run_id)
-    findings = reader.of_run(Finding, run.run_id)
-    metadata = {row.key: row.value for row in reader.of_run(LlamaMetadata, run.run_id)}
-    items, count = work.requests(
-        reader, config, work.MOST_ENDPOINT_REQUESTS if request.endpoint else work.MOST_REQUESTS
-    )
     (source,) = reader.rows(Source, "source_id = ?", [run.source_id])
-    lines = [line for finding in findings if finding.severity == "failure" for line in finding.evidence]
+    findings = reader.of_run(Finding, run.run_id)
+    failure = _failure([finding for finding in findings if finding.severity == "failure"], request.fingerprint)
     errors = reader.tuples(
-        "SELECT text FROM lines WHERE source_id = ? AND line_no IN (SELECT unnest(?::BIGINT[]))", [run.source_id, lines]
+        "SELECT text FROM lines WHERE source_id = ? AND line_no IN (SELECT unnest(?::BIGINT[]))",
+        [run.source_id, failure.evidence if failure else []],
     )
-    used_gpu = bool(config.gpu_layers or (config.gpu_layers is None and config.gpu))
-    used_gpu = used_gpu and all(finding.kind != "gpu_unused" for finding in findings)
-    used_gpu |= any(re.search(r"cudaMalloc|CUDA\d|CUDA error|ROCm|ggml_metal|[Vv]ulkan", text) for (text,) in errors)
-    bench = reader.of_run(BenchResult, run.run_id)
-    return Logged(config, metadata, findings, bench, items, count, source.path, used_gpu)
+    seconds = request.budget / 2 if request.try_fix else request.budget
+    items, notes = traffic.requests(reader, config, failure, seconds)
+    if failure and not request.fingerprint and items and not work.can_be_sent(failure):
+        notes.append(f"Not replayed, as the log does not hold what was sent: {failure.message}")
+        failure = None
+    return Logged(
+        hardware=Hardware(config, reader.of_run(LlamaBuffer, run.run_id), reader.of_run(BenchResult, run.run_id)),
+        metadata={row.key: row.value for row in reader.of_run(LlamaMetadata, run.run_id)},
+        findings=findings,
+        failure=failure,
+        errors="\n".join(text for (text,) in errors) if failure else "",
+        requests=items,
+        notes=notes,
+        path=source.path,
+    )
+
+
+def _failure(failures: list[Finding], fingerprint: str | None) -> Finding | None:
+    """The one asked for, else the root cause, unless that is a request that cannot be sent and another can."""
+    ranked = sorted(failures, key=lambda f: (f.fingerprint != fingerprint, not work.can_be_sent(f), not f.is_root))
+    return next(iter(ranked), None)

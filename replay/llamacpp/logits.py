@@ -74,7 +74,7 @@ def _make(row: LogitReference, request: Request) -> LogitsPlan:
     inspection = models.inspect(model)
     if inspection.log.failure:
         raise LogscopeError(f"{model}: {inspection.log.failure.message}")
-    device = models.device_for(request.device, inspection, wanted=False)
+    device = models.device_for(request.device, inspection.facts, wanted=False)
     file = inspection.log
     pairs = {
         "model_type": (row.model_type, file.config.architecture),
@@ -96,7 +96,8 @@ def _measure(plan: LogitsPlan, row: LogitReference, budget: Budget) -> Evidence:
     ending, result = run_worker(models.WORKER, plan, budget, plan.memory_mib)
     if "logits" not in result:
         return Evidence(gaps=[ending.trouble or SPENT])
-    ours, found = from_data(LogitReference, result["logits"] | {"run_id": "", "line_no": 0}), Evidence()
+    ours = from_data(LogitReference, result["logits"] | {"run_id": "", "line_no": 0})
+    found = Evidence(peak_mib=ending.peak_mib)
     found.facts += _compared("prefill_last_logits", row.prefill_last_logits or [], ours.prefill_last_logits or [])
     found.facts += _compared("decode_logits", row.decode_logits or [], ours.decode_logits or [])
     if row.smoke_token_ids and row.smoke_token_ids != ours.smoke_token_ids:

@@ -3,23 +3,29 @@
 import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from logscope.errors import LogscopeError
-from logscope.families.llamacpp.tables import LlamaConfig, LlamaMetadata
+from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig, LlamaMetadata, Timing
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.replay.engine import Budget
+from logscope.replay.llamacpp.hardware import Hardware
 from logscope.replay.plans import from_data
 from logscope.replay.request import PathLike
-from logscope.replay.supervise import run_worker
+from logscope.replay.supervise import Ending, run_worker
 from logscope.tables.core import Finding, Source
 from logscope.tables.define import TABLE_OF, convert
 
 WORKER = Path(__file__).with_name("worker.py")
 CUDA_FIX = 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python'
+BUILD_FIX = "cmake -B build -DGGML_CUDA=ON && cmake --build build"
 _INSPECT_S = 60
+_QUANTISATION = re.compile(
+    r"(?<![A-Z0-9])(?:I?Q\d(?:_(?:[01KSML]|XX?S|XL|NL)(?![A-Z0-9]))*|B?FP?16|FP?32|MXFP4)(?![A-Z0-9])"
+)
 _SHAPE_COLUMNS = ("architecture", "n_tensors", "n_layer", "n_embd", "n_head", "n_head_kv", "n_ff", "n_vocab")
 _IDENTIFYING = re.compile(
     r"general\.file_type|tokenizer\.ggml\.(model|bos_token_id|eos_token_id)|(?!general|tokenizer|quantize|split)"
@@ -28,11 +34,16 @@ _IDENTIFYING = re.compile(
 
 @dataclass(frozen=True)
 class EngineLog:
-    """A worker's own log, read with the grammars that read any other."""
+    """An engine's own log, read with the grammars that read any other."""
 
-    config: LlamaConfig
+    hardware: Hardware
     metadata: dict[str, str | None]
     failure: Finding | None
+    timings: list[Timing]
+
+    @property
+    def config(self) -> LlamaConfig:
+        return self.hardware.config
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,12 @@ class Facts:
     """Of the engine, and of the model if it could be read."""
 
     engine: str
-    features: str
     has_gpu: bool
+    gpu_kind: str = "cuda"
+    gpu_fix: str = CUDA_FIX
     n_params: int | None = None
     size_bytes: int | None = None
+    extra_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,32 +65,43 @@ class Inspection:
     log: EngineLog
 
 
+@lru_cache(maxsize=2)
 def read_log(text: str) -> EngineLog:
+    """It is one process's, so what the grammars take for several runs is joined."""
     tables = parse([Chunk(Carry(Source("worker", "worker", 0)), text + "\n")], Options())
 
     def rows(row_class: type) -> list[Any]:
         frame = tables.get(TABLE_OF[row_class].name)
         return [] if frame is None else [row_class(*row) for row in frame.sort("line_no").rows()]
 
-    config = next(iter(rows(LlamaConfig)), LlamaConfig("", 0))
-    failure = next((finding for finding in rows(Finding) if finding.severity == "failure"), None)
-    return EngineLog(config, {row.key: row.value for row in rows(LlamaMetadata)}, failure)
+    stated = {key: value for row in rows(LlamaConfig) for key, value in asdict(row).items() if value is not None}
+    hardware = Hardware(replace(LlamaConfig("", 0), **stated), rows(LlamaBuffer), rows(BenchResult))
+    failure = next((finding for finding in rows(Finding) if finding.is_root), None)
+    return EngineLog(hardware, {row.key: row.value for row in rows(LlamaMetadata)}, failure, rows(Timing))
+
+
+def read_ending(ending: Ending) -> EngineLog:
+    """With the line that a shell adds for a signal."""
+    return read_log(f"{ending.log}\n{ending.signal_name or ''}")
 
 
 def inspect(model: str | None) -> Inspection:
+    return _inspected(model, os.stat(model).st_mtime_ns if model else 0)
+
+
+@lru_cache(maxsize=16)
+def _inspected(model: str | None, _written_at: int) -> Inspection:
     """In a worker, because a damaged file can crash the engine."""
     ending, result = run_worker(WORKER, {"task": "inspect", "model": model}, Budget.of(_INSPECT_S), None)
     if "engine" not in result:
         raise LogscopeError(f"llama-cpp-python does not start. {ending.trouble}")
-    return Inspection(from_data(Facts, result), read_log(ending.log))
+    return Inspection(from_data(Facts, result), read_ending(ending))
 
 
-def device_for(asked: str, inspection: Inspection, *, wanted: bool) -> str:
-    if asked == "cuda" and not inspection.facts.has_gpu:
-        raise LogscopeError(
-            f"--device cuda: llama-cpp-python sees no GPU. Check the driver with nvidia-smi, then run: {CUDA_FIX}"
-        )
-    return asked if asked != "auto" else "cuda" if wanted and inspection.facts.has_gpu else "cpu"
+def device_for(asked: str, facts: Facts, *, wanted: bool) -> str:
+    if asked == "cuda" and not facts.has_gpu:
+        raise LogscopeError(f"--device cuda: {facts.engine} sees no GPU. Check the driver, then run: {facts.gpu_fix}")
+    return facts.gpu_kind if facts.has_gpu and (asked == "cuda" or (asked == "auto" and wanted)) else "cpu"
 
 
 def given(model: PathLike) -> str:
@@ -108,6 +132,20 @@ def differences(config: LlamaConfig, metadata: dict[str, str | None], file: Engi
     if "general.file_type" not in metadata and config.tensor_types and file.config.tensor_types:
         pairs["tensor types"] = (json.loads(config.tensor_types), json.loads(file.config.tensor_types))
     return unequal(pairs)
+
+
+def doubt_about(model: str, logged_path: str | None, file: LlamaConfig) -> str | None:
+    """Where a log shows no shapes, a quantisation in the file's name is all that there is to go by."""
+    theirs = _quantisation(logged_path)
+    ours = _quantisation(model) or _quantisation(file.file_type)
+    if not theirs or not ours or theirs.startswith(ours) or ours.startswith(theirs):
+        return None
+    return f"the logged file's name gives the quantisation {theirs}, and this model's is {ours}"
+
+
+def _quantisation(path: str | None) -> str | None:
+    named = _QUANTISATION.findall(re.split(r"[/\\]", path or "")[-1].upper())
+    return str(named[-1]).replace("FP16", "F16").replace("FP32", "F32") if named else None
 
 
 def unequal(pairs: dict[str, Any]) -> list[str]:

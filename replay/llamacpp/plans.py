@@ -4,6 +4,11 @@ from dataclasses import dataclass, field, replace
 
 from logscope.replay.plans import Plan, as_data
 
+SAMPLER_KEYS = (
+    "seed", "top_k", "repeat_last_n", "temp", "top_p", "min_p", "typical_p", "repeat_penalty", "frequency_penalty",
+    "presence_penalty",
+)  # fmt: skip
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -20,6 +25,7 @@ class Settings:
     type_k: str | None = None
     type_v: str | None = None
     flash_attn: bool | None = None
+    kv_unified: bool | None = None
     top_k: int | None = None
     repeat_last_n: int | None = None
     temp: float | None = None
@@ -48,6 +54,10 @@ class Figures:
     draft_tokens: int | None = None
     tokens_per_s: float | None = None
 
+    @property
+    def work_ms(self) -> float:
+        return (self.prompt_ms or 0) + (self.eval_ms or 0) or self.total_ms or 0
+
 
 @dataclass(kw_only=True)
 class Item:
@@ -56,11 +66,19 @@ class Item:
     decodes: int = 0
     depth: int = 0  # tokens already in the context
     concurrency: int = 1
+    line_no: int = 0
+    slot: int | None = None
+    joins: int | None = None  # the requests in flight when it started
+    delay_s: float = 0  # since the last of them started, or any ended
     times_sampling: bool = False  # as a server does, which also counts the prompt's pass as the first token
     shifts_context: bool = False
     settings: Settings = Settings()
     logged: Figures = Figures()
     differences: list[str] = field(default_factory=list)
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.logged.work_ms or self.logged.tokens_per_s)
 
     @property
     def length(self) -> int:
@@ -79,7 +97,7 @@ class LlamaPlan(Plan):
     task: str = "replay"
     model: str
     repeats: int
-    memory_mib: int
+    memory_mib: int | None
     items: list[Item]
     failure: str | None
     times_load: bool
@@ -89,6 +107,10 @@ class LlamaPlan(Plan):
     prompt: str | None = None
     seeds: list[int] | None = None  # for each, whether the output is empty
     twin_mib: int | None = None
+    program: str | None = None  # None for llama-cpp-python
+    extra_tokens: int = 0  # that the tokenizer adds to a prompt
+    has_gpu: bool = False  # the engine could use one
+    hides_gpu: bool = False  # or a GPU build would still hand large batches to the GPU
 
 
 @dataclass(frozen=True)
@@ -105,3 +127,8 @@ class Measured:
     size_bytes: int | None = None
     prompt_tokens: int | None = None  # of the logged prompt
     output: Output | None = None
+    # Of a server.
+    seconds: float | None = None
+    errors: dict[str, str] = field(default_factory=dict)
+    overflowed: bool = False
+    other_work: list[str] = field(default_factory=list)

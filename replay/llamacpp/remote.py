@@ -1,23 +1,26 @@
 """The engine that sends a llama.cpp run's requests to a server that the user names."""
 
-import re
+import os
 from dataclasses import dataclass, replace
 
 from logscope.errors import LogscopeError
 from logscope.replay import endpoint, judge, machine
-from logscope.replay.endpoint import Batch
+from logscope.replay.endpoint import Batch, Call
 from logscope.replay.engine import SPENT, Budget, Engine
-from logscope.replay.llamacpp import evidence, logged, plan, settings, work
-from logscope.replay.llamacpp.plans import Figures, Item
+from logscope.replay.llamacpp import evidence, hardware, logged, plan, work
+from logscope.replay.llamacpp.plans import Figures, Item, Measured
 from logscope.replay.plans import Cost, Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence
 from logscope.runs.findings import counted
 
+ON_TRUST = "the server's hardware, model and settings are taken on trust"
+
 
 @dataclass(kw_only=True)
 class RemotePlan(Plan):
     endpoint: str
+    model: str | None = None
     timeout_s: float
     jobs: list[Batch]
     items: list[Item]
@@ -25,80 +28,97 @@ class RemotePlan(Plan):
 
 
 def _plan(run: logged.Logged, request: Request) -> RemotePlan:
-    changes, url, here = plan.changes_of(request), request.endpoint or "", machine.describe()
-    if unusable := set(changes) - {"timeout_s"}:
+    changes, url, here = plan.changes_of(request), request.endpoint or "", machine.describe(request.endpoint)
+    if unusable := set(changes) - {"timeout_s", "prompt_tokens"}:
         raise LogscopeError(f"--set {min(unusable)}: a running server has its own settings; only timeout_s applies")
-    overflow = run.failure if run.failure and run.failure.kind == "context_overflow" else None
-    items = work.failing(overflow, run.config) if overflow else run.requests
+    overflow = run.failure if run.failure and run.failure.rule == "prompt_too_long" else None
+    items = work.with_failure(run.requests, overflow, run.config, changes) if overflow else run.requests
+    if run.failure and not overflow and request.fingerprint:
+        raise NotReplayable("Of a run's failures, only a prompt that was too long can be sent to an endpoint.")
     if not items:
         raise NotReplayable("The log has no request with token counts to send.")
-    differences = settings.hardware_differences(run.config, here) if endpoint.is_this_machine(url) else []
-    calls = [
-        endpoint.Call(item.prompt_tokens, max(1, item.logged.eval_tokens or 1), item.concurrency) for item in items
-    ]
-    passes = 1 if overflow else request.repeats
-    tokens = passes * sum(call.prompt_tokens + call.output_tokens for call in calls)
+    differences = _differences(run, here) if endpoint.is_this_machine(url) else []
+    batch = batch_of(items)
     return RemotePlan(
         mode="endpoint",
         device=None,
         endpoint=url,
+        model=os.fspath(request.model) if request.model else None,
         timeout_s=changes.get("timeout_s", max(endpoint.DEFAULT_TIMEOUT_S, request.budget / 2)),
-        jobs=[endpoint.Batch("Requests", calls, passes)],
+        jobs=[batch],
         items=[replace(item, differences=differences) for item in items],
         failure=overflow.kind if overflow else None,
         machine=here,
-        notes=_notes(run, items, url),
-        cost=Cost(tokens=tokens, disk_mib=0, most_seconds=request.budget),
+        notes=[f"The log's build: {run.build}.", *run.notes],
+        caveats=[ON_TRUST, *(["the logged failure itself was not replayed"] if run.failure and not overflow else [])],
+        cost=Cost(tokens=sum(item.length for item in items), disk_mib=0, most_seconds=request.budget),
     )
 
 
-def _notes(run: logged.Logged, items: list[Item], url: str) -> list[str]:
-    notes = [f"The server's model, settings and build are taken on trust; the log's: {run.build}."]
-    if not endpoint.is_this_machine(url):
-        notes.append("The server is assumed to run on the logged hardware.")
-    if cached := [item for item in items if item.depth]:
-        notes.append(f"Not matched: the cached prompt of {counted(len(cached), 'request')}; only new tokens are sent.")
-    if len(items) < run.request_count:
-        notes.append(f"{len(items)} of the {run.request_count:,} logged requests are replayed.")
-    return notes
-
-
-def _measure(planned: RemotePlan, _: logged.Logged, budget: Budget) -> Evidence:
-    sent = endpoint.send(planned.endpoint, planned.timeout_s, planned.jobs, budget)
-    answers = [pair for done in sent.passes.get("Requests", []) for pair in zip(planned.items, done, strict=True)]
-    found = _overflow([answer for _, answer in answers]) if planned.failure else _timed(planned.items, answers)
-    found.notes.append(f"Sent to {planned.endpoint} ({sent.model}), each request beside as many others as in the log.")
+def _differences(run: logged.Logged, here: machine.Machine) -> list[str]:
+    found = hardware.of_machine(run.hardware, here)
+    if run.used_gpu and run.config.gpu and here.gpu and not machine.same_name(run.config.gpu, here.gpu):
+        found.append(f"the log's GPU is {run.config.gpu} and this one is {here.gpu}")
+    elif run.used_gpu and not here.gpu:
+        found.append("the log ran on a GPU, and none is known on this machine")
     return found
 
 
-def _overflow(answers: list[endpoint.Answer]) -> Evidence:
-    error = next((answer.error for answer in answers if answer.error), None)
-    cause = error and ("context_overflow" if re.search(r"context|too (long|large)", error) else "other")
-    unfinished = None if any(answer.seconds for answer in answers) else SPENT
-    outcome = judge.ending("The prompt", logged="context_overflow", cause=cause, error=error, unfinished=unfinished)
-    return Evidence(outcomes=[outcome])
+def batch_of(items: list[Item], slots: int | None = None) -> Batch:
+    """A server counts the prompt's pass as its first token."""
+    calls = [
+        Call(
+            prompt_tokens=item.prompt_tokens,
+            output_tokens=item.decodes + 1,
+            concurrency=item.concurrency,
+            cached_tokens=item.depth,
+            slot=item.slot % slots if slots and item.slot is not None else item.slot,
+            joins=item.joins,
+            delay_s=item.delay_s,
+        )
+        for item in items
+    ]
+    return Batch("Requests", calls)
 
 
-def _timed(items: list[Item], answers: list[tuple[Item, endpoint.Answer]]) -> Evidence:
-    passes: evidence.Passes = {}
-    for item, answer in answers:
-        if answer.seconds:
+def measured(items: list[Item], batch: Batch, sent: endpoint.Sent) -> Measured:
+    found, answers = Measured(seconds=sent.seconds), sent.answers(batch.name)
+    for item, answer in zip(items, answers, strict=False):
+        if answer.error:
+            found.errors[item.name] = answer.error
+            found.overflowed |= answer.overflowed
+        elif answer.seconds:
             figures = Figures(
                 prompt_ms=answer.prompt_ms,
-                prompt_tokens=answer.prompt_tokens,
+                prompt_tokens=answer.prompt_n or (answer.prompt_tokens and answer.prompt_tokens - item.depth),
                 eval_ms=answer.predicted_ms,
-                eval_tokens=answer.completion_tokens,
+                eval_tokens=answer.completion_tokens and answer.completion_tokens - (0 if item.times_sampling else 1),
                 total_ms=1000 * answer.seconds,
             )
-            passes.setdefault(item.name, []).append(figures)
-    has_phases = all(figures.prompt_ms for repeats in passes.values() for figures in repeats)
+            found.items[item.name] = [figures]
+    timed = [
+        (call, answer) for item, call, answer in zip(items, batch.requests, answers, strict=False) if item.is_timed
+    ]
+    found.other_work = endpoint.other_lengths(timed)
+    if errors := [found.errors[item.name] for item in items if item.is_timed and item.name in found.errors]:
+        found.other_work.insert(0, f"{counted(len(errors), 'request')} failed. The first: {errors[0]}")
+    return found
+
+
+def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidence:
+    target = endpoint.Target(planned.endpoint, planned.timeout_s, planned.model, run.model_path)
+    sent = endpoint.send(target, planned.jobs, budget)
+    done = measured(planned.items, planned.jobs[0], sent)
     # A server is sent text, which can be a token off for each request.
-    found = evidence.of_passes(items, passes, ("prompt_ms", "eval_ms") if has_phases else ("total_ms",), tokens_off=1)
-    if not has_phases:
-        found.notes.append("The server gives no timings, so whole requests were timed from outside, waiting included.")
-    if errors := [answer.error for _, answer in answers if answer.error]:
-        found.other_work.append(f"{counted(len(errors), 'request')} failed. The first: {errors[0]}")
-    found.other_work += evidence.other_work(found.facts)
+    found = evidence.of_items(planned.items, done, tokens_off=1)
+    found.notes += [f"Sent to {planned.endpoint} ({sent.model}), whose memory cannot be seen from here.", *sent.notes]
+    if planned.failure:
+        error = next(reversed(done.errors.values()), None)
+        cause = "context_overflow" if done.overflowed else error and "another error"
+        unfinished = None if all(item.name in done.items for item in planned.items) else SPENT
+        found.outcomes.append(
+            judge.ending("The prompt", logged=planned.failure, cause=cause, error=error, unfinished=unfinished)
+        )
     return found
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from logscope.families.llamacpp import shapes
 from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay import cache
+from logscope.replay.endpoint import WORDS
 from logscope.replay.engine import Budget
 from logscope.replay.request import NotReplayable, Progress
 from logscope.tables.define import convert
@@ -44,7 +45,7 @@ class Twin:
 
     @property
     def key(self) -> str:
-        return hashlib.sha256(repr(self).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((self, WORDS)).encode()).hexdigest()[:16]
 
 
 def design(config: LlamaConfig, logged: dict[str, str | None]) -> Twin:
@@ -169,7 +170,7 @@ def write(twin: Twin, path: Path, progress: Progress = lambda _: None) -> None:
     """Streams the file from one small pool of blocks for each type."""
     writer = gguf.GGUFWriter(path, twin.architecture)
     writer.add_name("twin")
-    writer.add_tokenizer_model("no_vocab")
+    _add_vocabulary(writer, int(twin.metadata["vocab_size"]))
     for key, value in twin.metadata.items():
         (writer.add_float32 if isinstance(value, float) else writer.add_uint32)(f"{twin.architecture}.{key}", value)
     for name, (dims, kind) in twin.tensors.items():
@@ -193,6 +194,19 @@ def write(twin: Twin, path: Path, progress: Progress = lambda _: None) -> None:
             for start in range(0, size, len(pool)):
                 file.write(pool[: size - start])
         file.write(bytes(-file.tell() % writer.data_alignment))
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
+    """The programs take text, so each word that a replay sends is one token; the other tokens only fill the size."""
+    kinds = gguf.TokenType
+    tokens = {"<unk>": kinds.UNKNOWN, "<s>": kinds.CONTROL, "</s>": kinds.CONTROL, "<0x0A>": kinds.BYTE}
+    # The tokenizer reaches a word by way of each of its beginnings.
+    tokens |= {f"▁{word[:length]}": kinds.NORMAL for word in WORDS for length in range(len(word) + 1)}
+    tokens |= {f"▁{number}": kinds.NORMAL for number in range(size - len(tokens))}
+    writer.add_tokenizer_model("llama")
+    writer.add_add_bos_token(False)
+    writer.add_token_list(list(tokens)[:size])
+    writer.add_token_types(list(tokens.values())[:size])
 
 
 def _pool(kind: str) -> bytes:

@@ -9,7 +9,6 @@ import ctypes
 import json
 import os
 import random
-import resource
 import sys
 import threading
 import time
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
 
 SAMPLER = {"temp": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "typical_p": 1, "repeat_last_n": 64}
 CONTEXT_KEYS = ("n_ctx", "n_batch", "n_ubatch", "n_threads", "n_threads_batch")
-MOST_LOADS = 3
+# ggml's numbers for them; llama-cpp-python has no name for some.
+CACHE_TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20, "bf16": 30}
 
 
 class Record(SimpleNamespace):
@@ -94,9 +94,8 @@ class Context:
                 setattr(params, key, value)
         params.n_seq_max, params.no_perf = settings.n_slots or 1, False
         params.swa_full = False  # as llama.cpp's own tools have it
-        params.type_k, params.type_v = (
-            getattr(engine, f"GGML_TYPE_{(kind or 'f16').upper()}") for kind in (settings.type_k, settings.type_v)
-        )
+        params.kv_unified = bool(settings.kv_unified)
+        params.type_k, params.type_v = CACHE_TYPES[settings.type_k or "f16"], CACHE_TYPES[settings.type_v or "f16"]
         if settings.flash_attn is not None:
             params.flash_attn_type = int(settings.flash_attn)
         self.model, self.settings = model, settings
@@ -231,11 +230,11 @@ class Worker:
         self.result_file.with_suffix(".tmp").write_text(json.dumps(self.result | {"progress": progress}))
         self.result_file.with_suffix(".tmp").replace(self.result_file)
 
-    def loaded(self, settings: Settings, *, again: bool = False) -> Context:
+    def loaded(self, settings: Settings) -> Context:
         old = self.context
-        if old and old.settings == settings and not again:
+        if old and old.settings == settings:
             return old
-        keeps_model = old and not again and old.settings.gpu_layers == settings.gpu_layers
+        keeps_model = old and old.settings.gpu_layers == settings.gpu_layers
         if old:
             old.close()
             if not keeps_model:
@@ -245,9 +244,10 @@ class Worker:
         model = old.model if old and keeps_model else Model(self.plan.model, settings)
         self.context = context = Context(model, settings)
         context.read([0, 0])  # a logged load time includes this first touch of the weights
-        if not keeps_model:
+        if not old:
             self.result["load_ms"].append((time.perf_counter() - started) * 1000)
         self.result |= model.sizes()
+        context.deadline = self.deadline
         return context
 
     def inspect(self) -> None:
@@ -255,7 +255,7 @@ class Worker:
 
         libggml.ggml_commit.restype = ctypes.c_char_p
         self.result["engine"] = f"llama-cpp-python {engine.__version__} (llama.cpp {libggml.ggml_commit().decode()})"
-        self.result["features"] = engine.llama_print_system_info().decode()
+        self.result["gpu_kind"] = "metal" if sys.platform == "darwin" else "cuda"
         self.result["has_gpu"] = bool(engine.llama_supports_gpu_offload())
         self.save()
         if self.plan.model:
@@ -293,30 +293,14 @@ class Worker:
             self.result["prompt_tokens"] = len(context.model.tokenize(plan.prompt))
             if plan.seeds:
                 self.result["output"] = first_tokens(context, plan.prompt, plan.seeds)
-        for number, item in enumerate(items):
-            self.repeat(item, len(items) - number)
-        while plan.times_load and len(self.result["load_ms"]) < min(MOST_LOADS, plan.repeats):
-            if time.monotonic() + 3 * max(self.result["load_ms"]) / 1000 > self.deadline:
-                break
-            self.loaded(context.settings, again=True)
-
-    def repeat(self, item: Item, items_left: int) -> None:
-        context = self.loaded(merged(self.plan.settings, item.settings))
-        share_ends = time.monotonic() + (self.deadline - time.monotonic()) / items_left
-        # Better one request measured than none, so the first may take the whole budget.
-        context.deadline = share_ends if self.result["items"] else self.deadline
-        try:
-            self.save(f"{item.name}: warming up")
+        for item in items:
+            context = self.loaded(merged(plan.settings, item.settings))
+            self.save(item.name)
             short = Record(depth=0, prompt_tokens=min(item.prompt_tokens, 16), decodes=min(item.decodes, 2))
             time_item(context, merged(item, short))
-            for repeat in range(self.plan.repeats):
-                self.save(f"{item.name}: repeat {repeat + 1} of {self.plan.repeats}")
+            for _ in range(plan.repeats):
                 figures = time_item(context, item)
                 self.result["items"].setdefault(item.name, []).append(figures)
-                if time.monotonic() + (figures["prompt_ms"] + figures["eval_ms"]) / 1000 > share_ends:
-                    break
-        except OutOfTime:
-            pass
 
 
 def leave_with_parent(parent: int) -> None:
@@ -329,17 +313,14 @@ def main(plan_file: Path, result_file: Path) -> int:
     plan = json.loads(plan_file.read_text(), object_hook=lambda values: Record(**values))
     if parent := os.environ.get("LOGSCOPE_PARENT"):
         threading.Thread(target=leave_with_parent, args=(int(parent),), daemon=True).start()
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    if plan.memory_mib and plan.device == "cpu" and sys.platform == "linux":
-        # With this an oversized buffer is refused at once, as on a smaller machine. CUDA cannot start under it.
-        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-        limit = plan.memory_mib << 20
-        resource.setrlimit(resource.RLIMIT_DATA, (limit if hard < 0 else min(limit, hard), hard))
     engine.llama_log_set(engine.llama_log_callback(), None)  # the engine's own logger
     engine.llama_backend_init()
+    print(engine.llama_print_system_info().decode(), file=sys.stderr, flush=True)
     worker = Worker(plan, result_file)
     try:
         {"inspect": worker.inspect, "logits": lambda: worker.logits(plan), "replay": worker.replay}[plan.task]()
+    except OutOfTime:
+        pass
     except Failed as error:
         print(f"\nworker: {error}", file=sys.stderr)
         return 1

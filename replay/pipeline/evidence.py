@@ -42,6 +42,9 @@ def of_run(plan: PipelinePlan, measured: Measured) -> Evidence:
     is_proxy = is_part or any(done.is_estimate for done in measured.jobs.values())
     found = Evidence(mode="proxy" if is_proxy else None, device=measured.device, machine=measured.machine)
     found.notes, found.peak_mib = [*measured.notes, *_model_notes(plan, measured)], measured.peak_mib
+    # The worker repeats by itself, and a bound command may change things, so it runs once.
+    found.repeats, found.is_repeatable = plan.repeats, all(job.kind != "command" for job in plan.jobs)
+    found.other_work = measured.other_work
     differences = _differences(plan, measured, found.notes)
     found.differences = [*differences, *(f"{key} was changed" for key in plan.changed_lengths)]
     for job in plan.jobs:

@@ -17,15 +17,16 @@ WORKER = Path(__file__).with_name("worker.py")
 _MOST_CURVE_PASSES = 3
 
 
-def _measure(planned: PipelinePlan, _: plan.Logged, budget: Budget) -> Evidence:
+def _measure(planned: PipelinePlan, logged: plan.Logged, budget: Budget) -> Evidence:
     commands = {job.name: _command(job, budget) for job in planned.jobs if job.kind == "command"}
     if planned.mode == "command":
-        measured = Measured()
+        measured = Measured(peak_mib=max(done.peak_mib or 0 for done in commands.values()))
+    elif planned.endpoint:
+        measured = _requests(planned, logged.header.model_repo, budget)
     else:
-        measured = _requests(planned, budget) if planned.endpoint else _with_torch(planned, budget)
-    return evidence.of_run(
-        planned, replace(measured, jobs=measured.jobs | commands, machine=measured.machine or machine.describe())
-    )
+        measured = _with_torch(planned, budget)
+    here = measured.machine or machine.describe(planned.endpoint or ("your command" if commands else "torch"))
+    return evidence.of_run(planned, replace(measured, jobs=measured.jobs | commands, machine=here))
 
 
 def read_result(data: dict[str, Any]) -> tuple[PipelinePlan, Evidence]:
@@ -58,10 +59,11 @@ def _command(job: Job, budget: Budget) -> Done:
             raise LogscopeError(f"{job.command[0]}, bound to {job.name}: {error.strerror}") from error
     if ending.stopped_for:
         return Done()
-    return Done([ending.seconds], f"exit status {ending.code}: {ending.last_line}" if ending.code else None)
+    why = f"exit status {ending.code}: {ending.last_line}" if ending.code else None
+    return Done([ending.seconds], why, peak_mib=ending.peak_mib)
 
 
-def _requests(planned: PipelinePlan, budget: Budget) -> Measured:
+def _requests(planned: PipelinePlan, logged_model: str | None, budget: Budget) -> Measured:
     """Send the stress rounds and the curve, and give the answers the shape of the torch worker's result."""
     serving, url = planned.serving, planned.endpoint or ""
     sampling = {key: value for key, value in asdict(serving).items() if key not in LENGTHS}
@@ -74,18 +76,22 @@ def _requests(planned: PipelinePlan, budget: Budget) -> Measured:
     sizes = [point.batch_size for job in planned.jobs for point in job.points]
     passes = min(_MOST_CURVE_PASSES, planned.repeats)
     batches += [endpoint.Batch(f"batch {size}", [replace(call, concurrency=size)] * size, passes) for size in sizes]
-    sent = endpoint.send(url, planned.timeout_s or endpoint.DEFAULT_TIMEOUT_S, batches, budget)
+    target = endpoint.Target(url, planned.timeout_s or endpoint.DEFAULT_TIMEOUT_S, planned.model, logged_model)
+    sent = endpoint.send(target, batches, budget)
     jobs = {job.name: _done(sent.answers(job.name)) for job in planned.jobs if job.rounds}
     if sizes:
         jobs[plan.CURVE] = _done(sent.answers(*(f"batch {size}" for size in sizes)))
         by_size = {str(size): _done(sent.answers(f"batch {size}")).samples for size in sizes}
         jobs[plan.CURVE].samples = {size: seconds for size, seconds in by_size.items() if seconds}
-    notes, answers = [f"{url} ({sent.model}) stood in for the platform's service."], sent.answers(*sent.passes)
+    notes, answers = (
+        [f"{url} ({sent.model}) stood in for the platform's service.", *sent.notes],
+        sent.answers(*sent.passes),
+    )
     if any("HTTP 400" in (answer.error or "") for answer in answers):
         notes.append("If the server has too few slots or too little context, --set best_of or max_input_tokens.")
     if any(answer.choices not in (None, serving.best_of) for answer in answers):
         notes.append(f"Not matched: best_of = {serving.best_of}; the server gave another number of answers.")
-    return Measured(jobs, notes=notes)
+    return Measured(jobs, notes=notes, other_work=endpoint.other_lengths([(call, answer) for answer in answers]))
 
 
 def _done(answers: list[endpoint.Answer]) -> Done:

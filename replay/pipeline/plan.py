@@ -15,7 +15,7 @@ from logscope.replay import endpoint
 from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import LENGTHS, Job, PipelinePlan, Platform, Point, Serving
 from logscope.replay.plans import Cost
-from logscope.replay.request import NotReplayable, PathLike, Request, require
+from logscope.replay.request import LEAST_REPEATS, NotReplayable, PathLike, Request, require
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Stage, Step
 from logscope.tables.define import TABLE_OF, convert
@@ -62,7 +62,7 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
     plan = PipelinePlan(
         mode="command",
         device=None,
-        repeats=request.repeats,
+        repeats=request.repeats or LEAST_REPEATS,
         jobs=jobs,
         stages=_replayable(logged),
         logged=Platform(gpus if isinstance(gpus, dict) else {}, header.model_num_parameters, _serving(header, {}, [])),

@@ -92,6 +92,7 @@ class Done:
     scale: float = 1.0  # the whole model over the part that ran
     is_estimate: bool | None = None
     prompt_tokens: int | None = None
+    peak_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -112,5 +113,6 @@ class Measured:
     peak_gpu_mib: int | None = None
     peak_mib: int | None = None
     notes: list[str] = field(default_factory=list)
+    other_work: list[str] = field(default_factory=list)
     error: str | None = None  # why the work ended early
     refused: str | None = None

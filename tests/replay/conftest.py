@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +9,20 @@ from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay.llamacpp import twin
 from tests.helpers import free_port, is_listening, wait_until
 from tests.models import smol_gguf
+
+
+@pytest.fixture(autouse=True)
+def plain_surroundings(monkeypatch):
+    """None of the developer's own llama.cpp programs, and no torch threads that spin on a busy machine."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.delenv("LOGSCOPE_LLAMA_CPP", raising=False)
+    folders = [folder for folder in os.get_exec_path() if not shutil.which("llama-server", path=folder)]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(make_tiny):
+    return make_tiny()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""With the real engine. How long things take is left to benchmarks/."""
+"""With llama-cpp-python. How long things take is left to benchmarks/."""
 
 import json
 import re
@@ -13,13 +13,13 @@ from transformers import AutoModelForCausalLM
 
 import logscope
 from logscope.families.llamacpp.shapes import LAYERS
-from logscope.replay.endpoint import Call, waves
 from logscope.replay.llamacpp import models
-from tests.helpers import COMMAND, SAMPLES, free_port, rows, run, sample, wait_until
+from tests.helpers import COMMAND, SAMPLES, rows, run, sample, wait_until
 from tests.models import smol_gguf
 
 pytestmark = pytest.mark.heavy
 OK = SAMPLES / "b5649-cli-ok.log"
+ONE_THREAD = {"n_threads": 1}  # threads that spin are very slow on a busy machine
 TIMINGS = "prompt eval time = 5.00 ms / 7 tokens\neval time = 9.00 ms / 3 runs\ntotal time = 14.00 ms\n"
 
 
@@ -33,7 +33,7 @@ def log_of(model):
 
 
 def test_a_twin_has_the_logged_sizes_and_counts_and_is_stored(db):
-    result = db.replay(OK, repeats=3)
+    result = db.replay(OK, repeats=1, settings=ONE_THREAD)
     measures = by_name(result)
     assert (result.mode, result.device, measures["n_params"].replayed) == ("twin", "cpu", 134_515_008)
     exact = ("n_params", "model_size_mib", "kv_size_mib", "prompt_tokens", "eval_tokens")
@@ -85,9 +85,9 @@ def test_a_path_in_a_log_reaches_nothing_outside(make_tiny, tmp_path):
 
 
 def test_server_requests_and_bench_rows(db):
-    served = db.replay(SAMPLES / "b9222-server-parallel-verbose.log", repeats=1)
+    served = db.replay(SAMPLES / "b9222-server-parallel-verbose.log", repeats=1, settings=ONE_THREAD)
     assert [by_name(served)[name].replayed for name in ("prompt_tokens", "eval_tokens")] == [46, 69]
-    benched = db.replay(SAMPLES / "b9222-bench.md", model=smol_gguf("Q4_K_M"), repeats=1)
+    benched = db.replay(SAMPLES / "b9222-bench.md", model=smol_gguf("Q4_K_M"), repeats=1, settings=ONE_THREAD)
     assert sorted(m.logged for m in benched.measures if m.name == "tokens_per_s") == [10.12, 11.4, 17.71, 19.77]
 
 
@@ -95,7 +95,7 @@ def test_server_requests_and_bench_rows(db):
     ("name", "fix"), [("b9222-cli-oom.log", "n_ctx = 8192"), ("b9222-cli-prompt-too-long.log", "n_ctx = 1024")]
 )
 def test_a_failure_comes_back_and_its_advice_cures_it(db, name, fix):
-    result = db.replay(SAMPLES / name, try_fix=True, settings={"memory_mib": 4000})
+    result = db.replay(SAMPLES / name, try_fix=True, settings={"memory_mib": 500, "n_threads": 1})
     assert (result.verdict, result.fix, result.after_fix.verdict) == ("reproduced", fix, "not_reproduced")
 
 
@@ -116,11 +116,11 @@ def test_a_damaged_or_unsupported_file(db, write, make_tiny):
 
 def test_an_empty_output_is_cured_by_the_chat_template(db):
     log, model = SAMPLES / "b5649-cli-empty-output.log", smol_gguf("Q4_K_M")
-    result = db.replay(log, model=model, repeats=1, try_fix=True, settings={"temp": 0})
+    result = db.replay(log, model=model, repeats=1, try_fix=True, settings=ONE_THREAD | {"temp": 0})
     assert (result.verdict, result.after_fix.verdict) == ("reproduced", "not_reproduced")
     assert "Language Model" in result.after_fix.reason
     assert "prompt_ms" in by_name(result) and "prompt_ms" not in by_name(result.after_fix)
-    assert re.search(r"empty for [1-8] of 8 seeds", db.replay(log, model=model, repeats=1, settings={"temp": 1}).reason)
+    assert re.search(r"empty for [1-8] of 8 seeds", db.replay(log, model=model, repeats=1, settings=ONE_THREAD | {"temp": 1}).reason)
 
 
 def test_logits_agree_with_transformers_and_a_changed_file_is_caught(db, write, tmp_path):
@@ -141,19 +141,22 @@ def test_logits_agree_with_transformers_and_a_changed_file_is_caught(db, write, 
     assert alone.verdict == "not_replayable" and "vocabulary of 128" in alone.reason
 
 
-def test_an_endpoint_gets_the_logged_lengths(db, server):
-    result = db.replay(SAMPLES / "b5649-server-parallel.log", endpoint=server, repeats=1)
-    assert (result.mode, by_name(result)["prompt_tokens"].replayed) == ("endpoint", 58)
-    assert len([m for m in result.measures if m.name == "total_ms" and m.of.startswith("task")]) == 6
-    assert db.replay(SAMPLES / "b9222-cli-prompt-too-long.log", endpoint=server).verdict == "reproduced"
-    dead = db.replay(OK, endpoint=f"http://127.0.0.1:{free_port()}")
-    assert dead.verdict == "not_replayable" and "refused" in dead.reason
+def test_a_shared_cache_and_a_bf16_cache_reach_the_engine(db, write, make_tiny):
+    model = make_tiny()
+    settings = {"n_slots": 2, "n_ctx": 512, "type_k": "bf16", "type_v": "bf16"}
+    long = write(log_of(model).replace("7 tokens", "400 tokens"), "long.log")
+    fits, split = (
+        db.replay(long, model=model, repeats=1, settings=settings | {"kv_unified": unified})
+        for unified in ("on", "off")
+    )
+    assert by_name(fits)["prompt_tokens"].replayed == 400 and "context_overflow" in split.reason
 
 
-def test_each_request_goes_out_at_its_own_concurrency():
-    requests = [Call(number, 1, size) for number, size in enumerate((1, 1, 2, 2, 2, 1))]
-    sent = [([call.prompt_tokens for call in wave], count) for wave, count in waves(requests)]
-    assert sent == [([0], 1), ([1], 1), ([2, 3], 2), ([4, 4], 1), ([5], 1)]
+def test_another_instruction_set_is_not_the_same_machine(db, write, make_tiny):
+    text = log_of(model := make_tiny())
+    assert db.replay(write(text), model=model, repeats=1).verdict != "not_comparable"
+    other = db.replay(write(text.replace("CPU : ", "CPU : VSX = 1 | "), "other.log"), model=model, repeats=1)
+    assert other.verdict == "not_comparable" and "VSX" in other.reason
 
 
 def test_cuda_runs_or_says_how_to_get_it(db):
@@ -165,7 +168,7 @@ def test_cuda_runs_or_says_how_to_get_it(db):
 
 
 @pytest.mark.parametrize(
-    ("log", "step"), [(SAMPLES / "llamacpp-main-empty-output.txt", "Writing the twin"), (OK, "repeat")]
+    ("log", "step"), [(SAMPLES / "llamacpp-main-empty-output.txt", "Writing the twin"), (OK, "Loading the model")]
 )
 def test_ctrl_c_leaves_no_worker_and_no_half_twin(db, spawn, tmp_path, monkeypatch, log, step):
     monkeypatch.setenv("LOGSCOPE_CACHE", str(cache := tmp_path / "cache"))

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -113,11 +114,6 @@ def test_a_spent_budget_is_stored_with_what_is_known_and_an_impossible_time_is_f
     assert rows(db, "SELECT count(*) FROM replays") == [(1,)]
 
 
-def test_out_of_memory_is_a_stored_result(db):
-    result = db.replay(FAILED, stage="StressChecker", settings={"memory_mib": 1500}, device="cpu")
-    assert result.verdict == "inconclusive" and "memory" in result.reason
-
-
 def test_quantisation_is_real():
     weight = torch.randn(8, 64, generator=torch.Generator().manual_seed(0))
     values, scales = worker.quantized(weight, "cpu")
@@ -155,6 +151,40 @@ def test_a_stage_bound_to_a_command(db, write, tmp_path, status, verdict):
     result = db.replay(FAILED, config=config)
     assert (result.mode, result.verdict, result.measures[0].name) == ("command", verdict, "duration_s")
     assert json.loads((tmp_path / "seen.json").read_text())["generation_params"]["top_k"] == 40
+
+
+@pytest.mark.parametrize("code", ["import no_such_module", "import os; os.abort()"])
+def test_a_command_that_breaks_in_its_own_way_reproduces_nothing(db, write, code):
+    config = write(
+        f"[stages.OfflineFamilyFriendlyScorer]\ncommand = {json.dumps([sys.executable, '-c', code])}", "a.toml"
+    )
+    assert db.replay(FAILED, config=config).verdict == "inconclusive"
+    assert "with --stage: MKMLizer, MKMLDeployer, StressChecker, latency_curve." in db.replay(FAILED).reason
+
+
+def test_the_workers_own_lack_of_memory_is_not_the_logged_one(db, write):
+    log = write(
+        "submission_id: a_1\nmodel_architecture: MistralForCausalLM\nmodel_num_parameters: 24096691200\n"
+        "Running pipeline stage StressChecker\n"
+        "clean up pipeline due to error=RuntimeError('CUDA error: out of memory')\n"
+    )
+    result = db.replay(log, settings={"memory_mib": 1500}, device="cpu")
+    assert result.verdict == "inconclusive" and "StressChecker did not finish" in result.reason
+
+
+def test_the_fit_counts_the_cache_and_the_disk(tmp_path, monkeypatch):
+    def layers(best_of):
+        serving = {"max_input_tokens": 1024, "max_output_tokens": 64, "best_of": best_of}
+        plan = {"budget_s": 60, "device": "cpu", "memory_mib": 40, "jobs": [], "serving": serving}
+        config = worker.AutoConfig.for_model(**TINY)
+        return worker.Worker(json.dumps(plan), tmp_path / "result.json", tmp_path).fitted(config).num_hidden_layers
+
+    assert layers(1) == 4 > layers(50)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=200_000))
+    assert layers(1) < 4
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(OSError, match="do not fit on the disk"):
+        layers(1)
 
 
 def test_an_endpoint_and_one_that_never_answers(db, server):

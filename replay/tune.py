@@ -1,0 +1,226 @@
+"""Run a llama.cpp log's work under several settings or builds, and name the one that is proved faster."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any
+
+from logscope.errors import LogscopeError
+from logscope.replay import machine, race
+from logscope.replay.engine import SPENT, Budget
+from logscope.replay.llamacpp.logged import Logged
+from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Item, LlamaPlan
+from logscope.replay.llamacpp.settings import SETTINGS
+from logscope.replay.request import NotReplayable, PathLike, Progress, Request
+from logscope.replay.session import engine_for
+from logscope.tables.core import Run
+
+Changes = dict[str, Any]
+BUILD = "llama_cpp"  # the key, among a trial's settings, of its programs' folder
+_MOST_TRIALS = 32
+_ROUNDS_PLANNED = 12
+_LEAST_TOKENS = 16
+_BATCH_SIZES = (128, 512, 2048)
+_EFFECTS = {
+    ("type_k", "type_v"): "a cache of another precision changes the output, and a smaller one can lower its quality",
+    (*SAMPLER_KEYS, "chat_template"): "it changes how tokens are chosen",
+    ("n_ctx", "n_slots", "kv_unified"): "it changes the longest text that fits",
+    ("flash_attn", "n_batch", "n_ubatch", "gpu_layers", BUILD): "sums are rounded differently, so tokens can differ",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: Changes
+    ratio: float | None  # its time over the logged settings' time, both measured in the same rounds
+    low: float | None
+    high: float | None
+    verdict: str  # faster, slower, no_change, inconclusive or failed
+    rounds: int
+    command: str | None
+    changes_output: str | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    run_id: str
+    best: Changes | None
+    reason: str
+    command: str | None  # with the best settings, else with the logged ones
+    engine: str | None
+    trials: list[Trial]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Entry:
+    changes: Changes
+    runner: race.Runner
+    plan: LlamaPlan | None = None
+    command: str | None = None
+
+
+def tune(
+    database: str,
+    run: Run,
+    request: Request,
+    tries: Mapping[str, Sequence[object]],
+    builds: Sequence[PathLike],
+    progress: Progress,
+) -> TuneResult:
+    """The first build, with the logged settings under `request.settings`, is the baseline."""
+    if run.kind != "llamacpp":
+        raise LogscopeError(f"tune is for llama.cpp runs, and {run.name} is of kind {run.kind}")
+    budget, request = Budget.of(request.budget, progress), replace(request, llama_cpp=next(iter(builds), None))
+    asked = _asked(request, tries, builds[1:])
+    logged = _timed_work(engine_for(database, run, request)[1])
+
+    def entry(changes: Changes, work: Logged) -> _Entry:
+        settings = {**(request.settings or {}), **{key: value for key, value in changes.items() if key != BUILD}}
+        own = replace(request, settings=settings, llama_cpp=changes.get(BUILD, request.llama_cpp))
+        return _entry(database, run, own, work, changes)
+
+    progress("Planning")
+    first = entry({}, logged)
+    if not first.plan:
+        raise LogscopeError(f"{run.name} cannot be tuned. {first.runner.error}")
+    wanted = asked or _worth_trying(first.plan, logged)
+    work, notes = _fitted(logged, request.budget / _ROUNDS_PLANNED / (len(wanted) + 1))
+    baseline, entries = entry({}, work), [entry(changes, work) for changes in wanted]
+    race.pick(baseline.runner, [each.runner for each in entries], budget)
+    if not asked and (together := _together(entries)):
+        entries.append(entry(together, work))
+        race.pick(baseline.runner, [entries[-1].runner], budget.share(0.5))
+    winner = race.confirm(baseline.runner, [each.runner for each in entries], budget)
+    if baseline.runner.error:
+        raise LogscopeError(f"The logged settings do not run here, so nothing can be compared. {baseline.runner.error}")
+    best = next((each for each in entries if each.runner is winner), None)
+    return TuneResult(
+        run_id=run.run_id,
+        best=best.changes if best else None,
+        reason=_reason(best, entries),
+        command=(best or baseline).command,
+        engine=first.plan.machine.engine if first.plan.machine else None,
+        trials=[_trial(each) for each in sorted(entries, key=lambda each: each.runner.ratio or math.inf)],
+        notes=[*notes, *first.plan.notes, *(f"Beware: {text}." for text in first.plan.caveats + first.plan.doubts)],
+    )
+
+
+def _asked(request: Request, tries: Mapping[str, Sequence[object]], builds: Sequence[PathLike]) -> list[Changes]:
+    """Every combination of the tried values, on each build."""
+    typed = []
+    for key, values in tries.items():
+        if isinstance(values, str) or not values:
+            raise LogscopeError(f"--try {key}: give a list of values")
+        try:
+            typed.append([(key, replace(request, settings={key: value}).changes(SETTINGS)[key]) for value in values])
+        except LogscopeError as error:
+            raise LogscopeError(str(error).replace("--set", "--try", 1)) from None
+    if (count := math.prod(map(len, typed)) * (len(builds) + 1)) > _MOST_TRIALS:
+        raise LogscopeError(f"these make {count} trials, and the most is {_MOST_TRIALS}; try fewer values at once")
+    places: list[Changes] = [{}, *({BUILD: os.fspath(folder)} for folder in builds)]
+    return [place | dict(pairs) for place in places for pairs in product(*typed) if place or pairs]
+
+
+def _timed_work(logged: Logged) -> Logged:
+    if not logged.requests and not logged.bench:
+        raise LogscopeError(
+            "tune needs timed work, and this log has no timing block or bench row; see replay --try-fix"
+        )
+    return replace(logged, failure=None, errors="", findings=[f for f in logged.findings if f.kind != "empty_output"])
+
+
+def _fitted(logged: Logged, seconds: float) -> tuple[Logged, list[str]]:
+    """The log's own times tell how much of its work leaves room for enough rounds."""
+    items = list(logged.requests)
+    while len(items) > 1 and _seconds(items) > seconds:
+        items.pop()
+    notes = (
+        [f"Only the first {len(items)} of the requests fit the budget."] if len(items) < len(logged.requests) else []
+    )
+    if items and (share := seconds / _seconds(items)) < 1:
+        (only,) = items
+        prompt, decodes = (min(n, max(_LEAST_TOKENS, int(share * n))) for n in (only.prompt_tokens, only.decodes))
+        items = [replace(only, prompt_tokens=prompt, decodes=decodes)]
+        if items != [only]:
+            notes.append(
+                f"The work was cut to {prompt} prompt and {decodes} new tokens to fit; a larger --budget runs all."
+            )
+    return replace(logged, requests=items), notes
+
+
+def _seconds(items: list[Item]) -> float:
+    return sum(item.logged.work_ms / item.concurrency for item in items) / 1000
+
+
+def _entry(database: str, run: Run, request: Request, work: Logged, changes: Changes) -> _Entry:
+    name, engine = described(changes) or "the logged settings", engine_for(database, run, request)[0]
+    try:
+        plan = engine.plan(work, request)
+    except NotReplayable as reason:
+        return _Entry(changes, race.Runner(name, lambda _: SPENT, error=str(reason)))
+
+    def once(budget: Budget) -> float | str:
+        try:
+            found = engine.measure(plan, work, budget)
+        except NotReplayable as reason:
+            return str(reason)
+        return found.seconds or next(iter([*found.gaps, *found.other_work]), SPENT)
+
+    return _Entry(changes, race.Runner(name, once), plan, engine.command(plan) if engine.command else None)
+
+
+def _worth_trying(plan: LlamaPlan, logged: Logged) -> list[Changes]:
+    """One change at a time, and only those that can matter for this work on this machine."""
+    now, longest = plan.settings, max(item.prompt_tokens for item in plan.items)
+    tries: list[Changes] = []
+    if plan.has_gpu and (now.gpu_layers or 0) < (logged.config.gpu_layers_max or 999):
+        tries.append({"gpu_layers": 999})
+    counts = {machine.cores(), machine.physical_cores(), max(1, machine.physical_cores() // 2)}
+    tries += [{"n_threads": count} for count in sorted(counts - {now.n_threads}, reverse=True)]
+    # A size matters only as far as a prompt fills it.
+    sizes = {min(size, longest): size for size in reversed(_BATCH_SIZES)}
+    for size in (size for filled, size in sizes.items() if filled != min(now.n_ubatch or 512, longest)):
+        tries.append({"n_ubatch": size} | ({"n_batch": size} if size > (now.n_batch or 2048) else {}))
+    tries += [{"flash_attn": is_on} for is_on in (True, False) if is_on is not now.flash_attn]
+    kind = "q8_0" if (now.type_k or "f16") == "f16" else "f16"
+    needs_flash = {"flash_attn": True} if kind != "f16" and not now.flash_attn else {}
+    return [*tries, {"type_k": kind, "type_v": kind} | needs_flash]
+
+
+def _together(entries: list[_Entry]) -> Changes | None:
+    """The clear gains in one trial, where there are several that do not contradict each other."""
+    gains = sorted((each for each in entries if each.runner.is_clearly_faster), key=lambda each: each.runner.ratio or 1)
+    joined: Changes = {}
+    for each in gains:
+        if all(joined.get(key, value) == value for key, value in each.changes.items()):
+            joined |= each.changes
+    return joined if joined and all(joined != each.changes for each in entries) else None
+
+
+def described(changes: Changes) -> str:
+    words = {key: ("on" if value else "off") if isinstance(value, bool) else value for key, value in changes.items()}
+    return " ".join(f"{key}={value}" for key, value in words.items())
+
+
+def _trial(entry: _Entry) -> Trial:
+    runner = entry.runner
+    low, high = runner.interval or (None, None)
+    effect = next((text for keys, text in _EFFECTS.items() if set(keys) & set(entry.changes)), None)
+    return Trial(
+        entry.changes, runner.ratio, low, high, runner.verdict, len(runner.logs), entry.command, effect, runner.error
+    )
+
+
+def _reason(best: _Entry | None, entries: list[_Entry]) -> str:
+    if best and (interval := best.runner.interval):
+        figures = f"{best.runner.ratio:.2f} times as long ({interval[0]:.2f} to {interval[1]:.2f})"
+        return f"{best.runner.name} took {figures} as the logged settings, in {len(best.runner.logs)} fresh rounds."
+    if any(each.runner.is_fresh for each in entries):
+        return "What looked faster did not prove so in fresh rounds. Keep the logged settings."
+    if any(each.runner.looks_faster or not (each.runner.interval or each.runner.error) for each in entries):
+        return "The budget ended before anything was proved; raise --budget or try fewer settings."
+    return "Nothing was faster than the logged settings."
