@@ -1,10 +1,13 @@
 """One answer for each run: its outcome, the root cause, the lines that prove it, and what to change."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from logscope.answers import loops, story, traffic
 from logscope.answers.display import Displayed
+from logscope.answers.loops import CrashLoop
+from logscope.answers.traffic import Traffic
 from logscope.families import FAMILY_OF
 from logscope.runs.findings import Found, Rule
 from logscope.runs.summaries import WANTED
@@ -73,6 +76,13 @@ class Explanation(Displayed):
     gpu: str | None = None
     build: str | None = None
     last_line: Evidence | None = None  # of an incomplete run: what was under way
+    traffic: Traffic | None = None
+    crash_loop: CrashLoop | None = None
+
+    @property
+    def starts(self) -> int:
+        """The runs that it stands for."""
+        return self.crash_loop.starts if self.crash_loop else 1
 
     @property
     def problems(self) -> list[Point]:
@@ -103,17 +113,24 @@ class Explanation(Displayed):
             )
         if self.summary:
             yield self.summary
+        if self.traffic:
+            yield from story.lines(self.traffic)
         yield f"From {self.path}, line {self.line_no}."
 
 
 def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
-    """Failed runs come first, then those with failed requests."""
-    ids = [list(run_ids)]
+    """Failed runs come first, then those with failed requests. A crash loop is one answer."""
+    loop_of = loops.folded(reader, run_ids)
+    ids = [list(loop_of)]
     query = f"""SELECT run_id, path, gpu, build FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id)
         WHERE {WANTED}"""
     runs = {run.run_id: run for run in reader.rows(Run, WANTED, ids)}
     found = {run_id: _outline(runs[run_id], *setup) for run_id, *setup in reader.tuples(query, ids)}
     _add_findings(reader, found, runs)
+    for run_id, explanation in found.items():
+        if (loop := loop_of[run_id]) and (cause := explanation.root_cause):
+            explanation.crash_loop = loop
+            explanation.root_cause = replace(cause, message=f"{cause.message} {loop.sentence}", occurrences=loop.starts)
     _add_checks(reader, found)
     _add_summaries(reader, found)
     _add_last_lines(reader, [explanation for explanation in found.values() if explanation.outcome == "incomplete"])
@@ -182,8 +199,11 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
     for kind in {explanation.kind for explanation in found.values()}:
         for run_id, sentence in FAMILY_OF[kind].summary(reader, [i for i, e in found.items() if e.kind == kind]):
             found[run_id].summary = f"{found[run_id].summary} {sentence}".lstrip()
+    for run_id, served in traffic.of_runs(reader, list(found)).items():
+        found[run_id].traffic = served
+        found[run_id].summary = f"{found[run_id].summary} {story.headline(served)}".lstrip()
     for explanation in found.values():
-        if explanation.outcome == "incomplete":
+        if explanation.outcome == "incomplete" and all(p.kind != "unfinished_requests" for p in explanation.findings):
             shows_error = explanation.root_cause or any(
                 p.kind == "stopped" or (p.category and p.severity != "note") for p in explanation.findings
             )

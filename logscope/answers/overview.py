@@ -18,6 +18,10 @@ class Group:
     members: list[Explanation]
 
     @property
+    def runs(self) -> int:
+        return sum(member.starts for member in self.members)
+
+    @property
     def title(self) -> str:
         stage = f" in {self.point.stage}" if self.point.stage else ""
         return f"{problem_name(self.point.kind, self.point.category)}{stage}"
@@ -50,8 +54,8 @@ def _names(noun: str, values: list[str | None]) -> str:
 
 
 def headline(explanations: Sequence[Explanation]) -> str:
-    outcomes = Counter(explanation.status for explanation in explanations)
-    return f"{counted(len(explanations), 'run')}: {', '.join(f'{n:,} {status}' for status, n in outcomes.items())}."
+    outcomes = Counter(explanation.status for explanation in explanations for _ in range(explanation.starts))
+    return f"{counted(outcomes.total(), 'run')}: {', '.join(f'{n:,} {status}' for status, n in outcomes.items())}."
 
 
 def groups(explanations: Sequence[Explanation]) -> list[Group]:
@@ -62,7 +66,7 @@ def groups(explanations: Sequence[Explanation]) -> list[Group]:
             found[point.severity, point.fingerprint].setdefault(explanation.run_id, (explanation, point))
     ordered = (sorted(pairs.values(), key=lambda pair: pair[0].root_cause is not pair[1]) for pairs in found.values())
     grouped = [Group(pairs[0][1], [explanation for explanation, _ in pairs]) for pairs in ordered]
-    return sorted(grouped, key=lambda group: (group.point.severity != "failure", -len(group.members)))
+    return sorted(grouped, key=lambda group: (group.point.severity != "failure", -group.runs))
 
 
 def examples(explanations: Sequence[Explanation]) -> list[Explanation]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from logscope.answers import overview
+from logscope.answers import overview, story
 from logscope.answers.explain import Explanation, Point
 from logscope.answers.mask import home_users, masked
 from logscope.families import FAMILY_OF
@@ -41,7 +41,7 @@ def _summary(reader: Reader, explanations: Sequence[Explanation], *, mask: bool)
     groups = overview.groups(explanations)
     lines = []
     for group in groups:
-        size, point = counted(len(group.members), "run"), group.point
+        size, point = counted(group.runs, "run"), group.point
         lines.append(f"{size}: {point.severity}, {group.title} (fingerprint {point.fingerprint})")
         if point.note:
             lines.append(f"  Known: {point.note}")
@@ -62,6 +62,7 @@ def _sections(e: Explanation, settings: Mapping[str, object], stages: list[Stage
     yield f"## Run {e.run_id}: {e.status}", f"{e.name} ({e.kind})\n{e.summary}"
     for point in e.problems:
         yield f"### {e.heading(point)}: {point.label}", _point(point)
+    yield "### Requests", "\n".join(story.lines(e.traffic) if e.traffic else ())
     yield (
         "### Figures that do not add up",
         "\n".join(f"{c.line_no}: {c.name} is {c.logged}, derived {c.derived}" for c in e.mismatches),

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from logscope.alerts.storms import Alert
+from logscope.answers import story
 from logscope.answers.compare import Comparison
 from logscope.answers.explain import Explanation, Point
 from logscope.cli.output import print_table, say, tell
@@ -61,6 +62,8 @@ def explanation(e: Explanation) -> None:
         say(e.summary)
     if e.last_line:
         say(f"Its last line is {e.last_line.line_no}: {cut(e.last_line.text, _LONGEST_EVIDENCE)}", wrap=False)
+    for line in story.lines(e.traffic) if e.traffic else ():
+        say(line, wrap=not line.startswith(" "))
     for check in e.mismatches:
         say(
             f"Mismatch (line {check.line_no}): {check.name} is logged as {check.logged:.10g} but works out to "

@@ -63,7 +63,7 @@ def explanations(found: Sequence[Explanation], asked: str, *, every: bool) -> No
 def _row(group: overview.Group) -> tuple[object, ...]:
     point = group.point
     note = _one_line(point.note or "")
-    return len(group.members), point.severity, group.title, point.fingerprint, group.members[0].run_id, note
+    return group.runs, point.severity, group.title, point.fingerprint, group.members[0].run_id, note
 
 
 def _in_turn(found: Sequence[Explanation], shown: Sequence[Explanation]) -> None:

@@ -75,13 +75,14 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             run = _begin(stream, family, line, None)
         run.line, run.position = line, position
         if at is not None:
-            run.at = at
+            run.at, run.dated_line = at, line
         if clock_s is not None:
             run.clock_s = clock_s
         if method is not None and (reply := method(run, *arguments)):
             if reply is Reply.DECLINED:
                 assembly.declined.append(message)
                 continue
+            run.next_line = line
             assembly.close(stream, family, position - 1)
             run = _begin(stream, family, line, run)
             run.position, run.at, run.clock_s = position, at, clock_s

@@ -18,7 +18,7 @@ from logscope.tables.core import HttpRequest, Run
 CUT_MARK = "…"
 # The routes on which a server runs its model.
 INFERENCE_ROUTE = re.compile(
-    r"/(completions?|chat|generate|embed|embeddings?|infill|rerank(ing)?|messages|responses)\b"
+    r"/(completions?|chat|generate|embed|embeddings?|infill|rerank(ing)?|messages|responses)/?(\?|$)"
 )
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -65,6 +65,10 @@ class OpenRun:
         self.requests = Requests(self.rows)
         self.own_rules: dict[tuple[str, str], Hint] = {}  # the user's rules that make findings, by name and note
         self.stop_line: int | None = None  # of an orderly shutdown
+        self.dated_line = 0  # the last that had a date of its own
+        self.next_line: int | None = None  # where the stream's next run begins; known when this one closes
+        self.restart_line: int | None = None  # where the same process is known to start again
+        self.has_died = False  # as that restart shows
         self._frame_position = -10
         self._is_cleaning_up = False
 

@@ -29,7 +29,9 @@ def literal(text: str) -> str:
 
 
 def views() -> list[View]:
-    packages = dict.fromkeys(["logscope.store", *(family.views for family in FAMILIES if family.views)])
+    packages = dict.fromkeys(
+        ["logscope.store", "logscope.runs", *(family.views for family in FAMILIES if family.views)]
+    )
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
     text = text.replace("{setups}", " UNION ALL ".join(f"({f.fleet.setups})" for f in FAMILIES if f.fleet.setups))
     return [

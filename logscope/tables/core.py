@@ -103,18 +103,25 @@ class Request(Row):
     """One row per inference request of any server, however it ended. Health checks are none."""
 
     outcome: Annotated[str, "ok, refused (4xx), failed, cancelled or unfinished."] = "unfinished"
-    status: Annotated[int | None, "HTTP status."] = None
+    status: Annotated[int | None, "HTTP status, where the log gives it or the error fixes it."] = None
     error: Annotated[str | None, "Why it was refused or failed."] = None
     slot: Annotated[int | None, "The server's slot."] = None
-    start_s: Annotated[float | None, "When it began, on the run's clock."] = None
-    end_s: Annotated[float | None, "When it ended, on the run's clock."] = None
+    start_s: Annotated[float | None, "Its arrival on the run's clock if logged, else when a slot took it."] = None
+    end_s: Annotated[float | None, "Its end. The run's clock is `lines.clock_s`, else seconds since its start."] = None
     started_at: Annotated[datetime | None, "When it began, where the log has dates."] = None
-    queue_ms: Annotated[float | None, "Waiting for a slot."] = None
-    prompt_ms: Annotated[float | None, "Reading the prompt."] = None
-    total_ms: Annotated[float | None, "In all."] = None
+    queue_ms: Annotated[float | None, "Waiting for a slot; only a verbose log shows it."] = None
+    prompt_ms: Annotated[float | None, "Reading the prompt. The time to the first token is this and the wait."] = None
+    total_ms: Annotated[float | None, "In all; see total_has_wait."] = None
     input_tokens: Annotated[int | None, "Prompt tokens, cached ones included."] = None
     cached_tokens: Annotated[int | None, "Prompt tokens reused from the cache."] = None
     output_tokens: Annotated[int | None, "Tokens generated."] = None
+    generation_ms: Annotated[float | None, "Generating."] = None
+    total_has_wait: Annotated[bool | None, "Whether total_ms includes the wait, as a client's figure does."] = None
+    full_ms: Annotated[float | None, "If it took the last free slot, how long all stayed busy; else 0."] = None
+    truncated: Annotated[bool | None, "Whether the server cut the prompt or the answer to fit the context."] = None
+    task: Annotated[int | None, "The server's task id."] = None
+    route: Annotated[str | None, "The HTTP path, where the log ties one to it."] = None
+    end_line_no: Annotated[int | None, "The line of its timings, error or end."] = None
 
 
 @table("progress_frames")

@@ -9,10 +9,12 @@ from logscope.families.llamacpp.run import LlamaRun
 from logscope.families.llamacpp.summary import setup, summary
 from logscope.runs.family import Family
 
+_GRAMMARS = ("hints", "harmless", "engine", "requests", "hosts", "server", "ollama")
+
 FAMILY = Family(
     kind="llamacpp",
     run=LlamaRun,
-    grammars=tuple(f"llamacpp/{name}" for name in ("hints", "harmless", "engine", "hosts", "server", "ollama")),
+    grammars=tuple(f"llamacpp/{name}" for name in _GRAMMARS),
     catch_alls=("llamacpp/chatter",),
     shapes=("llamacpp/shapes",),
     causes=("llamacpp/failures",),

@@ -8,9 +8,13 @@ from logscope.families.llamacpp.advice import failures
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs.findings import Found, RuleSet, quote
+from logscope.runs.request_findings import died_silently, unfinished_requests
 
 RULES = RuleSet(failures=failures)
 RULES.rule("slow_requests", scope="request")(speed.slow_requests)
+RULES.rule("saturated")(speed.saturated)
+RULES.rule("unfinished_requests", scope="request")(unfinished_requests)
+RULES.rule("crash", "failure")(died_silently)
 RULES.rule("slow_for_device")(speed.slow_for_device)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5

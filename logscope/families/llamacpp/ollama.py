@@ -1,13 +1,16 @@
 """What Ollama logs around its engine."""
 
 import re
+from datetime import datetime
 from typing import Any
 
-from logscope.families.llamacpp.serving import Serving
+from logscope.families.llamacpp.lm_studio import LmStudio
+from logscope.families.llamacpp.serving import reason_of
 from logscope.families.llamacpp.tables import LlamaBuffer
 from logscope.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.open_run import OpenRun, Reply, on
-from logscope.tables.core import HttpRequest, Run
+from logscope.runs.requests import outcome_of, place_by_end, shifted
+from logscope.tables.core import HttpRequest, Request, Run
 from logscope.tables.define import convert
 
 _REQUEST_COLUMNS = {
@@ -22,10 +25,13 @@ _REQUEST_COLUMNS = {
     "--model": "model_path",
 }
 _BUFFERS = {"model weights": "model", "kv cache": "kv", "compute graph": "compute"}
+_MOST_HELD = 64
+_ZONE_STEP_S = 900
+_CANCEL_WITHIN = 6  # messages after an answer
 _OPTION = re.compile(r"(--[a-z-]+|[A-Za-z]+)[ :]([^ -][^ }]*)")
 
 
-class Ollama(Serving):
+class Ollama(LmStudio):
     """The part of LlamaRun that only Ollama uses."""
 
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
@@ -33,7 +39,13 @@ class Ollama(Serving):
         self.requested: dict[str, Any] = {}  # the engine's own figures win
         self.planned_buffers: dict[tuple[str, str], LlamaBuffer] = {}
         self.earlier_loads: dict[str, tuple[int, int | None]] = {}  # by model: its line and context
+        self._answers: list[tuple[Request, datetime | None]] = []  # held, each with its time as Gin wrote it
+        self._answer_position = -_CANCEL_WITHIN
+        self._clients_left = 0  # whose answers have not come
+        self._loaded_at: datetime | None = None  # until the first answer after it
+        self._zone_s: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
         if isinstance(previous, Ollama) and previous.config.tool == "ollama":
+            self._zone_s = previous._zone_s
             self.config.tool = "ollama"
             self.earlier_loads = dict(previous.earlier_loads)
             if previous.config.model_path and previous.has_finished_work and previous.run.outcome != "failed":
@@ -55,15 +67,61 @@ class Ollama(Serving):
     def on_ollama_request(self, method: str, status: int, duration: str, own_route: str = "", route: str = "") -> None:
         self.set("tool", "ollama")
         ms = go_duration_ms(duration)
-        request = HttpRequest(self.id, self.line, method, own_route or route, status, ms, self.at)
-        if ms is not None and self.is_work(request):
-            self.http_durations.add(self.line, ms)
-        self.answered(request)
+        http = HttpRequest(self.id, self.line, method, own_route or route, status, ms, self.at)
+        self.answered(http)
+        if not self.is_work(http):
+            return
+        request = Request(
+            self.id, self.line, outcome_of(status), status, total_ms=ms, total_has_wait=True, route=http.path
+        )
+        self.add_task_figures(request)
+        if status >= 400 and (incident := self.incident_of_answer()):
+            request.error, self._answered_incident = request.error or reason_of(incident), incident
+        if self._clients_left:
+            request.outcome, self._clients_left = "cancelled", self._clients_left - 1
+        if self._loaded_at and self.at:
+            self._find_zone((self.at - self._loaded_at).total_seconds(), (ms or 0) / 1000)
+        self._answers.append((request, self.at))
+        self._answer_position = self.position
+        if len(self._answers) > _MOST_HELD:
+            self._add_answer(*self._answers.pop(0))
+
+    def _find_zone(self, since_load_s: float, duration_s: float) -> None:
+        """The first request to end after a load was under way during it, so only a zone can part them."""
+        self._loaded_at = None
+        if duration_s < _ZONE_STEP_S:
+            self._zone_s = round((since_load_s - duration_s / 2) / _ZONE_STEP_S) * _ZONE_STEP_S
+
+    def _add_answer(self, request: Request, written_at: datetime | None) -> None:
+        if at := written_at and shifted(written_at, -self._zone_s):
+            place_by_end(request, ((at - (self.run.started_at or at)).total_seconds(), at))
+        self.requests.add(request)
+
+    @on("ollama_client_left")
+    def on_ollama_client_left(self) -> None:
+        self.on_ollama_event()
+        self._clients_left += 1
+
+    def on_task_cancelled(self, task: int) -> None:
+        """Ollama answers a client that has left before its engine notices."""
+        super().on_task_cancelled(task)
+        if self._answers and self.position - self._answer_position <= _CANCEL_WITHIN:
+            request = self._answers[-1][0]
+            if request.task is None and request.outcome != "refused":
+                self.add_task_figures(request)
+
+    def close_requests(self) -> None:
+        for answer in self._answers:
+            self._add_answer(*answer)
+        self._answers = []
+        super().close_requests()
 
     @on("ollama_preparing")
-    def on_ollama_preparing(self) -> Reply | None:
+    def on_ollama_preparing(self, text: str = "") -> Reply | None:
         """A line that comes only before a load."""
-        if self.has_run:
+        is_start = text.startswith('msg="server config"')
+        if self.has_run or (is_start and self.is_opened):
+            self.restart_line = self.line if is_start and not self.is_started_by_hand else None
             return Reply.NEXT_RUN
         self.on_ollama_event()
         return None
@@ -125,4 +183,5 @@ class Ollama(Serving):
     @on("ollama_started")
     def on_ollama_started(self) -> None:
         self.on_ollama_event()
+        self._loaded_at = self.at if self.dated_line == self.line else None
         self._succeeded()

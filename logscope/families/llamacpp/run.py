@@ -11,6 +11,7 @@ from logscope.families.llamacpp.serving import request_ids
 from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, QualityResult, Timing
 from logscope.records.values import csv_cells, key_values, markdown_cells
 from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.request_findings import settled
 from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import Run
 from logscope.tables.define import assign, convert, to_json
@@ -66,6 +67,7 @@ class LlamaRun(Hosts):
     def on_prefix_match(self, number: int | None) -> None:
         self.set("tool", "python")
         self.cached_tokens = number
+        self.python_server.has_uncounted_prefix = number is None
 
     @on("python_detail", "python_frame")
     def on_python_detail(self) -> None:
@@ -132,8 +134,7 @@ class LlamaRun(Hosts):
         block = self._block("total_ms", slot, task, attributes)
         block.total_ms, block.total_line_no = ms, self.line
         self.timings.end(block)
-        if block.slot is not None and ms is not None:
-            self.slot_durations.add(self.line, ms)
+        self.timed(block)
         if _shows_speed(block) and (block.eval_tokens_per_s or 0) > (
             (self.fastest and self.fastest.eval_tokens_per_s) or 0
         ):
@@ -256,11 +257,14 @@ class LlamaRun(Hosts):
         return None
 
     def close(self) -> None:
+        self.close_requests()
         self.timings.close()
         self._end_report()
-        self.run.outcome = self.incidents.close(
-            self.position, has_succeeded=self.has_finished_work or self.incidents.has_served
-        )
+        has_succeeded = self.has_finished_work or self.incidents.has_served
+        is_server = self.config.tool == "server" or (self.config.tool == "ollama" and self.is_opened)
+        is_starting = is_server and not (has_succeeded or self.did_work) and (bool(self.markers) or self.is_opened)
+        outcome = self.incidents.close(self.position, has_succeeded=has_succeeded)
+        self.run.outcome = settled(self, outcome, is_starting=is_starting)
         config = self._completed_config()
         self.buffers = self.buffers or list(self.planned_buffers.values())
         self.rows += [config, *self.metadata.values(), *self.buffers]

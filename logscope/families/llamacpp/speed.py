@@ -8,7 +8,8 @@ from logscope.families.llamacpp import bandwidth
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.records.values import size_mib
-from logscope.runs.findings import Found, counted
+from logscope.runs import request_findings
+from logscope.runs.findings import Found
 
 SLOW_SHARE = 0.25
 # Above this rate a token's time is mostly overhead, which no bandwidth removes.
@@ -18,20 +19,26 @@ _BENCH_DENSE = re.compile(rf"({'|'.join(bandwidth.DENSE)}) [0-9.]+[BM] ")
 
 def slow_requests(run: LlamaRun) -> Iterator[Found]:
     """A request took a minute or more."""
-    durations = run.http_durations if run.http_durations.count else run.slot_durations
-    if durations.slow_count:
-        minutes, seconds = divmod(round(durations.longest_ms / 1000), 60)
-        yield Found(
-            durations.longest_line,
-            f"{durations.slow_count:,} of {counted(durations.count, 'request')} took a minute or more; "
-            f"the slowest took {minutes} min {seconds} s.",
-            program_of(run).say(
-                "Check that the model is wholly on the GPU, and how long the prompts and answers are.",
-                "Requests beyond {n_slots} wait for their turn.",
-            ),
-            durations.slow_lines,
-            occurrences=durations.slow_count,
-        )
+    return request_findings.slow_requests(run, program_of(run))
+
+
+def saturated(run: LlamaRun) -> Iterator[Found]:
+    """Every slot was busy for long, and each that came free was taken at once."""
+    full = run.tasks.saturation
+    if not (full.is_long and full.longest):
+        return
+    slots = run.config.n_slots or 1
+    message = (
+        f"{'The only slot was' if slots == 1 else f'All {slots:,} slots were'} taken as soon as free for "
+        f"{full.seconds:,.0f} s of {full.span_s:,.0f} s, and {full.longest.seconds:,.0f} s at a stretch."
+    )
+    advice = ["If memory allows, raise {n_slots}, and {n_ctx} with it; else add a server or send fewer at once."]
+    if full.longest_wait_ms:
+        message += f" A request waited up to {full.longest_wait_ms / 1000:,.1f} s for one."
+    else:
+        message += " Any further request had to wait, and this log does not show how long."
+        advice.append("With -v the server logs each arrival.")
+    yield Found(full.longest.line, message, program_of(run).say(*advice), [full.longest.end_line])
 
 
 def slow_for_device(run: LlamaRun) -> Iterator[Found]:

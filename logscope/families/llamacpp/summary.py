@@ -24,7 +24,7 @@ def summary(reader: Queries, run_ids: list[str]) -> Sentences:
     yield from _timings(reader, run_ids)
     yield from bench_summary.sentences(reader, run_ids)
     yield from row_counts(reader, run_ids, "batched_results", "batched-bench row")
-    yield from row_counts(reader, run_ids, "http_requests", "HTTP request")
+    yield from row_counts(reader, run_ids, "http_requests", "HTTP line")
     query = f"""SELECT run_id, metric, value FROM quality_results
         WHERE {WANTED} AND metric IN ('PPL', 'Mean PPL(Q)', 'Mean KLD') ORDER BY line_no"""
     yield from ((run_id, f"{metric} {value}.") for run_id, metric, value in reader.tuples(query, [run_ids]))
@@ -38,13 +38,15 @@ def _settings(reader: Queries, run_ids: list[str]) -> Sentences:
 
 
 def _timings(reader: Queries, run_ids: list[str]) -> Sentences:
-    query = f"""SELECT run_id, count(*), count(slot), max(load_ms),
+    """A slot's timings are told with its requests."""
+    query = f"""SELECT run_id, count(*), max(load_ms),
         sum(prompt_ms), sum(prompt_tokens), median(prompt_tokens_per_s),
-        sum(eval_ms), sum(eval_tokens), median(eval_tokens_per_s) FROM timings WHERE {WANTED} GROUP BY 1"""
-    for run_id, count, served, load, *figures in reader.tuples(query, [run_ids]):
+        sum(eval_ms), sum(eval_tokens), median(eval_tokens_per_s) FROM timings
+        WHERE {WANTED} AND slot IS NULL GROUP BY 1"""
+    for run_id, count, load, *figures in reader.tuples(query, [run_ids]):
         parts = [f"load {load / 1000:,.2f} s"] if load else []
         parts += filter(None, (_phase("prompt", count, *figures[:3]), _phase("generation", count, *figures[3:])))
-        yield run_id, f"{counted(count, 'request' if served else 'timing block')}: {', '.join(parts) or 'no time'}."
+        yield run_id, f"{counted(count, 'timing block')}: {', '.join(parts) or 'no time'}."
 
 
 def _phase(name: str, blocks: int, ms: float | None, tokens: int | None, rate: float | None) -> str | None:

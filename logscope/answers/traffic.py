@@ -1,0 +1,144 @@
+"""A server's story, from the rows of `requests`: how they ended, how long they took, and what the log cannot show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any
+
+from logscope.runs.summaries import WANTED
+from logscope.store.reader import Reader
+from logscope.store.schema import literal
+
+OUTCOMES = ("ok", "refused", "failed", "cancelled", "unfinished")
+_MOST_REASONS = 5
+_MOST_SLOWEST = 3
+_LEAST_FOR_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Spread:
+    p50_ms: float
+    p95_ms: float
+    max_ms: float
+
+
+@dataclass(frozen=True)
+class Reason:
+    outcome: str
+    status: int | None
+    error: str | None
+    requests: int
+    line_no: int
+
+
+@dataclass(frozen=True)
+class Slow:
+    line_no: int
+    end_line_no: int | None
+    outcome: str
+    total_ms: float
+    queue_ms: float | None
+    input_tokens: int | None
+    output_tokens: int | None
+
+
+@dataclass(frozen=True)
+class Step:
+    start_s: float
+    step_s: float
+    started_at: datetime | None
+    requests: int
+    ok: int
+    queue_p95_ms: float | None
+    prompt_p95_ms: float | None
+    total_p50_ms: float | None
+    total_p95_ms: float | None
+    total_max_ms: float | None
+    output_tokens_per_s: float | None
+    cache_hit_rate: float | None
+    full_s: float | None
+
+
+@dataclass
+class Traffic:
+    """Times are of the requests that ended ok. None is for what the log does not show."""
+
+    requests: int
+    outcomes: dict[str, int]
+    wait: Spread | None
+    prompt: Spread | None
+    total: Spread | None
+    truncated: int
+    total_has_wait: bool | None
+    input_tokens: int | None
+    output_tokens: int | None
+    generation_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    cache_hit_rate: float | None
+    span_s: float | None
+    full_s: float | None
+    reasons: list[Reason] = field(default_factory=list)
+    slowest: list[Slow] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    not_shown: list[str] = field(default_factory=list)
+
+
+_FIGURES = [column.name for column in fields(Traffic)][5:14]
+_SPREADS = [f"{time}_{rank}_ms" for time in ("queue", "prompt", "total") for rank in ("p50", "p95", "max")]
+
+
+def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
+    """Of those that have requests."""
+    served = [row[0] for row in reader.tuples(f"SELECT DISTINCT run_id FROM requests WHERE {WANTED}", [list(run_ids)])]
+    if not served:
+        return {}
+    query = f"SELECT run_id, requests, {', '.join([*OUTCOMES, *_SPREADS, *_FIGURES])} FROM request_stats"
+    found = {run_id: _traffic(row) for run_id, *row in reader.tuples(f"{query} WHERE {_among(served)}")}
+    query = f"""SELECT run_id, {_columns(Reason)} FROM request_errors WHERE {_among(served)}
+        QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY requests DESC, line_no) <= {_MOST_REASONS}
+        ORDER BY requests DESC, line_no"""
+    for run_id, *row in reader.tuples(query):
+        found[run_id].reasons.append(Reason(*row))
+    query = f"""SELECT run_id, unnest(max_by(row({_columns(Slow)}), total_ms, {_MOST_SLOWEST}))
+        FROM requests WHERE {_among(served)} AND total_ms IS NOT NULL GROUP BY 1"""
+    for run_id, row in reader.tuples(query):
+        found[run_id].slowest.append(Slow(*row))
+    if busy := [run_id for run_id, traffic in found.items() if traffic.requests >= _LEAST_FOR_STEPS]:
+        query = f"SELECT run_id, {_columns(Step)} FROM request_steps WHERE {_among(busy)} ORDER BY start_s"
+        for run_id, *row in reader.tuples(query):
+            found[run_id].steps.append(Step(*row))
+    return found
+
+
+def _among(run_ids: Sequence[str]) -> str:
+    """Only a written-out list is applied before a view's aggregates, which spares other runs' requests."""
+    return f"run_id IN ({', '.join(map(literal, run_ids))})"
+
+
+def _columns(row_class: type) -> str:
+    return ", ".join(column.name for column in fields(row_class))
+
+
+def _traffic(row: Sequence[Any]) -> Traffic:
+    count, outcomes, times, figures = row[0], row[1:6], row[6:15], row[15:]
+    wait, prompt, total = (None if times[n] is None else Spread(*times[n : n + 3]) for n in (0, 3, 6))
+    traffic = Traffic(count, dict(zip(OUTCOMES, outcomes, strict=True)), wait, prompt, total, *figures)
+    traffic.not_shown = list(_not_shown(traffic))
+    return traffic
+
+
+def _not_shown(traffic: Traffic) -> Iterator[str]:
+    if not traffic.outcomes["ok"]:
+        return
+    if traffic.total is None:
+        yield "how long a request took"
+    elif not traffic.total_has_wait:
+        yield "the wait for a slot, so clients may have waited longer than these times"
+    elif traffic.wait is None:
+        yield "which part of a total was waiting or loading the model"
+    if traffic.span_s is None:
+        yield "when requests came, or how long the slots were full"
+    if traffic.input_tokens is None and traffic.output_tokens is None:
+        yield "token counts"
+        if not traffic.outcomes["cancelled"]:
+            yield "whether a stream that began with 200 was read to its end"

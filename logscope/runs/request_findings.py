@@ -1,0 +1,70 @@
+"""What can be said of any server from its requests and its end."""
+
+from collections.abc import Iterator
+
+from logscope.runs.findings import Found, counted
+from logscope.runs.open_run import OpenRun
+from logscope.runs.remedies import UNKNOWN_PROGRAM, Program
+
+
+def settled(run: OpenRun, outcome: str, *, is_starting: bool = False) -> str:
+    """The outcome that the errors gave, in the light of what was under way. Call it once every request is added.
+
+    `is_starting` is for a server whose start is in the log, and which never became ready.
+    """
+    if outcome == "failed" or run.stop_line or not (run.requests.unfinished or is_starting):
+        return outcome
+    run.has_died = run.restart_line is not None
+    return "failed" if run.has_died else "incomplete"
+
+
+def died_silently(run: OpenRun) -> Iterator[Found]:
+    """A server started again with its load or requests unfinished, and no shutdown or error between."""
+    if run.has_died and run.restart_line:
+        lost = run.requests.unfinished
+        doing = f"with {counted(lost, 'request')} in flight" if lost else "before it was ready"
+        yield Found(
+            run.requests.unfinished_lines[-1] if lost else run.run.line_no,
+            f"The server died or was killed {doing}: it starts again with no shutdown between. "
+            "The log does not hold the cause.",
+            "Read its supervisor's log (journalctl, docker inspect, kubectl describe) and the kernel's (dmesg): "
+            "a kill for memory or for a failed health check shows only there.",
+            [*run.requests.unfinished_lines, run.restart_line],
+            inferred=True,
+            signature="serving" if lost else "starting",
+            category="crash",
+        )
+
+
+def unfinished_requests(run: OpenRun) -> Iterator[Found]:
+    """Requests were in flight where the run's log ends."""
+    count, lines = run.requests.unfinished, run.requests.unfinished_lines
+    if not count or run.has_died:
+        return
+    in_flight = f"{counted(count, 'request')} in flight"
+    if run.stop_line:
+        message, advice = f"The server was stopped with {in_flight}.", "Let its requests end before you stop it."
+    elif run.run.outcome == "failed":
+        message, advice = f"The server failed with {in_flight}.", None
+    else:
+        message = f"The log stops with {in_flight}, and no shutdown: the server died, hangs, or is still at work."
+        advice = "If the process is gone, its supervisor's log or the kernel's (dmesg) says why."
+    yield Found(lines[0], message, advice, lines, occurrences=count)
+
+
+def slow_requests(run: OpenRun, program: Program = UNKNOWN_PROGRAM) -> Iterator[Found]:
+    """A request took a minute or more."""
+    durations = run.requests.durations
+    if durations.slow_count:
+        minutes, seconds = divmod(round(durations.longest_ms / 1000), 60)
+        yield Found(
+            durations.longest_line,
+            f"{durations.slow_count:,} of {counted(durations.count, 'request')} took a minute or more; "
+            f"the slowest took {minutes} min {seconds} s.",
+            program.say(
+                "Check that the model is wholly on the GPU, and how long the prompts and answers are.",
+                "Requests beyond {n_slots} wait for their turn.",
+            ),
+            durations.slow_lines,
+            occurrences=durations.slow_count,
+        )
