@@ -57,10 +57,13 @@ def slow_requests(run: OpenRun, program: Program = UNKNOWN_PROGRAM) -> Iterator[
     durations = run.requests.durations
     if durations.slow_count:
         minutes, seconds = divmod(round(durations.longest_ms / 1000), 60)
+        took = f"took {minutes} min {seconds} s"
+        if durations.under_way:
+            took = f"had run for {minutes} min {seconds} s and was still {durations.under_way}"
         yield Found(
             durations.longest_line,
             f"{durations.slow_count:,} of {counted(durations.count, 'request')} took a minute or more; "
-            f"the slowest took {minutes} min {seconds} s.",
+            f"the slowest {took}.",
             program.say(
                 "Check that the model is wholly on the GPU, and how long the prompts and answers are.",
                 "Requests beyond {n_slots} wait for their turn.",

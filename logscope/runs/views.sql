@@ -1,4 +1,29 @@
 -- One row per run with requests. Times and rates are of those that ended ok; a total has the wait in it only where total_has_wait.
+--   run_id: The run.
+--   requests: All its requests.
+--   ok: Those that ended ok.
+--   refused: Those answered with 4xx.
+--   failed: Those that failed.
+--   cancelled: Those whose client left.
+--   unfinished: Those whose end is not in the log.
+--   truncated: Those cut to fit the context.
+--   queue_p50_ms: Median wait for a slot.
+--   queue_p95_ms: 95th percentile of the wait for a slot.
+--   queue_max_ms: Longest wait for a slot.
+--   prompt_p50_ms: Median time to read a prompt.
+--   prompt_p95_ms: 95th percentile of the time to read a prompt.
+--   prompt_max_ms: Longest time to read a prompt.
+--   total_p50_ms: Median time in all.
+--   total_p95_ms: 95th percentile of the time in all.
+--   total_max_ms: Longest time in all.
+--   total_has_wait: Whether the totals include the wait, as a client's do.
+--   input_tokens: Prompt tokens, cached ones included.
+--   output_tokens: Tokens generated.
+--   generation_tokens_per_s: Tokens over generation time: the speed that one request gets.
+--   output_tokens_per_s: Tokens over span_s: the server's throughput.
+--   cache_hit_rate: Cached prompt tokens over all, 0 to 1.
+--   span_s: From the first request to the last.
+--   full_s: How long all slots were busy.
 CREATE VIEW request_stats AS
 WITH sums AS (
     SELECT run_id, count(*) AS requests, count(*) FILTER (outcome = 'ok') AS ok,
@@ -26,6 +51,28 @@ SELECT run_id, requests, ok, refused, failed, cancelled, unfinished, truncated,
 FROM sums;
 
 -- A run's clock in at most 13 equal steps, each with the figures of request_stats for the requests that began in it. Output and full time are spread over the steps that they fall in; a step with nothing has no row.
+--   run_id: The run.
+--   start_s: Where the step begins on the run's clock.
+--   step_s: Its length.
+--   started_at: Its date, where the log has dates.
+--   requests: Requests that began in it.
+--   ok: Those that ended ok.
+--   refused: Those answered with 4xx.
+--   failed: Those that failed.
+--   cancelled: Those whose client left.
+--   unfinished: Those whose end is not in the log.
+--   queue_p50_ms: Median wait for a slot.
+--   queue_p95_ms: 95th percentile of the wait for a slot.
+--   queue_max_ms: Longest wait for a slot.
+--   prompt_p50_ms: Median time to read a prompt.
+--   prompt_p95_ms: 95th percentile of the time to read a prompt.
+--   prompt_max_ms: Longest time to read a prompt.
+--   total_p50_ms: Median time in all.
+--   total_p95_ms: 95th percentile of the time in all.
+--   total_max_ms: Longest time in all.
+--   output_tokens_per_s: Tokens generated in it, over its length.
+--   cache_hit_rate: Cached prompt tokens over all, 0 to 1.
+--   full_s: How long all slots were busy in it.
 CREATE VIEW request_steps AS
 WITH scales AS (
     SELECT run_id, min(started_at - to_microseconds(try_cast(start_s * 1e6 AS BIGINT))) AS zero_at,
@@ -70,6 +117,12 @@ SELECT run_id, step * step_s AS start_s, step_s, zero_at + to_seconds(step * ste
 FROM begun FULL JOIN spread USING (run_id, step) JOIN scales USING (run_id);
 
 -- Why requests did not end ok: one row per run, outcome, status and wording, whatever the numbers in it.
+--   run_id: The run.
+--   outcome: refused or failed.
+--   status: HTTP status, where known.
+--   error: The first one's words; NULL where none are logged.
+--   requests: How many.
+--   line_no: Where the first one ended.
 CREATE VIEW request_errors AS
 SELECT run_id, outcome, status, arg_min(error, line_no) AS error, count(*) AS requests,
     min(coalesce(end_line_no, line_no)) AS line_no
@@ -77,6 +130,14 @@ FROM requests WHERE outcome IN ('refused', 'failed')
 GROUP BY run_id, outcome, status, regexp_replace(error, '[0-9]+', '0', 'g');
 
 -- One row per start in a crash loop: three or more starts of one process in a file that failed alike, with no start between that did not fail.
+--   run_id: One start.
+--   first_run_id: The loop's first start, which names the loop.
+--   fingerprint: Of the root cause.
+--   starts: Starts in the loop.
+--   first_line_no: Where the first begins.
+--   last_line_no: Where the last begins.
+--   first_started_at: When the first began.
+--   last_started_at: When the last began.
 CREATE VIEW crash_loops AS
 WITH streaks AS (
     SELECT run_id, source_id, r.line_no, started_at, fingerprint, r.kind,

@@ -138,6 +138,17 @@ class Serving(Loading):
     def on_task_queued(self, task: int) -> None:
         self.tasks.queued(task, self.line, self.moment)
 
+    @on("prompt_progress")
+    def on_prompt_progress(self, slot: int, task: int, number: int, share: float | None, seconds: float | None) -> None:
+        self.set("tool", "server")
+        work = f"{share or 0:.0%} through its prompt, at {number:,} tokens"
+        self.tasks.progressed(task, slot, self.line, seconds or 0, work)
+
+    @on("answer_progress")
+    def on_answer_progress(self, slot: int, task: int, number: int, rate: float | None) -> None:
+        self.set("tool", "server")
+        self.tasks.progressed(task, slot, self.line, number / rate if rate else 0, f"generating, at {number:,} tokens")
+
     @on("task_cancelled")
     def on_task_cancelled(self, task: int) -> None:
         self.set("tool", "server")

@@ -7,6 +7,7 @@ from logscope.runs.findings import counted
 from logscope.runs.summaries import WANTED, Sentences, row_counts
 from logscope.tables.define import Queries
 
+_WIDE_FACTOR = 2
 _REPORTED = (
     "tool", "build", "build_commit", "compiler", "command", "model_path", "architecture", "file_type", "n_params",
     "n_ctx", "n_batch", "n_ubatch", "n_slots", "n_threads", "n_cpus", "gpu", "gpu_layers", "gpu_layers_max",
@@ -40,8 +41,8 @@ def _settings(reader: Queries, run_ids: list[str]) -> Sentences:
 def _timings(reader: Queries, run_ids: list[str]) -> Sentences:
     """A slot's timings are told with its requests."""
     query = f"""SELECT run_id, count(*), max(load_ms),
-        sum(prompt_ms), sum(prompt_tokens), median(prompt_tokens_per_s),
-        sum(eval_ms), sum(eval_tokens), median(eval_tokens_per_s) FROM timings
+        sum(prompt_ms), sum(prompt_tokens), quantile_cont(prompt_tokens_per_s, [0, 0.5, 1]),
+        sum(eval_ms), sum(eval_tokens), quantile_cont(eval_tokens_per_s, [0, 0.5, 1]) FROM timings
         WHERE {WANTED} AND slot IS NULL GROUP BY 1"""
     for run_id, count, load, *figures in reader.tuples(query, [run_ids]):
         parts = [f"load {load / 1000:,.2f} s"] if load else []
@@ -49,8 +50,11 @@ def _timings(reader: Queries, run_ids: list[str]) -> Sentences:
         yield run_id, f"{counted(count, 'timing block')}: {', '.join(parts) or 'no time'}."
 
 
-def _phase(name: str, blocks: int, ms: float | None, tokens: int | None, rate: float | None) -> str | None:
+def _phase(name: str, blocks: int, ms: float | None, tokens: int | None, rates: list[float] | None) -> str | None:
+    lowest, rate, highest = rates or (0, 0, 0)
     speed = f"{'median ' if blocks > 1 else ''}{rate:,.2f} tokens/s" if rate else ""
+    if speed and highest > _WIDE_FACTOR * lowest:
+        speed += f", from {lowest:,.2f} to {highest:,.2f}"
     if not ms:
         return f"{name} {speed}" if speed else None
     length = f" for {counted(tokens, 'token')}" if tokens else ""

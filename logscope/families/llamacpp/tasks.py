@@ -22,6 +22,7 @@ _LEAST_STEPS = 8
 class Task:
     request: Request
     block: Timing | None = None
+    progress: tuple[int, float, str] | None = None  # its last such line, the seconds so far, and what it was at
     has_ended: bool = False
     is_answered: bool = False  # by an HTTP line with an error
     is_row: bool = True  # not where it is part of another request, or none at all
@@ -83,6 +84,12 @@ class Tasks:
                 request, line, now_s, free=slots - len(self.in_slot), slots=slots, has_waited=has_waited
             )
         self.last_in_slot[slot] = task
+
+    def progressed(self, number: int, slot: int, line: int, seconds: float, work: str) -> None:
+        _, task = self._task(number, line)
+        task.progress = (line, seconds, work)
+        if not task.has_ended and task.request.slot is None:  # an excerpt begins in the middle of it
+            task.request.slot, self.in_slot[slot] = slot, task
 
     def timed(self, block: Timing, line: int, moment: Moment) -> None:
         number, task = self._task(block.task, line)
@@ -214,6 +221,9 @@ class Tasks:
             self._emit(task)
         for task in self.live.values() if with_live else ():
             self._emit(task, is_gap=False)
+            if task.progress and task.is_row:
+                line, seconds, work = task.progress
+                self.requests.durations.add(line, seconds * 1000, under_way=work)
         self.ended, self.live = {}, {}
 
 
