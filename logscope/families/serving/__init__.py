@@ -1,0 +1,1 @@
+"""What vLLM and SGLang share. It is no family itself."""

@@ -1,0 +1,134 @@
+"""The causes that both engines share. Each has its own words for the settings that the advice names."""
+
+from dataclasses import replace
+
+from logscope.runs.causes import CAUSES, naming
+from logscope.runs.signs import Rank, Sign, Weight, by_rule
+
+SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
+
+
+def known(rule: str, kind: str, message: str, *advice: str) -> Sign:
+    return naming(rule, kind, message, *advice, rank=Rank.KNOWN)
+
+
+def _advised(rule: str, *advice: str) -> Sign:
+    return replace(CAUSES[rule], advice=advice)
+
+
+ENGINE_DEAD = Sign(
+    "engine_dead",
+    "other",
+    "The engine died, and this line only reports that.",
+    ("Look above it for the first worker's own exception; if there is none, check dmesg for a kill.", "{fuller_log}"),
+    Weight.GAVE_UP,
+    Rank.ECHO,
+    quotes=True,
+)
+
+SIGNS = by_rule(
+    ENGINE_DEAD,
+    naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.ECHO),
+    replace(CAUSES["oom_abort"], lasts_as="request"),
+    _advised(
+        "device_error",
+        "Try {eager}, and another {attention_backend}.",
+        "Check that the build matches the driver and the GPU; CUDA_LAUNCH_BLOCKING=1 shows the kernel at fault.",
+    ),
+    _advised("no_cuda_kernel", "Install a build that covers this GPU, or try another {attention_backend}."),
+    _advised(
+        "missing_module",
+        "Install it where the server runs; an undefined symbol means that the package was built for another PyTorch "
+        "or CUDA, so reinstall both in a fresh environment.",
+    ),
+    Sign(
+        "prompt_too_long",
+        "context_overflow",
+        "A request was longer than the context.",
+        ("Shorten the prompt or its max_tokens, or raise {n_ctx}.", "{truncate} cuts such prompts instead."),
+        lasts_as="request",
+    ),
+    known(
+        "context_beyond_model",
+        "bad_argument",
+        "The context that was asked for is longer than the model's.",
+        "Lower {n_ctx}.",
+    ),
+    known(
+        "model_not_found",
+        "missing_file",
+        "The model was not found, or lacks one of its files.",
+        "Check {model} as the server or its container sees it; a folder that is not there is tried as a hub name.",
+        "A gated or private repository needs {hub_token}.",
+    ),
+    known(
+        "unknown_architecture",
+        "unsupported_model",
+        "This version does not know the model's architecture.",
+        "Upgrade the engine and transformers, or try --trust-remote-code or --model-impl transformers.",
+    ),
+    known(
+        "needs_remote_code",
+        "unsupported_model",
+        "The model needs code from its own repository.",
+        "If you trust that code, add --trust-remote-code.",
+    ),
+    known(
+        "weights_incomplete",
+        "bad_file",
+        "The checkpoint is damaged, or lacks weights that the model needs.",
+        "Compare its shards with the index and download it again; if it is whole, try a newer version.",
+    ),
+    known(
+        "heads_not_divisible",
+        "bad_argument",
+        "The attention heads cannot be shared evenly among the GPUs.",
+        "Choose a {tensor_parallel} that divides them, and use {pipeline_parallel} for further GPUs.",
+    ),
+    known(
+        "shard_unfit",
+        "bad_argument",
+        "A quantised layer, as it is split among the GPUs, has a size that its kernel cannot take.",
+        "Try a lower {tensor_parallel}, {expert_parallel} for a mixture of experts, or unquantised weights.",
+    ),
+    known(
+        "too_few_gpus",
+        "device",
+        "More GPUs were asked for than the process can see.",
+        "Lower {tensor_parallel}, or check CUDA_VISIBLE_DEVICES and the container's GPUs.",
+    ),
+    known(
+        "no_device",
+        "device",
+        "No usable GPU was found.",
+        "Check that nvidia-smi or rocm-smi works where the server runs (Docker needs --gpus), and that the build is "
+        "for this hardware.",
+    ),
+    known(
+        "gpu_too_old",
+        "device",
+        "This GPU lacks a number type or kernel that the model asks for.",
+        "Try --dtype half, another {attention_backend}, or weights in another quantisation.",
+    ),
+    naming(
+        "nccl_error",
+        "device",
+        "The GPUs could not talk to each other.",
+        "Give the container more shared memory (--shm-size or --ipc=host), and run with NCCL_DEBUG=INFO.",
+        "Check that the build matches the driver; NCCL_P2P_DISABLE=1 rules out peer-to-peer transfers.",
+    ),
+    known(
+        "workers_unreachable",
+        "timeout",
+        "The workers could not reach each other.",
+        "Check that every worker started, and the address and interface that they use ({host_address}, "
+        "GLOO_SOCKET_IFNAME, NCCL_SOCKET_IFNAME).",
+    ),
+    known(
+        "engine_hung",
+        "timeout",
+        "A worker stopped answering.",
+        "Try {eager} and --disable-custom-all-reduce; NCCL_DEBUG=INFO and `py-spy dump` show where it stands.",
+    ),
+    Sign("request_broke", "other", "A request failed.", rank=Rank.ECHO, quotes=True, lasts_as="request"),
+)

@@ -1,0 +1,54 @@
+"""A serving engine as a family: its own grammars, run and causes, and all that the two share."""
+
+from collections.abc import Mapping
+
+from logscope.families.serving import comparison
+from logscope.families.serving.causes import SIGNS
+from logscope.families.serving.checks import CHECKS
+from logscope.families.serving.findings import RULES
+from logscope.families.serving.run import ServingRun
+from logscope.families.serving.summary import setup, summary
+from logscope.families.serving.tables import TABLES
+from logscope.runs.family import Family, Fleet
+from logscope.runs.signs import Sign
+
+
+def serving_family(kind: str, run: type[ServingRun], signs: Mapping[str, Sign]) -> Family:
+    return Family(
+        kind=kind,
+        run=run,
+        grammars=(f"{kind}/engine", "serving/common"),
+        catch_alls=(f"{kind}/chatter", "serving/chatter"),
+        causes=(f"{kind}/failures", "serving/failures"),
+        echoes=(f"{kind}/echoes", "serving/echoes"),
+        own_signs=SIGNS | dict(signs),
+        tables=TABLES,
+        fleet=_fleet(kind),
+        findings=RULES,
+        checks=CHECKS,
+        summary=summary,
+        setup=setup,
+        compared_settings=comparison.settings,
+        compared_timings=comparison.timings,
+    )
+
+
+def _fleet(kind: str) -> Fleet:
+    """A server's rate depends on how many requests run, so only samples of a like and steady load are compared."""
+    own = f"(SELECT run_id, model FROM runs WHERE kind = '{kind}')"
+    return Fleet(
+        setups=f"SELECT run_id, gpu, version AS build FROM serving_configs JOIN {own} USING (run_id)",
+        speeds=f"""
+            WITH steady AS (
+                FROM load_samples JOIN {own} USING (run_id) JOIN (SELECT run_id, tensor_parallel FROM serving_configs) USING (run_id)
+                QUALIFY running > 0 AND lag(running) OVER (PARTITION BY run_id, engine ORDER BY line_no) > 0
+            ), tests AS (
+                SELECT *, concat_ws(' ', requests, request_rate, max_concurrency, round(log2(1 + input_tokens))) AS workload
+                FROM load_tests JOIN {own} USING (run_id)
+            )
+            SELECT run_id, model, 'generation' AS name, 'tokens/s' AS unit, output_tokens_per_s / running AS value,
+                concat_ws(' ', tensor_parallel, round(2 * log2(running))) AS workload, logged_at
+            FROM steady WHERE output_tokens_per_s > 0
+            UNION ALL SELECT run_id, model, 'benchmark throughput', 'tokens/s', output_tokens_per_s, workload, NULL FROM tests
+            UNION ALL SELECT run_id, model, 'benchmark first token', 's', first_token_p50_ms / 1000, workload, NULL FROM tests""",
+    )

@@ -1,0 +1,230 @@
+"""What a run of either engine is made of, and how the errors of its many processes become one failure."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from logscope.families.serving import settings as reprs
+from logscope.families.serving.load import Load
+from logscope.families.serving.load_tests import LoadTests
+from logscope.families.serving.startup import LAUNCH, LOAD, Startup
+from logscope.families.serving.tables import LoadSample, ServingConfig
+from logscope.families.serving.traffic import Traffic
+from logscope.runs.errors import Incident
+from logscope.runs.open_run import OpenRun, on
+from logscope.runs.remedies import Program
+from logscope.runs.signs import Rank, Sign, Weight
+from logscope.tables.core import HttpRequest, Request, Run, Stage
+from logscope.tables.define import assign, to_json
+
+DEATHS = ("engine_dead", "engine_vanished")
+_ACTIVITIES = {
+    "loading": re.compile(r"load_model|create_weights|load_weights|process_weights_after_loading"),
+    "preparing": re.compile(r"profile_run|determine_\w+|_?capture\w*|_?dummy\w*run|compile_or_warm_up_model"),
+    "allocating": re.compile(r"_?(allocate|initialize)_kv_cache\w*|init_memory_pool|_init_cache_engine"),
+    "serving": re.compile(r"run_busy_loop|event_loop_\w+|step(_async)?|run_engine_loop"),
+}
+_PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
+# Answers to requests that were already under way can follow a crash.
+_SUCCESSES_THAT_PROVE_LIFE = 5
+_TRACEBACK_REACH = 3
+
+
+class ServingRun(OpenRun):
+    program: ClassVar[Program]
+
+    def __init__(self, run: Run, previous: OpenRun | None) -> None:
+        super().__init__(run, previous)
+        self.config = ServingConfig(self.id, self.line)
+        self.arguments: dict[str, Any] = {}
+        self.startup, self.load, self.load_tests = Startup(), Load(), LoadTests()
+        self.traffic = Traffic(self.requests)
+        self.cache_line: int | None = None
+        self.is_server = self.is_script = False  # neither, where the log does not show it
+        self.is_ready = False
+        self.has_compiled = False  # as against loading compiled graphs from the cache
+        self.has_even_cache = False  # every layer keeps every token
+        self.traced_activity: str | None = None  # what the first traceback's frames show the engine doing
+        self._successes_since_error = 0
+
+    def set(self, **values: Any) -> None:
+        """The first value wins, so a draft model's figures do not replace the main one's."""
+        assign(self.config, values, overwrite=False)
+
+    @property
+    def activity(self) -> str | None:
+        """What the engine was doing when the log ends or fails."""
+        if self.traced_activity:
+            return self.traced_activity
+        if self.is_ready:
+            return "serving"
+        return "loading" if self.stage_name == LOAD else "preparing" if self.stage_name in _PREPARING_STAGES else None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the first line of a start would be another run's."""
+        return bool(self.is_ready or self.stop_line or self.incidents.has_given_up)
+
+    def begin(self, phase: str) -> None:
+        self.startup.begin(phase, self.line, self.now_s)
+        self._progressed()
+
+    def end(self, phase: str, seconds: float | None = None) -> None:
+        self.startup.end(phase, self.line, self.now_s, seconds)
+        self._progressed()
+
+    def step(self, phase: str, step: str, seconds: float | None) -> None:
+        self.startup.step(phase, step, self.line, self.now_s, seconds)
+        self._progressed()
+
+    def launched(self) -> None:
+        if not self.startup.phases:
+            self.startup.begin(LAUNCH, self.run.line_no, self.now_s)
+        self._progressed()
+
+    def _progressed(self) -> None:
+        self.stage_name = self.startup.current
+        if not self._dying and self.stop_line is None:
+            self.incidents.survived(Weight.ERROR)
+            self.traced_activity = None
+
+    def ready(self) -> None:
+        self.startup.finish(self.line)
+        self.is_ready, self.stage_name = True, None
+        self.survived_start()
+
+    def survived_start(self) -> None:
+        if not self._is_dead and self.stop_line is None:
+            self.incidents.survived()
+            self.traced_activity = None
+
+    def sampled(self, sample: LoadSample) -> None:
+        self.rows.append(sample)
+        self.load.add(sample, self.now_s)
+        if sample.output_tokens_per_s:
+            self._worked()
+
+    def _worked(self) -> None:
+        self._successes_since_error += 1
+        if not self._dying:
+            self.incidents.has_served = True
+        if not self._dying or self._successes_since_error >= _SUCCESSES_THAT_PROVE_LIFE:
+            if not self.is_ready:
+                self.ready()
+            elif not self._is_dead and self.stop_line is None:
+                self.incidents.survived()
+
+    def new_request(self) -> Request:
+        return Request(self.id, self.line, start_s=self.now_s, started_at=self.at)
+
+    def answered(self, request: HttpRequest) -> None:
+        self.is_server = True
+        is_work, status = self.is_work(request), request.status
+        if self._dying or self.stop_line:
+            self.rows.append(request)
+        else:
+            super().answered(request)
+        if is_work and status is not None:
+            self.traffic.answered(Request(self.id, self.line, status=status, error=self._why(status)))
+            if status < 400:
+                self._answered_well()
+
+    def _answered_well(self) -> None:
+        self._worked()
+
+    def _why(self, status: int) -> str | None:
+        incident = self._dying or self.incidents.request
+        is_near = incident and self.position - incident.last_position <= _TRACEBACK_REACH
+        return incident.root.text if status >= 400 and incident and is_near and incident.root.rank > Rank.ECHO else None
+
+    @property
+    def _dying(self) -> Incident | None:
+        incident = self.incidents.open
+        return incident if incident and incident.weight >= Weight.GAVE_UP else None
+
+    @property
+    def _is_dead(self) -> bool:
+        return bool(self._dying and self._dying.has(*DEATHS))
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        """All that follows a fatal error belongs to it, and the other processes' errors are its consequences."""
+        if dying := self._dying:
+            dying.last_position, self._successes_since_error = self.position, 0
+            sign = cause or shape
+            is_explained = dying.root.rank >= Rank.THROWN and dying.errors[-1].sign.rule in DEATHS
+            if is_explained and not (cause and cause.rank == Rank.KNOWN and cause.kind not in ("device", "timeout")):
+                return
+            if sign and sign.rule == "oom_killed" and dying.root.rank > Rank.ECHO:
+                return
+        if shape is None and cause is None and self.position - self._frame_position <= _TRACEBACK_REACH:
+            self.on_frame()  # a line of source, which has the level of its logged traceback
+        else:
+            super().on_error(shape, cause, level, text, fields)
+
+    def traced(self, function: str) -> None:
+        if self._dying and self._dying.root.rank >= Rank.THROWN and self.traced_activity:
+            return
+        found = (activity for activity, names in _ACTIVITIES.items() if names.fullmatch(function))
+        self.traced_activity = next(found, self.traced_activity)
+
+    @on("ignored_at_exit")
+    def on_ignored_at_exit(self) -> None:
+        self.incidents.stopping(self.position)
+
+    @on("uvicorn_starting")
+    def on_uvicorn_starting(self) -> None:
+        self.is_server = True
+
+    @on("moe_config")
+    def on_moe_config(self, gpu: str | None) -> None:
+        self.set(gpu=gpu and gpu.replace("_", " "))
+
+    @on("load_test_arguments")
+    def on_load_test_arguments(self, settings: str) -> None:
+        arguments = reprs.parsed(settings)
+        self.load_tests.take_arguments(arguments)
+        self.name_model(arguments.get("model"))
+
+    @on("load_test_figure")
+    def on_load_test_figure(self, figure_name: str, figure: float | None) -> None:
+        self.load_tests.take_figure(self.id, self.line, figure_name, figure)
+        if figure_name == "Successful requests" and figure:
+            self.incidents.has_served = True
+            self.incidents.survived(Weight.ERROR)
+
+    def name_model(self, model: object) -> None:
+        if isinstance(model, str) and model:
+            self.run.model = self.run.model or model
+
+    def close(self) -> None:
+        self._settle_open_errors()
+        has_succeeded = self.is_ready or self.incidents.has_served
+        self.run.outcome = self.incidents.close(self.position, has_succeeded=has_succeeded)
+        tests = self.load_tests.tests
+        if tests and not has_succeeded and all(test.requests == 0 for test in tests):
+            self.run.outcome = "failed"
+        has_failed = self.run.outcome == "failed"
+        self.traffic.close(knows_ends=self.is_server and (has_failed or self.incidents.has_served))
+        if self.requests.unfinished and self.run.outcome == "succeeded":
+            self.run.outcome = "incomplete"
+        self.run.name = self.run.model and self.run.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
+        self.config.draft_acceptance = self.load.acceptance
+        plain = {name: value for name, value in self.arguments.items() if reprs.is_plain(value)}
+        self.config.arguments = to_json(plain) if plain else None
+        phases = list(self.startup.rows(self.id, has_failed=has_failed))
+        fatal = next((i for i in self.incidents.settled.values() if i.severity == "failure"), None)
+        for stage in phases:
+            if isinstance(stage, Stage) and stage.outcome == "failed" and fatal:
+                stage.error, stage.end_line_no = fatal.root.text, fatal.root.line
+        self.rows += [self.config, *phases, *tests]
+
+    def _settle_open_errors(self) -> None:
+        incident = self.incidents.open
+        if not incident or incident.weight != Weight.ERROR:
+            return
+        if not self.is_script and any(error.sign.lasts_as == "request" for error in incident.errors):
+            self.incidents.survived(Weight.ERROR)
+        elif not self.is_ready and incident.root.rank >= Rank.THROWN and not incident.retry_lines:
+            incident.last_position = self.position  # no progress followed, however much other output did

@@ -1,0 +1,208 @@
+"""An SGLang server and its ranks."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from logscope.families.serving import settings as reprs
+from logscope.families.serving.load import named_figures
+from logscope.families.serving.run import ServingRun
+from logscope.families.serving.startup import CAPTURE, LAUNCH, LOAD
+from logscope.families.serving.tables import LoadSample
+from logscope.families.sglang.causes import PROGRAM
+from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.signs import Rank, Sign
+from logscope.tables.core import Run
+from logscope.tables.define import assign
+
+CONNECT, DRAFT, POOL, WARM_UP = "distributed", "load_draft", "memory_pool", "warm_up"
+_COLUMNS = {
+    "context_length": "n_ctx",
+    "tp_size": "tensor_parallel",
+    "pp_size": "pipeline_parallel",
+    "dp_size": "data_parallel",
+    "mem_fraction_static": "memory_fraction",
+    "max_running_requests": "max_running",
+    "dtype": "dtype",
+    "quantization": "quantization",
+    "kv_cache_dtype": "kv_cache_dtype",
+    "disable_cuda_graph": "eager",
+    "speculative_algorithm": "speculative",
+}
+_REQUEST_COLUMNS = {
+    "prompt_tokens": "input_tokens",
+    "cached_tokens": "cached_tokens",
+    "completion_tokens": "output_tokens",
+}
+_DEVICE_WORDS = ("cuda", "cpu", "npu", "xpu", "target")
+
+
+class SglangRun(ServingRun):
+    program = PROGRAM
+
+    def __init__(self, run: Run, previous: OpenRun | None) -> None:
+        super().__init__(run, previous)
+        self.has_limits = False
+        self.new_tokens = self.cached_tokens = 0  # since the last load sample
+
+    @on("sglang_arguments")
+    def on_arguments(self, settings: str) -> Reply | None:
+        if self.is_over or self.startup.current not in (None, LAUNCH):
+            return Reply.NEXT_RUN
+        if not self.arguments:
+            # The lines above it are vLLM's or a library's, whose times have no year.
+            self.run.started_at = self.at
+            self.launched()
+        self.arguments = reprs.parsed(settings)
+        self.name_model(self.arguments.get("model_path"))
+        self.set(**{column: self.arguments.get(name) for name, column in _COLUMNS.items()})
+        return None
+
+    @on("sglang_connecting")
+    def on_connecting(self) -> None:
+        self.begin(CONNECT)
+
+    @on("sglang_connected")
+    def on_connected(self, seconds: float | None) -> None:
+        self.end(CONNECT, seconds)
+
+    @on("sglang_loading")
+    def on_loading(self) -> None:
+        self.begin(DRAFT if self.config.speculative and self.config.architecture else LOAD)
+
+    @on("sglang_loaded")
+    def on_loaded(self, architecture: str, gib: float | None, seconds: float | None) -> None:
+        """A fast rank may begin on the draft model while a slow one still reads the main one."""
+        is_other = self.config.architecture not in (None, architecture)
+        is_smaller = bool(gib and self.config.weights_gib and gib < 0.8 * self.config.weights_gib)
+        if is_other or (is_smaller and DRAFT in self.startup.phases):
+            self.end(DRAFT, seconds)
+        else:
+            self.set(architecture=architecture, weights_gib=gib)
+            self.end(LOAD, seconds)
+
+    @on("sglang_pool")
+    def on_pool(self, tokens: int | None) -> None:
+        self.set(kv_cache_tokens=tokens)
+        self.startup.begin(POOL, self.line, self.startup.last_s)
+        self.end(POOL)
+
+    @on("sglang_capturing")
+    def on_capturing(self) -> None:
+        self.begin(CAPTURE)
+
+    @on("sglang_captured")
+    def on_captured(self, graph: str | None, seconds: float | None) -> None:
+        words = [word for word in re.split(r"[ _-]", (graph or "").lower()) if word and word not in _DEVICE_WORDS]
+        self.step(CAPTURE, "_".join([*(words or ["decode"]), "graphs"]), seconds)
+        if phase := self.startup.phases.get(CAPTURE):
+            phase.end_line = self.line
+            self.end(CAPTURE, sum(step.seconds for step in phase.steps.values()))
+
+    @on("sglang_limits")
+    def on_limits(self, tokens: int, settings: str) -> None:
+        if self.startup.current == CAPTURE and self.startup.phases[CAPTURE].end_line is None:
+            self.end(CAPTURE)  # older versions log no end
+        if not self.has_limits:
+            self.has_limits, self.cache_line = True, self.line
+            values = reprs.parsed(settings)
+            limits = {"n_ctx": values.get("context_len"), "max_running": values.get("max_running_requests")}
+            assign(self.config, limits | {"kv_cache_tokens": tokens})
+        self.survived_start()
+
+    @on("sglang_timings")
+    def on_timings(self, settings: str) -> None:
+        seconds = reprs.parsed(settings).get("kv_cache_allocation")
+        if POOL in self.startup.phases and isinstance(seconds, float):
+            self.startup.phases[POOL].logged_s = seconds
+
+    @on("uvicorn_ready")
+    def on_uvicorn_ready(self) -> None:
+        self.is_server = True
+        self.begin(WARM_UP)
+
+    @on("sglang_ready")
+    def on_ready(self) -> None:
+        if self.startup.current == WARM_UP:
+            self.end(WARM_UP)
+        self.startup.saw(self.now_s)
+        self.is_server = True
+        self.ready()
+
+    def _answered_well(self) -> None:
+        """The warm-up's own request does not show that the server is up."""
+        if self.startup.current != WARM_UP:
+            super()._answered_well()
+
+    @on("sglang_prefill")
+    def on_prefill(self, tokens: int, cached: int) -> None:
+        self.new_tokens, self.cached_tokens = self.new_tokens + tokens, self.cached_tokens + cached
+
+    @on("sglang_load")
+    def on_load(self, figures: str) -> None:
+        named, prompt_tokens = named_figures(figures), self.new_tokens + self.cached_tokens
+        sample = LoadSample(self.id, self.line, logged_at=self.at)
+        values = {
+            "running": named.get("#running-req"),
+            "waiting": named.get("#queue-req"),
+            "kv_used": named.get("token usage", named.get("full token usage")),
+            "output_tokens_per_s": named.get("gen throughput (token/s)"),
+            "cache_hit_rate": self.cached_tokens / prompt_tokens if prompt_tokens > 0 else None,
+        }
+        assign(sample, values)
+        self.new_tokens = self.cached_tokens = 0
+        self._count_drafts(named, sample.running or 1)
+        self.sampled(sample)
+
+    def _count_drafts(self, named: Mapping[str, float], running: int) -> None:
+        """The accepted length includes the one token that the main model makes by itself."""
+        steps = self.arguments.get("speculative_num_steps")
+        if "accept len" in named and isinstance(steps, int) and steps > 0:
+            self.load.add_drafts(self.line, running * max(0, named["accept len"] - 1), running * steps)
+        elif "accept rate" in named:
+            self.load.add_drafts(self.line, running * named["accept rate"], running)
+
+    @on("sglang_retracted")
+    def on_retracted(self, count: int) -> None:
+        self.load.preempted.add(self.line, max(1, count))
+
+    @on("sglang_truncated")
+    def on_truncated(self) -> None:
+        self.load.truncated.add(self.line)
+
+    @on("sglang_request_began")
+    def on_request_began(self, request: str) -> None:
+        if not request.startswith("HEALTH_CHECK"):
+            self.traffic.shows_ends = True
+            self.traffic.began(request, self.new_request())
+
+    @on("sglang_request_finished")
+    def on_request_finished(self, request: str, settings: str) -> None:
+        figures = reprs.parsed(settings)
+        outcome = "cancelled" if "'abort'" in str(figures.get("finish_reason")) else "ok"
+        if row := self.traffic.ended(request, outcome, self.now_s):
+            assign(row, {column: figures.get(name) for name, column in _REQUEST_COLUMNS.items()})
+            if isinstance(seconds := figures.get("e2e_latency"), float):
+                row.total_ms = 1000 * seconds
+                row.end_s = None if row.start_s is None else row.start_s + seconds
+
+    @on("sglang_bench_arguments")
+    def on_bench_arguments(self, settings: str) -> None:
+        self.on_load_test_arguments(settings)
+
+    @on("sglang_frame")
+    def on_own_frame(self, function: str) -> None:
+        self.traced(function)
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        """SGLang ends by killing its own processes, after an error and after a signal alike."""
+        has_reason = self.stop_line or self.incidents.has_given_up or self._is_near_exception
+        if not (shape and shape.rule == "oom_killed" and has_reason):
+            super().on_error(shape, cause, level, text, fields)
+
+    @property
+    def _is_near_exception(self) -> bool:
+        incident = self.incidents.open
+        return bool(incident and incident.root.rank >= Rank.THROWN and self.position - incident.last_position <= 12)
