@@ -17,6 +17,8 @@ _NARROWEST, _WIDEST = 40, 320
 _MOST_DROPPED_SPACES = 8
 _MOST_LINES_TRIED = 2000
 _START_CHARS = 8
+_TAGS = re.compile(r"(\((?!Ray|pid)[^()]* pid=[0-9]+\) )?(\([^()]*pid=[^()]+\) )?")
+_COLOUR_CHARS = (11, 7)  # of a program's own tag, and of Ray's
 _OWN_START = re.compile(r"[a-z0-9]+_[a-z0-9_]+: |(main|error|warning|srv|slot)\b[: ]|Traceback |```")
 
 
@@ -72,7 +74,7 @@ def _joined(lines: list[str], width: int, apart: set[tuple[str, str]]) -> Iterat
                 continue
         is_whole = place + 1 < len(lines)
         if place > first or not is_whole:
-            text = "".join(row.ljust(width) for row in lines[first:place]) + line
+            text = "".join(row.ljust(_edge(row, width)) for row in lines[first:place]) + line
             yield Entry(range(first, place + 1), text, is_whole=is_whole)
         first = place + 1
 
@@ -80,7 +82,14 @@ def _joined(lines: list[str], width: int, apart: set[tuple[str, str]]) -> Iterat
 def _may_be_full(line: str, below: str, width: int) -> bool:
     """PowerShell breaks between words, and leaves the space."""
     room = len(below.partition(" ")[0]) if line.endswith(" ") else 0
-    return width - max(room, _MOST_DROPPED_SPACES) <= len(line) <= width
+    return _edge(line, width) - max(room, _MOST_DROPPED_SPACES) <= len(line) <= width
+
+
+def _edge(line: str, width: int) -> int:
+    """Some viewers count the colour codes around a process's tag, which the copy then lacks."""
+    tags = _TAGS.match(line)
+    edge = width - sum(codes for tag, codes in zip(tags.groups(), _COLOUR_CHARS, strict=True) if tag) if tags else width
+    return edge if len(line) <= edge else width
 
 
 def _start(line: str) -> str:
