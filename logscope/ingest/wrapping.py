@@ -44,7 +44,7 @@ def confirmed(candidates: Sequence[tuple[list[str], int]], engine: Engine) -> li
         {
             (lines[entry.places[0]], lines[entry.places[1]], entry.text)
             for entry in _joined(lines[:_MOST_LINES_TRIED], width, set())
-            if len(entry.places) > 1 and len(lines[entry.places[0]]) == width
+            if len(entry.places) > 1 and len(lines[entry.places[0]]) == _edge(lines[entry.places[0]], width)
         }
         for lines, width in candidates
     ]

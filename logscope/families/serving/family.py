@@ -40,15 +40,19 @@ def _fleet(kind: str) -> Fleet:
         setups=f"SELECT run_id, gpu, version AS build FROM serving_configs JOIN {own} USING (run_id)",
         speeds=f"""
             WITH steady AS (
-                FROM load_samples JOIN {own} USING (run_id) JOIN (SELECT run_id, tensor_parallel FROM serving_configs) USING (run_id)
+                FROM load_samples JOIN {own} USING (run_id)
+                JOIN (SELECT run_id, tensor_parallel FROM serving_configs) USING (run_id)
                 QUALIFY running > 0 AND lag(running) OVER (PARTITION BY run_id, engine ORDER BY line_no) > 0
             ), tests AS (
-                SELECT *, concat_ws(' ', requests, request_rate, max_concurrency, round(log2(1 + input_tokens))) AS workload
+                SELECT *, concat_ws(' ', requests, request_rate, max_concurrency, round(log2(1 + abs(input_tokens))))
+                    AS workload
                 FROM load_tests JOIN {own} USING (run_id)
             )
             SELECT run_id, model, 'generation' AS name, 'tokens/s' AS unit, output_tokens_per_s / running AS value,
                 concat_ws(' ', tensor_parallel, round(2 * log2(running))) AS workload, logged_at
             FROM steady WHERE output_tokens_per_s > 0
-            UNION ALL SELECT run_id, model, 'benchmark throughput', 'tokens/s', output_tokens_per_s, workload, NULL FROM tests
-            UNION ALL SELECT run_id, model, 'benchmark first token', 's', first_token_p50_ms / 1000, workload, NULL FROM tests""",
+            UNION ALL
+            SELECT run_id, model, 'benchmark throughput', 'tokens/s', output_tokens_per_s, workload, NULL FROM tests
+            UNION ALL
+            SELECT run_id, model, 'benchmark first token', 's', first_token_p50_ms / 1000, workload, NULL FROM tests""",
     )

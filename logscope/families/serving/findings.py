@@ -30,7 +30,7 @@ _REMEDIES = {
     "draft_weights": _WEIGHTS,
     "compile": (
         "Compiling with a cold cache",
-        "Keep {compile_cache} on a volume that outlives the container; {eager} skips compiling, and serves more slowly.",
+        "Keep {compile_cache} on a volume that outlives the container; {eager} skips it, and serves more slowly.",
     ),
     "cached_compile": (
         "Loading compiled graphs",

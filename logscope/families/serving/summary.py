@@ -60,7 +60,8 @@ def _load(reader: Queries, run_ids: list[str]) -> Sentences:
 def _load_tests(reader: Queries, run_ids: list[str]) -> Sentences:
     query = f"""SELECT run_id, count(*) OVER (PARTITION BY run_id), concat_ws(', ', requests || ' requests',
             format('{{:,.1f}} tokens/s', output_tokens_per_s),
-            format('first token {{:,.0f}} ms (median)', first_token_p50_ms), format('{{:,.0f}} ms (p99)', first_token_p99_ms))
+            format('first token {{:,.0f}} ms (median)', first_token_p50_ms),
+            format('{{:,.0f}} ms (p99)', first_token_p99_ms))
         FROM load_tests WHERE {WANTED}
         QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY output_tokens_per_s DESC NULLS LAST, line_no) = 1"""
     for run_id, count, figures in reader.tuples(query, [run_ids]):
