@@ -183,6 +183,17 @@ def test_a_server_that_began_last_week_can_fail_today(db, write):
     assert (changes(digest), digest.runs, digest.until) == ([("new_failure", {})], 1, datetime(2026, 3, 8, 10))
 
 
+def test_a_servers_failure_that_goes_on_is_steady(db, write):
+    lines = ["2026-03-01T10:00:00Z main: server is listening on http://127.0.0.1:8080 - starting the main loop"]
+    for day in range(1, 9):
+        lines += [
+            f"2026-03-0{day}T11:00:00Z srv    send_error: task id = {day}, error: Prompt contains invalid tokens",
+            f"2026-03-0{day}T12:00:00Z srv  log_server_r: request: POST /completion 127.0.0.1 200",
+        ]
+    db.ingest(write("\n".join(lines)))
+    assert [(item.change, item.runs) for item in db.digest().items] == [("steady_failure", 1)]
+
+
 def test_one_server_that_ran_all_week_became_slower(db, write):
     load = next(line for line in sample("b5649-cli-ok.log").splitlines() if "loaded meta data" in line)
     rng, lines = random.Random(0), [f"{START.isoformat()}Z {load}"]
