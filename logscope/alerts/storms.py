@@ -38,10 +38,11 @@ class Alert(Finding):
         count = f", {self.occurrences:,} times" if self.occurrences > 1 else ""
         spread = f" in {counted(self.runs, 'run')}" if self.runs > 1 else ""
         known = f" Known: {self.note}" if self.note else ""
-        return " ".join(
+        line = (
             f"{self.alerted_at:%Y-%m-%dT%H:%M:%SZ} {self.severity.upper()} {self.path}:{self.file_line_no} "
-            f"run {self.run_id} {problem_name(self.kind, self.category)}{count}{spread}: {self.message}{known}".splitlines()
+            f"run {self.run_id} {problem_name(self.kind, self.category)}{count}{spread}: {self.message}{known}"
         )
+        return " ".join(line.splitlines())
 
 
 @dataclass(frozen=True)

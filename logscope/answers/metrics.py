@@ -16,7 +16,7 @@ _REQUEST_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 _RUN_OUTCOMES = ("succeeded", "failed", "incomplete")
 _REQUEST_ENDS = ("ok", "refused", "failed", "cancelled")
 _REQUEST_TIMES = {
-    "duration": ("total_ms", "A request's total time, as the server logs it."),
+    "duration": ("total_ms", "A request's total time, as the server logs it; some leave out the wait for a slot."),
     "prompt": ("prompt_ms", "Time spent reading a request's prompt. It leaves out the wait for a slot."),
     "queue": ("queue_ms", "A request's wait for a slot, where the log shows it."),
 }

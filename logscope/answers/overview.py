@@ -28,10 +28,8 @@ class Group:
 
     def details(self) -> list[str]:
         """What is true of the whole group."""
-        said = [
-            _names("Model", [member.model for member in self.members]),
-            _names("GPU", [member.gpu for member in self.members]),
-        ]
+        runs = [member for member in self.members for _ in range(member.starts)]
+        said = [_names("Model", [run.model for run in runs]), _names("GPU", [run.gpu for run in runs])]
         if dates := sorted(member.started_at for member in self.members if member.started_at):
             said.append(f"First seen {dates[0]:%Y-%m-%d %H:%M}, last {dates[-1]:%Y-%m-%d %H:%M}.")
         if self.point.note:

@@ -12,6 +12,9 @@ from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
 
 Row = dict[str, Any]
+# By a word of the route, the GenAI conventions' name for it.
+_OPERATIONS = {"chat": "chat", "embed": "embeddings", "completion": "text_completion", "generate": "text_completion"}
+_REQUEST_COLUMNS = ("outcome", "slot", "queue_ms", "prompt_ms", "total_has_wait", "truncated", "line_no")
 _LINES = "(SELECT source_id, line_no, logged_at FROM lines WHERE logged_at IS NOT NULL)"
 _QUERIES = {
     "runs": f"""SELECT r.*, epoch(started_at) AS start, path, epoch(modified_at) AS modified, gpu, build,
@@ -193,7 +196,6 @@ def _steps(trace: Trace, steps: list[Row], parent: str, cursor: float) -> list[S
 def _requests(trace: Trace, cursor: float) -> Iterator[Span]:
     for number, request in enumerate(trace.requests.iter_rows(named=True)):
         start, seconds = _request_time(trace, request)
-        is_error = request["outcome"] in ("refused", "failed")
         span = Span(
             key=f"request {number}",
             parent="run",
@@ -201,26 +203,31 @@ def _requests(trace: Trace, cursor: float) -> Iterator[Span]:
             start=cursor if start is None else start,
             seconds=seconds,
             is_placed=start is not None,
-            attributes={
-                "gen_ai.provider.name": trace.run["kind"],
-                "gen_ai.request.model": trace.run["model"],
-                "gen_ai.usage.input_tokens": request["input_tokens"],
-                "gen_ai.usage.cache_read.input_tokens": request["cached_tokens"],
-                "gen_ai.usage.output_tokens": request["output_tokens"],
-                "http.response.status_code": request["status"],
-                **{
-                    f"logscope.{name}": request[name]
-                    for name in ("outcome", "slot", "queue_ms", "prompt_ms", "line_no")
-                },
-            },
-            error=_request_error(request) if is_error else None,
+            attributes=_request_attributes(trace.run, request),
+            error=_request_error(request),
             is_request=True,
         )
         cursor = span.end
         yield span
 
 
-def _request_error(request: Row) -> Failure:
+def _request_attributes(run: Row, request: Row) -> Row:
+    route = request["route"] or ""
+    return {
+        "gen_ai.provider.name": run["kind"],
+        "gen_ai.operation.name": next((name for word, name in _OPERATIONS.items() if word in route), None),
+        "gen_ai.request.model": run["model"],
+        "gen_ai.usage.input_tokens": request["input_tokens"],
+        "gen_ai.usage.cache_read.input_tokens": request["cached_tokens"],
+        "gen_ai.usage.output_tokens": request["output_tokens"],
+        "http.route": request["route"],
+        "http.response.status_code": request["status"],
+    } | {f"logscope.{name}": request[name] for name in _REQUEST_COLUMNS}
+
+
+def _request_error(request: Row) -> Failure | None:
+    if request["outcome"] not in ("refused", "failed"):
+        return None
     return Failure(str(request["status"] or request["outcome"]), request["error"] or request["outcome"])
 
 

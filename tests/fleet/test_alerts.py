@@ -120,6 +120,19 @@ def test_a_log_that_stops_in_the_middle_is_told_only_if_it_stays_so(watch):
     assert [(alert.severity, alert.runs) for alert in watch.after(UNFINISHED_S)] == [("warning", 1)]
 
 
+def test_a_busy_server_raises_no_alert_for_its_requests_in_flight(watch):
+    lines = sample("b9222-server-parallel.log").splitlines(keepends=True)
+    kinds = []
+    for start in range(0, len(lines), 20):
+        watch.write("server.log", "".join(lines[start : start + 20]))
+        kinds += [alert.kind for alert in watch.after(UNFINISHED_S / 2)]
+    assert "unfinished_requests" not in kinds and len(kinds) == len(set(kinds))
+    launch = next(number for number, line in enumerate(lines) if "processing task" in line)
+    watch.write("killed.log", "another server\n" + "".join(lines[: launch + 1]))
+    assert "unfinished_requests" not in [alert.kind for alert in watch.after()]
+    assert "unfinished_requests" in [alert.kind for alert in watch.after(UNFINISHED_S)]
+
+
 def test_an_alert_is_one_line_and_shows_the_note(watch, db, write):
     db.note(write(f"submission_id: old\n{STARTED}{failed()}"), "ticket 7\nask ops")
     watch.write("a.log", STARTED + failed())

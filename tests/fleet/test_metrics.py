@@ -32,6 +32,22 @@ def test_runs_failures_and_stages_are_those_of_the_tables(samples):
         assert total(found, "stage_duration_seconds_bucket", stage="MKMLDeployer", le=bound) == in_bucket
 
 
+def test_requests_tokens_and_latencies_are_those_of_the_table(samples):
+    found = samples_of(samples)
+    outcomes = dict(rows(samples, "SELECT outcome, count(*) FROM requests WHERE outcome <> 'unfinished' GROUP BY 1"))
+    assert {outcome: total(found, "requests_total", outcome=outcome) for outcome in outcomes} == outcomes
+    assert {"ok", "refused"} <= outcomes.keys()
+    answered = samples.sql("FROM requests WHERE outcome = 'ok'")
+    for kind in ("input", "cached", "output"):
+        assert total(found, "tokens_total", type=kind) == answered[f"{kind}_tokens"].sum()
+    for name, column in (("duration", "total_ms"), ("prompt", "prompt_ms")):
+        times = answered[column].drop_nulls() / 1000
+        assert total(found, f"request_{name}_seconds_count") == len(times) > 0
+        assert total(found, f"request_{name}_seconds_sum") == pytest.approx(times.sum())
+        assert total(found, f"request_{name}_seconds_bucket", le="2.5") == (times <= 2.5).sum()
+    assert total(found, "request_queue_seconds_count") == answered["queue_ms"].count()
+
+
 def test_labels_stay_bounded_and_no_stage_is_lost(db, write):
     names = [f"Stage{number}" for number in range(100)]
     db.ingest(write("".join(f"Running pipeline stage {n}\nPipeline stage {n} completed in 2s\n" for n in names)))

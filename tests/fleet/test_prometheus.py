@@ -30,6 +30,8 @@ def test_the_documented_rule_fires_when_a_watched_run_fails(db, write, spawn, tm
 
     wait_until(lambda: values('sum(logscope_runs{outcome="succeeded"})') == [1])
     assert values("ALERTS") == []
+    assert values('logscope_requests_total{outcome="ok"}') == [db.sql("FROM requests").height]
+    assert values("histogram_quantile(0.95, logscope_request_duration_seconds_bucket)")[0] > 0
     write(sample("submission-scorer-failed.txt"), "logs/submission.log")
     wait_until(lambda: values('ALERTS{alertname="RunFailed", alertstate="firing", family="pipeline"}') == [1])
     assert values('logscope_stage_duration_seconds_sum{stage="MKMLDeployer"}') == [273.43]

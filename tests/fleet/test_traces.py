@@ -8,7 +8,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from tests.helpers import LOGS, SAMPLES, free_port, rows, run
+from tests.helpers import LOGS, SAMPLES, free_port, rows, run, sample
 
 
 class Receiver(BaseHTTPRequestHandler):
@@ -66,6 +66,33 @@ def test_a_submission_is_one_trace_with_its_stages_laid_end_to_end(db, collector
     assert [(attributes(event)["logscope.fingerprint"],) for event in root.events] == rows(
         db, "SELECT fingerprint FROM failure_groups"
     )
+
+
+def test_requests_are_spans_with_their_times_tokens_and_errors(db, write, collector):
+    refusal = (
+        "1.00.000.000 E srv    send_error: task id = 999, error: request (1500 tokens) exceeds the available context "
+        "size (1024 tokens), try increasing it\n"
+    )
+    log = sample("b9222-server-parallel.log")
+    end = log.index("\n", log.rindex("stop processing")) + 1
+    db.ingest(write(log[:end] + refusal))
+    db.export(otlp=collector.url)
+    *answered, refused = named(collector.spans, "request")
+    stored = rows(db, "SELECT input_tokens, output_tokens, start_s, end_s FROM requests ORDER BY line_no")[:-1]
+    assert len(answered) > 1
+    for span, (input_tokens, output_tokens, start_s, end_s) in zip(answered, stored, strict=True):
+        found = attributes(span)
+        assert (found["gen_ai.usage.input_tokens"], found["gen_ai.usage.output_tokens"]) == (
+            input_tokens,
+            output_tokens,
+        )
+        assert (span.start_time_unix_nano - answered[0].start_time_unix_nano) / 1e9 == pytest.approx(
+            start_s - stored[0][2], abs=1e-5
+        )
+        assert seconds(span) == pytest.approx(end_s - start_s, abs=1e-5)
+        assert (found["logscope.times_inferred"], found["logscope.date_inferred"], span.status.code) == (False, True, 0)
+    assert (refused.status.code, attributes(refused)["error.type"]) == (Status.STATUS_CODE_ERROR, "400")
+    assert "exceeds the available context" in refused.status.message
 
 
 def test_logged_times_are_kept(db, write, collector):
