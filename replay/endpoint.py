@@ -24,6 +24,7 @@ DEFAULT_TIMEOUT_S = 60.0
 # One token each in nearly every vocabulary. Shuffled, so that no request finds its prompt in a cache.
 WORDS = "the of and to in is it on as at by for with from that this was are be or not but all one".split()  # noqa: SIM905
 PROBE_WORDS = 4
+ON_TRUST = "the server's hardware, model and settings are taken on trust"
 _BAD_ANSWER = (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError)
 _REJECTED = ("HTTP 400", "HTTP 422")
 _OVERFLOW = re.compile(
@@ -42,6 +43,7 @@ class Call:
     slot: int | None = None
     joins: int | None = None  # the most in flight before it starts, where that is known
     delay_s: float = 0  # how long it waits after that
+    gap_s: float = 0  # between arrivals at a steady rate
 
 
 @dataclass(frozen=True)
@@ -181,10 +183,12 @@ class Server:
                 del flying[number]
                 changed.notify_all()
 
+        started = time.monotonic()
         for number, call in enumerate(calls):
             with changed:
                 changed.wait_for(partial(may_start, call, flying.values()), budget.left)
-            time.sleep(max(0, min(call.delay_s, budget.left)))
+            until_due = started + number * call.gap_s - time.monotonic()
+            time.sleep(max(0, min(max(call.delay_s, until_due), budget.left)))
             if budget.left <= 0:
                 break
             with changed:

@@ -10,6 +10,7 @@ from typing import Any
 
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
+from logscope.replay import load_test
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.judge import is_clear, judge
 from logscope.replay.llamacpp import library, logits, programs, remote
@@ -29,7 +30,14 @@ __all__ = ["Request", "judge_file", "plan", "replay"]
 _ROOM_FOR_REPEAT = 1.1  # times the last one's length
 AnyEngine = Engine[Any, Any]
 # The first that takes a run replays it.
-ENGINES: list[AnyEngine] = [remote.ENGINE, programs.ENGINE, library.ENGINE, logits.ENGINE, pipeline.ENGINE]
+ENGINES: list[AnyEngine] = [
+    remote.ENGINE,
+    programs.ENGINE,
+    library.ENGINE,
+    logits.ENGINE,
+    pipeline.ENGINE,
+    load_test.ENGINE,
+]
 
 
 def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, Any]:
@@ -39,7 +47,8 @@ def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, An
             if run.kind in engine.kinds and engine.takes(logged := engine.load(reader, run, request), request):
                 return engine, logged
     raise NotReplayable(
-        f"This run, of kind {run.kind}, cannot be replayed: its log does not describe work that an engine here can do."
+        f"This run is of kind {run.kind}: logscope knows its errors, but not its program or its work, and a logged "
+        "command is never run."
     )
 
 

@@ -130,7 +130,10 @@ def _timed_work(logged: Logged) -> Logged:
         raise LogscopeError(
             "tune needs timed work, and this log has no timing block or bench row; see replay --try-fix"
         )
-    return replace(logged, failure=None, errors="", findings=[f for f in logged.findings if f.kind != "empty_output"])
+    findings = [finding for finding in logged.findings if finding.kind != "empty_output"]
+    return replace(
+        logged, failure=None, errors="", findings=findings, requests=[i for i in logged.requests if i.is_timed]
+    )
 
 
 def _fitted(logged: Logged, seconds: float) -> tuple[Logged, list[str]]:

@@ -98,10 +98,10 @@ def _check_failure(failure: Finding, logged: Logged, model: str | None, device: 
 
 
 def _requests(logged: Logged, is_server: bool, notes: list[str]) -> list[Item]:
-    step = 1 if is_server else -(-len(logged.requests) // MOST_SEPARATE_REQUESTS) or 1
-    items = [replace(item) for item in logged.requests[::step]]
-    if step > 1:
-        notes.append(f"This engine replays {len(items)} of {len(logged.requests)} requests; llama-server would all.")
+    usable = [replace(item) for item in logged.requests if is_server or item.is_timed]
+    items = usable if is_server else usable[:: -(-len(usable) // MOST_SEPARATE_REQUESTS) or 1]
+    if len(items) < len(usable):
+        notes.append(f"This engine replays an even sample: {len(items)} of {len(usable)} requests.")
     return items
 
 

@@ -14,8 +14,6 @@ from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence
 from logscope.runs.findings import counted
 
-ON_TRUST = "the server's hardware, model and settings are taken on trust"
-
 
 @dataclass(kw_only=True)
 class RemotePlan(Plan):
@@ -50,7 +48,10 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
         failure=overflow.kind if overflow else None,
         machine=here,
         notes=[f"The log's build: {run.build}.", *run.notes],
-        caveats=[ON_TRUST, *(["the logged failure itself was not replayed"] if run.failure and not overflow else [])],
+        caveats=[
+            endpoint.ON_TRUST,
+            *(["the logged failure itself was not replayed"] if run.failure and not overflow else []),
+        ],
         cost=Cost(tokens=sum(item.length for item in items), disk_mib=0, most_seconds=request.budget),
     )
 

@@ -52,6 +52,8 @@ def with_failure(requests: list[Item], failure: Finding, config: LlamaConfig, ch
     tokens = changes.get("prompt_tokens") or (int(stated[1].replace(",", "")) if stated else context and context + 1)
     if not tokens:
         raise NotReplayable("The log gives neither the prompt's length nor the context; give --set prompt_tokens=N.")
+    if any(not item.is_timed and item.depth + item.prompt_tokens == tokens for item in requests):
+        return requests
     failing = Item(name="the failing prompt", line_no=failure.line_no, prompt_tokens=usable_count(tokens))
     before = sum(item.line_no < failure.line_no for item in requests)
     return [*requests[:before], failing, *requests[before:]]

@@ -105,6 +105,52 @@ def test_requests_overlap_as_they_did(stand_in):
     assert most == {1: 1, 11: 1, 12: 1, 13: 2, 14: 2, 15: 1}
 
 
+BENCHMARK = """============ Serving Benchmark Result ============
+Successful requests:                     6
+Maximum request concurrency:             3
+Benchmark duration (s):                  200.00
+Total input tokens:                      240
+Total generated tokens:                  30
+Request throughput (req/s):              0.03
+Output token throughput (tok/s):         0.15
+==================================================
+"""
+
+
+def test_a_benchmarks_load_is_sent_three_at_a_time(db, write, stand_in):
+    three = threading.Barrier(3, timeout=30)
+    stand_in.rule = lambda body: body["max_tokens"] == 5 and three.wait() is None
+    result = db.replay(write(BENCHMARK), endpoint=stand_in.url, repeats=1)
+    assert [(len(body["prompt"].split()), body["max_tokens"]) for body in stand_in.bodies[1:]] == [(40, 5)] * 6
+    assert result.verdict == "faster" and "taken on trust" in result.reason
+    stand_in.rule = lambda body: (503, {}) if body["max_tokens"] == 5 else None
+    assert "6 requests of 6 failed" in db.replay(write(BENCHMARK), endpoint=stand_in.url).reason
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "words"),
+    [
+        (BENCHMARK, {}, "give --endpoint"),
+        (BENCHMARK, {"endpoint": "http://127.0.0.1:9", "budget": 100}, "took 200 s"),
+        ("INFO 03-10 10:00:00 [api_server.py:912] vLLM API server version 0.7.3\n", {}, "does not start vLLM"),
+        ('Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 1\n', {}, "kind other"),
+    ],
+)
+def test_what_cannot_be_sent_says_why(db, write, text, options, words):
+    assert words in db.plan(write(text), **options)["not_replayable"]
+
+
+@pytest.mark.heavy
+def test_a_benchmarks_load_on_a_real_server(db, write, server):
+    measures = by_name(db.replay(write(BENCHMARK), endpoint=server, repeats=1))
+    assert measures["input_tokens"].replayed == 240 and measures["output_tokens_per_s"].replayed > 0
+
+
+def test_a_plan_keeps_the_logged_overlap(db):
+    calls = db.plan(SAMPLES / "b9222-server-parallel.log", endpoint="http://127.0.0.1:9")["jobs"][0]["requests"]
+    assert [call["joins"] for call in calls] == [0, 1, 1, 1, 1, 1]
+
+
 def test_a_server_that_is_not_there(db):
     dead = db.replay(OK, endpoint=f"http://127.0.0.1:{free_port()}")
     assert dead.verdict == "not_replayable" and "refused" in dead.reason

@@ -120,7 +120,9 @@ def test_an_empty_output_is_cured_by_the_chat_template(db):
     assert (result.verdict, result.after_fix.verdict) == ("reproduced", "not_reproduced")
     assert "Language Model" in result.after_fix.reason
     assert "prompt_ms" in by_name(result) and "prompt_ms" not in by_name(result.after_fix)
-    assert re.search(r"empty for [1-8] of 8 seeds", db.replay(log, model=model, repeats=1, settings=ONE_THREAD | {"temp": 1}).reason)
+    assert re.search(
+        r"empty for [1-8] of 8 seeds", db.replay(log, model=model, repeats=1, settings=ONE_THREAD | {"temp": 1}).reason
+    )
 
 
 def test_logits_agree_with_transformers_and_a_changed_file_is_caught(db, write, tmp_path):
