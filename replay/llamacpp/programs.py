@@ -14,7 +14,7 @@ from functools import lru_cache, partial
 from importlib.util import find_spec
 
 from logscope.errors import LogscopeError
-from logscope.replay import cache, endpoint, supervise
+from logscope.replay import cache, endpoint, machine, supervise
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import builds, evidence, fixes, logged, models, plan, remote
 from logscope.replay.llamacpp.builds import Program
@@ -25,6 +25,7 @@ from logscope.replay.results import Evidence
 from logscope.replay.supervise import Ending
 
 _INSPECT_S = 60
+_LARGE_BYTES = 1 << 30
 _ANSWER_TOKENS = 16
 _MOST_TRIES = 6
 _END_OF_TEXT = "[end of text]"
@@ -76,6 +77,7 @@ def _inspect(program: Program, model: str | None) -> models.Inspection:
 @lru_cache(maxsize=16)
 def _probe(program: Program, model: str, _written_at: int) -> tuple[Measured, models.EngineLog]:
     """A few tokens on the CPU show the file's shapes and what its tokenizer adds, and bring it into the disk cache."""
+    threads = machine.physical_cores() if os.path.getsize(model) > _LARGE_BYTES else 1
     probe = LlamaPlan(
         mode="model",
         device="cpu",
@@ -86,7 +88,7 @@ def _probe(program: Program, model: str, _written_at: int) -> tuple[Measured, mo
         failure=None,
         times_load=False,
         logged=Sizes(None, None, None),
-        settings=Settings(n_ctx=256, n_slots=1, n_threads=1, gpu_layers=0),
+        settings=Settings(n_ctx=256, n_slots=1, n_threads=threads, gpu_layers=0),
     )
     measured, ending = run_once(program, probe, Budget.of(_INSPECT_S))
     return measured, models.read_ending(ending)

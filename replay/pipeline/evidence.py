@@ -45,7 +45,7 @@ def of_run(plan: PipelinePlan, measured: Measured) -> Evidence:
     # The worker repeats by itself, and a bound command may change things, so it runs once.
     found.repeats, found.is_repeatable = plan.repeats, all(job.kind != "command" for job in plan.jobs)
     found.other_work = measured.other_work
-    differences = _differences(plan, measured, found.notes)
+    differences = _differences(plan, measured)
     found.differences = [*differences, *(f"{key} was changed" for key in plan.changed_lengths)]
     for job in plan.jobs:
         done = measured.jobs.get(job.name, Done())
@@ -81,13 +81,12 @@ def _model_notes(plan: PipelinePlan, measured: Measured) -> list[str]:
     return notes
 
 
-def _differences(plan: PipelinePlan, measured: Measured, notes: list[str]) -> list[str]:
+def _differences(plan: PipelinePlan, measured: Measured) -> list[str]:
     gpus, gpu, found = plan.logged.gpus, measured.machine.gpu if measured.machine else None, []
-    if plan.endpoint and not endpoint.is_this_machine(plan.endpoint):
-        notes.append("The server is assumed to run on the logged hardware.")
-    elif not gpus:
-        notes.append("The log names no hardware; this machine and all its cores are assumed.")
-    elif list(gpus.values()) != [1] or not same_name(next(iter(gpus)), gpu):
+    is_here = not plan.endpoint or endpoint.is_this_machine(plan.endpoint)
+    if not gpus and plan.device == "auto":
+        found.append("the log does not show its device (if it ran on this machine, name that with --device)")
+    elif gpus and is_here and (list(gpus.values()) != [1] or not same_name(next(iter(gpus)), gpu)):
         named = " and ".join(f"{count} × {name}" for name, count in gpus.items())
         found.append(f"the log ran on {named} and the replay on {gpu or 'the CPU'}")
     size, model = plan.logged.parameters, measured.model

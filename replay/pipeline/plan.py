@@ -170,9 +170,11 @@ def _serving(header: Submission, changes: dict[str, Any], notes: list[str]) -> S
 def _with_engine(plan: PipelinePlan, header: Submission, request: Request, changes: dict[str, Any]) -> PipelinePlan:
     if request.endpoint:
         timeout_s = changes.get("timeout_s", endpoint.DEFAULT_TIMEOUT_S)
-        model = os.fspath(request.model) if request.model else None
+        model, plan.caveats = os.fspath(request.model) if request.model else None, [endpoint.ON_TRUST]
         return replace(plan, mode="endpoint", endpoint=request.endpoint, timeout_s=timeout_s, model=model)
     plan.device = request.device
+    if not plan.logged.gpus and request.device != "auto":
+        plan.caveats.append("the log names no hardware, so this machine is assumed")
     plan.proxy_layers, plan.memory_mib = changes.get("proxy_layers"), changes.get("memory_mib")
     if request.model:
         return replace(plan, mode="model", model=_model(os.fspath(request.model)))

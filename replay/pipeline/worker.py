@@ -1,7 +1,6 @@
 """Carry out a pipeline plan with torch: python worker.py PLAN RESULT.
 
-This one file needs only torch and transformers, so it can be copied to a machine with a GPU.
-It never loads pickled weights or remote code.
+It needs only torch and transformers, so it can be copied to a GPU machine. It never loads pickles or remote code.
 """
 
 from __future__ import annotations
@@ -132,8 +131,7 @@ class Server:
         return chosen
 
     def generate(self, logits: torch.Tensor, cache: Any, steps: int) -> None:
-        counts = torch.zeros_like(logits)
-        tokens = self.sample(logits, counts)
+        tokens = self.sample(logits, counts := torch.zeros_like(logits))
         for _ in range(steps):
             tokens = self.sample(self.forward(tokens, cache), counts)
 
@@ -168,8 +166,7 @@ class Server:
             stack[0].register_forward_pre_hook(lambda *_: marks.append(-now(self.device))),
             stack[-1].register_forward_hook(lambda *_: marks.append(now(self.device))),
         ]
-        started = now(self.device)
-        value = work()
+        started, value = now(self.device), work()
         elapsed = now(self.device) - started
         for hook in hooks:
             hook.remove()
@@ -294,8 +291,7 @@ class Worker:
 
     def repeat(self, label: str, samples: list[Any], work: Callable[[], Any], count: int | None = None) -> None:
         """At least once, and again while the job's share of the budget lasts."""
-        count = count or min(MOST_PASSES, self.plan.repeats)
-        for number in range(count):
+        for number in range(count := count or min(MOST_PASSES, self.plan.repeats)):
             self.save(f"{label}: {number + 1} of {count}")
             started = time.monotonic()
             samples.append(work())
@@ -323,8 +319,7 @@ class Worker:
         self.save(f"{label}: warming up")
         server = self.server = self.server or Server(self.folder, self.device, self.plan.serving)
         server.estimate(1, self.all_layers, 16)
-        started = time.monotonic()
-        expected = server.estimate(1, self.all_layers, SHORT_PROMPT)
+        started, expected = time.monotonic(), server.estimate(1, self.all_layers, SHORT_PROMPT)
         took, left = time.monotonic() - started, self.share_ends - time.monotonic()
         out.is_estimate = not self.result.model.is_whole or expected * (requests + 1) > left
         if not out.is_estimate:

@@ -85,6 +85,7 @@ def test_a_real_model_from_the_hub(db):
     assert "--model or --endpoint" in db.replay(RETRIES).reason
     result = db.replay(RETRIES, model=SMOL, settings=SHORT)
     assert (result.mode, result.verdict) == ("model", "not_comparable") and "best_of was changed" in result.reason
+    assert "the log does not show its device" in result.reason
     assert [round(m.logged, 2) for m in named(result, "latency_mean_s")] == [4.59, 3.55, 7.03, 3.19]
 
 
