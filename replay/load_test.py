@@ -16,6 +16,7 @@ from logscope.tables.core import Run
 
 _MOST_IN_FLIGHT = 512  # each takes a thread and a socket
 _MOST_REQUESTS, _MOST_TOKENS = 100_000, 1 << 22
+_BUDGET_SHARE = 0.8
 _PROGRAMS = {"vllm": "vLLM", "sglang": "SGLang"}
 
 
@@ -61,14 +62,7 @@ def _plan(logged: Logged, request: Request) -> LoadPlan:
     stated = [load for test in logged.tests if (load := _load_of(test))]
     if not stated:
         raise NotReplayable("The benchmark's result lacks its duration, or usable counts of requests and tokens.")
-    loads, left = list[Load](), request.budget
-    for load in stated:
-        if load.duration_s < left:
-            loads.append(load)
-            left -= load.duration_s
-    if not loads:
-        shortest = min(load.duration_s for load in stated)
-        raise NotReplayable(f"The benchmark took {shortest:,.0f} s or more, which is over the budget; raise --budget.")
+    loads, doubts = _fitting(stated, _BUDGET_SHARE * request.budget)
     tokens = sum(load.requests * (load.call.prompt_tokens + load.call.output_tokens) for load in loads)
     plan = LoadPlan(
         mode="endpoint",
@@ -79,6 +73,7 @@ def _plan(logged: Logged, request: Request) -> LoadPlan:
         loads=loads,
         machine=machine.describe(request.endpoint),
         caveats=[endpoint.ON_TRUST],
+        doubts=doubts,
         notes=["Every request has the logged mean lengths. Answers are not streamed, so no first token is timed."],
         cost=Cost(tokens=tokens, disk_mib=0, most_seconds=request.budget),
     )
@@ -87,6 +82,21 @@ def _plan(logged: Logged, request: Request) -> LoadPlan:
     if any(load.call.concurrency > _MOST_IN_FLIGHT for load in loads):
         plan.doubts.append(f"at most {_MOST_IN_FLIGHT} requests are sent at once, and the log had more")
     return plan
+
+
+def _fitting(stated: list[Load], seconds: float) -> tuple[list[Load], list[str]]:
+    """The whole results that fit the time, else a part of the shortest, with the doubt that this raises."""
+    loads, left = list[Load](), seconds
+    for load in stated:
+        if load.duration_s < left:
+            loads.append(load)
+            left -= load.duration_s
+    if loads:
+        return loads, []
+    shortest = min(stated, key=lambda load: load.duration_s)
+    count = max(1, int(shortest.requests * seconds / shortest.duration_s))
+    part = replace(shortest, requests=count, duration_s=shortest.duration_s * count / shortest.requests)
+    return [part], [f"only {count:,} of the {shortest.requests:,} requests fit the budget"]
 
 
 def _load_of(test: LoadTest) -> Load | None:
@@ -134,10 +144,12 @@ def _add(found: Evidence, load: Load, sent: endpoint.Sent) -> None:
     if len(seconds) < load.requests:
         return
     read, written = (sum(getattr(a, key) or 0 for a in answers) for key in ("prompt_tokens", "completion_tokens"))
+    # At a set rate any server that keeps up takes the same time in all, so only a request's own time tells.
+    is_paced = load.call.gap_s > 0
     found.timings += [
-        Timed("duration_s", load.duration_s, [sent.seconds], load.name, decides=True),
+        Timed("duration_s", load.duration_s, [sent.seconds], load.name, decides=not is_paced),
         Timed("output_tokens_per_s", load.output_tokens_per_s, [written / sent.seconds], load.name),
-        Timed("total_p50_ms", load.total_p50_ms, [1000 * median(seconds)], load.name),
+        Timed("total_p50_ms", load.total_p50_ms, [1000 * median(seconds)], load.name, decides=is_paced),
     ]
     asked = load.requests * load.call.prompt_tokens
     found.facts += judge.exact("input_tokens", asked, read or None, load.requests, load.name)

@@ -127,17 +127,26 @@ def test_a_benchmarks_load_is_sent_three_at_a_time(db, write, stand_in):
     assert "6 requests of 6 failed" in db.replay(write(BENCHMARK), endpoint=stand_in.url).reason
 
 
+def test_a_part_of_a_benchmark_or_its_set_pace_proves_no_speed(db, write, stand_in):
+    part = db.replay(write(BENCHMARK), endpoint=stand_in.url, repeats=1, budget=130)
+    assert part.verdict == "inconclusive" and "only 3 of the 6 requests fit" in part.reason
+    paced = BENCHMARK.replace("200.00", "0.55").replace(
+        "Benchmark dur", "Request rate configured (RPS): 10.00\nBenchmark dur"
+    )
+    result = db.replay(write(paced, "paced.log"), endpoint=stand_in.url)
+    assert result.verdict == "inconclusive" and by_name(result)["duration_s"].replayed >= 0.5
+
+
 @pytest.mark.parametrize(
-    ("text", "options", "words"),
+    ("text", "words"),
     [
-        (BENCHMARK, {}, "give --endpoint"),
-        (BENCHMARK, {"endpoint": "http://127.0.0.1:9", "budget": 100}, "took 200 s"),
-        ("INFO 03-10 10:00:00 [api_server.py:912] vLLM API server version 0.7.3\n", {}, "does not start vLLM"),
-        ('Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 1\n', {}, "kind other"),
+        (BENCHMARK, "give --endpoint"),
+        ("INFO 03-10 10:00:00 [api_server.py:912] vLLM API server version 0.7.3\n", "does not start vLLM"),
+        ('Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 1\n', "kind other"),
     ],
 )
-def test_what_cannot_be_sent_says_why(db, write, text, options, words):
-    assert words in db.plan(write(text), **options)["not_replayable"]
+def test_what_cannot_be_sent_says_why(db, write, text, words):
+    assert words in db.plan(write(text))["not_replayable"]
 
 
 @pytest.mark.heavy
