@@ -48,7 +48,10 @@ CAUSES = by_rule(
         "device_lost",
         "device",
         "The GPU was lost. A driver that times out a long job is the usual reason; the kernel log tells.",
-        ("Try {n_ubatch:128}.", "Try a newer driver; for AMD on Linux, a higher amdgpu.lockup_timeout."),
+        (
+            "Try {n_ubatch:128}.",
+            "Try a newer driver, and one GPU if you use several; for AMD on Linux, a higher amdgpu.lockup_timeout.",
+        ),
         _GAVE_UP,
         lasts_as="process",
     ),

@@ -1,7 +1,7 @@
 """One line that shows an error, and the lines that together are one incident."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from logscope.runs.fingerprint import shape_of
@@ -36,6 +36,8 @@ def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -
     """The shape of a line, given its level and any exit status in it."""
     if level in ERROR_LEVELS and (shape is None or shape.rank == Rank.HINT):
         return SHAPES["error_line"]
+    if fields.get("bare_name") and shape:  # an exception with no message says no more than the lines above it
+        return replace(shape, rank=Rank.LINE)
     code = fields.get("code") or fields.get("windows_code") or (fields.get("signal") and f"-{abs(fields['signal'])}")
     return named_exit(code) if code and shape and shape.rule == "exit_status" else shape
 
@@ -53,6 +55,8 @@ def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[
         is_vague = cause.rank is None or (cause.rank == Rank.ECHO and cause.kind != "device")
         if not (shape and shape.kind != "other" and is_vague) or (cause.kind == "oom" and shape.kind == "crash"):
             sign, rank = cause, rank if cause.rank is None else cause.rank
+    if sign and shape and shape.kind == "assert":  # whatever its words say of why
+        sign = replace(sign, kind="assert")
     if sign is None or weight == Weight.NONE:
         return None
     is_hearsay = weight == Weight.HINT and not (cause and cause.weight)
@@ -93,7 +97,7 @@ class Incident:
 
     @property
     def root(self) -> Error:
-        best = max(self.errors, key=lambda error: error.rank)
+        best = max(self.errors, key=lambda error: (error.rank, error.sign.rule != "traceback_started"))
         # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
         origin = next((error for error in reversed(self.errors) if error.is_origin), best)
         is_better = best.is_origin or origin.rank > Rank.ECHO

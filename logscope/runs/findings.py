@@ -96,7 +96,9 @@ def _fingerprint(rule: str, signature: str) -> str:
 
 
 def quote(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…"
+    """Of a long line both ends, as a wrapped error gives its cause last."""
+    half = _LONGEST_QUOTE // 2
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} … {text[-half:]}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -22,7 +22,8 @@ class Incidents:
     request: Incident | None = None  # the latest failed request, which its traceback may still follow
     settled: dict[tuple[str, ...], Incident] = field(default_factory=dict)  # by problem, so a long log stays small
     unanswered: int = 0  # failed requests whose HTTP line may still come
-    has_served: bool = False
+    has_answered: bool = False
+    has_served: bool = False  # it answered a request that runs the model
     stopping_at: int | None = None
     last_event: int = 0  # at the run's end, the position of the last line that a handler took
 
@@ -88,11 +89,12 @@ class Incidents:
     def answered(self, position: int, status: int, *, is_work: bool) -> None:
         """An HTTP line below 500, which shows that the process lives."""
         if status < 400:
+            self.has_answered = True
             self.has_served |= is_work
             self.survived(Weight.ERROR, lightly=not is_work)
         elif self._awaits_answer(position):
             self.unanswered -= 1
-        elif self.open and self.open.weight == Weight.ERROR and _reaches(self.open, position):
+        elif self.open and Weight.SUSPECT <= self.open.weight <= Weight.ERROR and _reaches(self.open, position):
             self._take_as_request(position, None)
 
     def _awaits_answer(self, position: int) -> bool:
@@ -193,7 +195,7 @@ class Incidents:
         """Settle what is open at the run's end, and give the run's outcome."""
         self.end_request()
         self._pass()
-        reach = (_ADJACENT - 2 if has_succeeded else _SAME_INCIDENT) if trusts_suspects else -1
+        reach = (2 if has_succeeded else _ADJACENT + 1) if trusts_suspects else -1
         fatal = [incident for incident in self.passed if self._is_fatal(incident, position, reach)]
         is_open = False
         for incident in self.passed:

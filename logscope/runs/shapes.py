@@ -6,7 +6,7 @@ from dataclasses import replace
 from logscope.runs.causes import CAUSES
 from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
-_READ_ON = ("Fix what the error names.", "{fuller_log}")
+_READ_ON = ("If the line names something that you can change, start there.", "{fuller_log}")
 _REPORT = ("Try a newer version; if it stays, report the line with the model and the settings.", "{fuller_log}")
 
 
@@ -23,7 +23,10 @@ SHAPES = by_rule(
         "http_5xx",
         "other",
         "The server answered with an error, and no reason stands before it in the log.",
-        ("Read the answer's body in the client, and compare its time with the client's timeout.", "{fuller_log}"),
+        (
+            "The answer's body, in the client, may give it; a round time such as 1m0s suggests a timeout.",
+            "{fuller_log}",
+        ),
         rank=Rank.ECHO,
         is_request=True,
     ),
@@ -69,6 +72,7 @@ SHAPES = by_rule(
     _shape("exception", "An exception was raised.", rank=Rank.THROWN),
     _shape("bare_exception", "An exception was raised.", Weight.NONE, Rank.THROWN),
     _shape("caused_by", "An error names its cause.", Weight.SUSPECT, Rank.THROWN),
+    replace(_shape("error_body", "A server answered with an error.", rank=Rank.THROWN), is_request=True),
     _shape("error_line", "The program reported an error."),
     _shape("complaint", "The program reported a problem.", Weight.SUSPECT, Rank.HINT),
 )

@@ -103,6 +103,16 @@ FAILED = {
         READY + "/src/ggml.c:12: flux\n30 ../sysdeps/unix/wait4.c: No such file or directory.\n",
         ("llamacpp", "crash", "flux"),
     ),
+    "only the end of a backtrace": ("libggml-base.so.0(ggml_abort+0x15)[0x7fd9]\n", ("other", "crash", "abort")),
+    "NaN behind progress": ("[1]4.81,[2]4.82,nan detected in blk.6.attn_q.weight\n", ("llamacpp", "other", "nan")),
+    "before an exception with no message": (
+        f"error loading model: flux misaligned\n{TRACEBACK}AssertionError\n",
+        ("llamacpp", "other", "flux"),
+    ),
+    "a runner that gave up": (
+        "Error: llama-server process has terminated: exit status 1: flux misaligned\n",
+        ("llamacpp", "other", "flux"),
+    ),
     "retries that never work": ("ERROR: flux\nretrying in 1s\n" * 4, ("other", "other", "flux")),
     "a calm shutdown after it": (f"{TRACEBACK}ValueError: flux\nINFO: Shutting down\n", ("other", "other", "flux")),
     "in a pipeline's job": (
@@ -138,6 +148,9 @@ OTHERS = {
     + "srv log_server_r: done request: POST /completion 127.0.0.1 500\n",
     "traceback after its 500": 'INFO: 10.0.0.1:1 - "POST /a HTTP/1.1" 200 OK\n'
     + f'INFO: 10.0.0.1:1 - "POST /a HTTP/1.1" 500 Oops\n{TRACEBACK}ValueError: flux\n' * 2,
+    "a complaint and its 400": READY
+    + DONE
+    + "mtmd_helper: failed to read\nsrv log: request: POST /completion ::1 400\n",
     "llama.cpp": SERVER + KV_CACHE,
     "Ollama": 'msg="server config" env="map[]"\n' + KV_CACHE,
     "Python": KV_CACHE + '  File "/env/llama_cpp/llama.py", line 1, in __init__\n',
@@ -206,6 +219,7 @@ def test_a_message_on_the_next_line_is_quoted(answers):
         ("some 500s", "succeeded", 2),
         ("only 500s", "failed", 1),
         ("an explained 500", "succeeded", 1),
+        ("a complaint and its 400", "succeeded", 1),
         ("traceback after its 500", "succeeded", 2),
     ],
 )

@@ -73,7 +73,7 @@ def _not_gguf(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 def _quantize_error(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     if "iostream" not in incident.root.text:
-        answer.advice = ("Fix what the error names.",)
+        answer.advice = ("If the line names something that you can change, start there.",)
 
 
 def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:

@@ -57,8 +57,8 @@ class Hosts(Ollama):
     @on("kobold_timing")
     def on_kobold_timing(
         self,
-        context: int,
-        size: int,
+        context: int | None,
+        size: int | None,
         tokens: int | None,
         prompt_s: float | None,
         prompt_rate: float | None,
@@ -71,6 +71,7 @@ class Hosts(Ollama):
         self.on_kobold_loaded()
         self.set("n_ctx_slot", size)
         self.incidents.has_served = True
+        self.requests.durations.add(self.line, 1000 * (total_s or (prompt_s or 0) + (eval_s or 0)))
         self.rows.append(
             Timing(
                 self.id,
@@ -127,9 +128,11 @@ class Hosts(Ollama):
 
     @on("sweep_row")
     def on_sweep_row(
-        self, prompt_tokens: int, tokens: int, context: int, prompt_rate: float | None, rate: float | None
-    ) -> None:
-        """Two tests of llama-bench's kind, at the row's depth."""
+        self, text: str, prompt_tokens: int, tokens: int, context: int, prompt_rate: float | None, rate: float | None
+    ) -> Reply | None:
+        """Two tests of llama-bench's kind, at the row's depth. Bare numbers are a row only below the header."""
+        if self.config.tool != "bench" and "|" not in text:
+            return Reply.DECLINED
         self.config.tool = "bench"
         depth = f" @ d{context}" if context else ""
         for test, n_prompt, n_gen, speed in (
@@ -148,3 +151,4 @@ class Hosts(Ollama):
                 )
             )
         self._succeeded()
+        return None

@@ -260,7 +260,8 @@ class LlamaRun(Hosts):
         self.close_requests()
         self.timings.close()
         self._end_report()
-        has_succeeded = self.has_finished_work or self.incidents.has_served
+        is_idle = self.incidents.has_answered and not (self.is_opened or self.config.model_path or self.requested)
+        has_succeeded = self.has_finished_work or self.incidents.has_served or is_idle
         is_server = self.config.tool == "server" or (self.config.tool == "ollama" and self.is_opened)
         is_starting = is_server and not (has_succeeded or self.did_work) and (bool(self.markers) or self.is_opened)
         outcome = self.incidents.close(self.position, has_succeeded=has_succeeded)
