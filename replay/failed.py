@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import groupby
 
 from logscope.errors import LogscopeError, StoreError
 from logscope.replay import session
@@ -13,15 +14,18 @@ from logscope.store.reader import reading
 from logscope.tables.core import Run
 
 _LEAST_S = 1
-# The newest run of each group stands for it, if possible one whose root cause it is.
-_GROUPS = """
-    SELECT fingerprint, count(DISTINCT run_id) AS runs,
-        first(run_id ORDER BY is_root DESC, started_at DESC NULLS LAST, run_id),
-        first(coalesce(category, f.kind) ORDER BY is_root DESC, started_at DESC NULLS LAST, run_id),
-        first(message ORDER BY is_root DESC, started_at DESC NULLS LAST, run_id)
-    FROM findings f JOIN unique_runs USING (run_id)
-    WHERE severity = 'failure' AND ($1::TIMESTAMP IS NULL OR started_at >= $1)
-    GROUP BY fingerprint ORDER BY runs DESC, fingerprint"""
+_RUNS_TRIED = 5
+# A run stands for its group if it can be replayed: the newest, and if possible one whose root cause it is.
+_GROUPS = f"""
+    WITH members AS (
+        SELECT fingerprint, run_id, coalesce(category, f.kind) AS kind, message, is_root, started_at
+        FROM findings f JOIN unique_runs USING (run_id)
+        WHERE severity = 'failure' AND ($1::TIMESTAMP IS NULL OR started_at >= $1)
+        QUALIFY row_number() OVER (PARTITION BY fingerprint, run_id ORDER BY is_root DESC, f.line_no) = 1
+    )
+    SELECT fingerprint, count(*) OVER (PARTITION BY fingerprint) AS runs, run_id, kind, message,
+        row_number() OVER (PARTITION BY fingerprint ORDER BY is_root DESC, started_at DESC NULLS LAST, run_id) AS place
+    FROM members QUALIFY place <= {_RUNS_TRIED} ORDER BY runs DESC, fingerprint, place"""
 _UNDATED = """SELECT count(*) FROM unique_runs
     WHERE started_at IS NULL AND run_id IN (SELECT run_id FROM findings WHERE severity = 'failure')"""
 
@@ -47,20 +51,28 @@ class FailedReplays:
 def replay(database: str, since: datetime | None, request: Request, progress: Progress) -> FailedReplays:
     budget = Budget.of(request.budget, progress)
     with reading(database) as reader:
-        groups = [GroupReplay(*row) for row in reader.tuples(_GROUPS, [since])]
-        runs = {group.run_id: reader.of_run(Run, group.run_id)[0] for group in groups}
+        members = [GroupReplay(*row[:-1]) for row in reader.tuples(_GROUPS, [since])]
+        runs = {member.run_id: reader.of_run(Run, member.run_id)[0] for member in members}
         undated = reader.tuples(_UNDATED)[0][0] if since else 0
+
+    def asked(member: GroupReplay) -> tuple[Run, Request]:
+        return runs[member.run_id], _suited(request, runs[member.run_id], member.fingerprint)
+
+    groups, runnable = list[GroupReplay](), list[GroupReplay]()
+    for _, alike in groupby(members, lambda member: member.fingerprint):
+        candidates = list(alike)
+        found = next((each for each in candidates if budget.left > 0 and _can_run(database, *asked(each))), None)
+        groups.append(found or candidates[0])
+        runnable += [found] if found else []
     # Those that cannot run say so at once, and take no share of the time.
-    own = {group: _suited(request, runs[group.run_id], group.fingerprint) for group in groups}
-    runnable = [group for group in groups if budget.left > 0 and _can_run(database, runs[group.run_id], own[group])]
     done: dict[GroupReplay, GroupReplay] = {}
     for group in sorted(groups, key=lambda group: group in runnable):
         if budget.left < _LEAST_S:
             break
         waiting = sum(other not in done for other in runnable) if group in runnable else 1
-        step = budget.within(f"{len(done) + 1} of {len(groups)}, {group.kind}")
-        share = replace(own[group], budget=max(_LEAST_S, budget.left / waiting))
-        done[group] = _replayed(database, runs[group.run_id], group, share, step.progress)
+        (run, own), step = asked(group), budget.within(f"{len(done) + 1} of {len(groups)}, {group.kind}")
+        share = replace(own, budget=max(_LEAST_S, budget.left / waiting))
+        done[group] = _replayed(database, run, group, share, step.progress)
     return FailedReplays([done.get(group, group) for group in groups], undated)
 
 

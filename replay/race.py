@@ -15,7 +15,7 @@ from logscope.runs.stats import Sample
 LEAST_GAIN = 0.97  # a smaller one is not worth a change
 _NO_CHANGE_WITHIN = 1.05
 _LEAST_ROUNDS, _MOST_PICKING_ROUNDS, _MOST_FRESH_ROUNDS = 3, 6, 12
-_HOPELESS = 1.5  # twice in a row
+_HOPELESS = 1.2  # the low end of an interval from only two rounds
 _PICKING_SHARE = 0.6
 _SLACK = 0.1  # a worker gives up a little before its time ends
 
@@ -59,8 +59,7 @@ class Runner:
             return "faster"
         if low >= 1 / _NO_CHANGE_WITHIN and high <= _NO_CHANGE_WITHIN:
             return "no_change"
-        is_hopeless = len(self.logs) > 1 and min(self.logs) > math.log(_HOPELESS)
-        return "slower" if is_hopeless or (low > 1 and len(self.logs) >= _LEAST_ROUNDS) else "inconclusive"
+        return "slower" if low > (1 if len(self.logs) >= _LEAST_ROUNDS else _HOPELESS) else "inconclusive"
 
 
 def pick(baseline: Runner, runners: list[Runner], budget: Budget) -> None:

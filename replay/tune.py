@@ -90,6 +90,7 @@ def tune(
     wanted = asked or _worth_trying(first.plan, logged)
     work, notes = _fitted(logged, request.budget / _ROUNDS_PLANNED / (len(wanted) + 1))
     baseline, entries = entry({}, work), [entry(changes, work) for changes in wanted]
+    cpu_use = machine.CpuUse.now()
     race.pick(baseline.runner, [each.runner for each in entries], budget)
     if not asked and (together := _together(entries)):
         entries.append(entry(together, work))
@@ -97,6 +98,8 @@ def tune(
     winner = race.confirm(baseline.runner, [each.runner for each in entries], budget)
     if baseline.runner.error:
         raise LogscopeError(f"The logged settings do not run here, so nothing can be compared. {baseline.runner.error}")
+    if cpu_use.was_crowded():
+        notes.append("Beware: other programs kept this machine busy, which favours fewer threads.")
     best = next((each for each in entries if each.runner is winner), None)
     return TuneResult(
         run_id=run.run_id,

@@ -83,7 +83,7 @@ def _check_failure(failure: Finding, logged: Logged, model: str | None, device: 
     if failure.kind == "bad_argument" or failure.rule == "port_taken":
         raise NotReplayable("The run failed on its command line or its port, and a logged command is never run.")
     if not work.can_be_sent(failure):
-        raise NotReplayable(f"The log does not hold what was sent in the request that failed: {failure.message}")
+        raise NotReplayable("The log does not hold what was sent in the request that failed.")
     if failure.kind in _ABOUT_THE_FILE and logged.failed_on_other_file:
         raise NotReplayable(
             "The run failed on an adapter, projector or draft model, and a replay loads only the model."

@@ -203,6 +203,14 @@ def test_a_program_does_not_outlive_a_replay_that_is_killed(db, write, spawn, ti
     wait_until(lambda: is_gone(program.pid), 20)
 
 
+def test_a_group_is_replayed_by_a_run_that_can_be(db, write, tiny_model):
+    db.ingest(SAMPLES / "report-context-overflow-server.log", write(completion(tiny_model, prompt=300)))
+    assert [group.verdict for group in db.replay_failed(llama_cpp=folder()).groups] == ["not_replayable"]
+    db.ingest(write(completion(tiny_model, build=5649, prompt=300), "with-shapes.log"))
+    (group,) = db.replay_failed(llama_cpp=folder()).groups
+    assert (group.runs, group.verdict, group.result.mode) == (3, "reproduced", "twin")
+
+
 def test_one_run_of_each_group_of_failures(db, write, tiny_model):
     logs = [write(completion(tiny_model, prompt=length), f"{length}.log") for length in (300, 310)]
     db.ingest(*logs, SAMPLES / "submission-scorer-failed.txt", SAMPLES / "b9222-cli-ok.log")

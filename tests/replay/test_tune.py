@@ -29,7 +29,7 @@ def test_the_best_of_many_equals_is_seldom_named():
 def test_a_real_gain_is_found_and_a_clear_loser_stops_early():
     winner, (fast, same, slow) = raced([1, 0.6, 1, 3])
     assert winner is fast and fast.interval[0] < 0.6 < fast.interval[1]
-    assert (slow.verdict, len(slow.logs), len(same.logs)) == ("slower", 2, 6)
+    assert slow.verdict == "slower" and slow.interval[0] > 1 and len(slow.logs) <= 3 < len(same.logs)
 
 
 def test_a_gain_that_is_gone_in_the_fresh_rounds_names_no_winner():
