@@ -95,7 +95,8 @@ def run(
 ) -> Ending:
     """Once `until` holds, the process has done its part: it is asked to leave, and that counts as success."""
     (scratch / "stdin").write_text(stdin)
-    own = {"TMPDIR": str(scratch), "LOGSCOPE_PARENT": str(os.getpid())}
+    # On Windows a virtual environment's launcher stands between a worker and this process.
+    own = {"TMPDIR": str(scratch), "LOGSCOPE_PARENT": str(os.getpid()) if os.name == "posix" else ""}
     with (
         (scratch / "stdin").open("rb") as given,
         (scratch / "log").open("wb") as log,
