@@ -28,8 +28,8 @@ _TOKEN_STARTS = (
 _COMMON_ACCOUNTS = {"admin", "app", "data", "debian", "models", "root", "runner", "ubuntu", "user", "vllm"}
 _MASKS = {
     rf"(?m)( (?:-p|--prompt|-sys|--system-prompt)[ =])(?:{_QUOTED}|.*?(?= --?[a-z]|$))": r"\1<prompt>",
-    r"""(\b(?:prompt|tokens|eval|last): (?=["\[])|["'](?:prompt|content|\w+_template)["']: ?).*""": r"\1<prompt>",
-    rf"(\bprompt=){_QUOTED}": r"\1<prompt>",
+    r"""(\b(?:prompt|tokens|eval|last): (?=["'\[])|["'](?:prompt|content|\w+_template)["']: ?).*""": r"\1<prompt>",
+    rf"(\b(?:prompt|text)=){_QUOTED}": r"\1<prompt>",
     r"(?m)^(\s*\d+: )?.*\S.*( \[end of text\])": r"\1<prompt>\2",
     r"""(://[^\s'"?]*)\?[^\s'"]+""": r"\1?<key>",
     # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.

@@ -13,6 +13,8 @@ STALL = Rule(
 )
 _SHORTEST_S = 5
 _LEAST_FACTOR = 5
+# These bars count requests or kernels, which take very different times and read nothing.
+_UNEVEN_WORK = r"(?i)captur|compil|tuning|warm|prompts|requests|conversations"
 
 
 def stalls(frames: pl.DataFrame) -> list[Finding]:
@@ -20,8 +22,9 @@ def stalls(frames: pl.DataFrame) -> list[Finding]:
     before = pl.col("line_no", "done", "elapsed_s", "rate_per_s").shift().over("run_id", "label")
     gap = pl.col("elapsed_s") - pl.col("elapsed_s_before")
     expected = (pl.col("done") - pl.col("done_before")) / pl.col("rate_per_s_before")
+    is_even = (~pl.col("label").str.contains(_UNEVEN_WORK)).fill_null(pl.col("stage").is_not_null())
     found = frames.with_columns(before.name.suffix("_before")).filter(
-        expected >= 0, gap - expected > _SHORTEST_S, gap > _LEAST_FACTOR * expected
+        is_even, expected >= 0, gap - expected > _SHORTEST_S, gap > _LEAST_FACTOR * expected
     )
     columns = ("run_id", "line_no", "line_no_before", "stage", "label", "done_before", "done", "total")
     return [

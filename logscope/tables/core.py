@@ -65,12 +65,12 @@ class Run(Row):
 
 @table("stages")
 class Stage(Row):
-    """One row per start of a pipeline stage."""
+    """One row per start of a pipeline stage, or per phase of a serving engine's start-up."""
 
     name: Annotated[str, "The stage."]
     attempt: Annotated[int, "The nth start of that name in the run."]
     outcome: Annotated[str, "succeeded, failed, interrupted or incomplete."] = "incomplete"
-    duration_s: Annotated[float | None, "As logged; only a stage that completes logs one."] = None
+    duration_s: Annotated[float | None, "As logged, or between a phase's timestamps; NULL unless it completed."] = None
     retries: Annotated[int, "Retries inside this attempt."] = 0
     error: Annotated[str | None, "A dead job's exception, else the pipeline's error."] = None
     end_line_no: Annotated[int | None, "The line of its end, error or signal."] = None
@@ -82,7 +82,7 @@ class Step(Row):
 
     stage: Annotated[str | None, "The stage."]
     attempt: Annotated[int | None, "The stage's attempt."]
-    name: Annotated[str, "download, load, save, quantize, process, job or service_ready."]
+    name: Annotated[str, "Such as download, quantize, job, weights, compile or unaccounted."]
     duration_s: Annotated[float, "As logged."]
     within_job: Annotated[bool, "True for a part of the stage's job."]
 

@@ -15,14 +15,14 @@ def waterfall(reader: Reader, run_id: str) -> pl.DataFrame:
                 sum(duration_s) FILTER (name = 'job') - coalesce(sum(duration_s) FILTER (within_job), 0) AS duration_s
             FROM steps WHERE run_id = $1 GROUP BY stage, attempt
         ), parts AS (
-            SELECT stage, attempt, line_no, name, duration_s, 'step' AS state
+            SELECT stage, attempt, line_no, name, duration_s, if(name = 'unaccounted', name, 'step') AS state
             FROM steps WHERE run_id = $1 AND name <> 'job'
             UNION ALL
             SELECT stage, attempt, line_no, 'in no logged step', duration_s, 'unaccounted'
             FROM gaps WHERE duration_s > 0
         ), both_ AS (
             SELECT name || CASE WHEN attempt > 1 THEN ', attempt ' || attempt ELSE '' END AS name,
-                outcome AS state, start_s, duration_s,
+                if(name = 'unaccounted', name, outcome) AS state, start_s, duration_s,
                 concat_ws(', ', coalesce(format('{:,.2f} s', duration_s), 'duration unknown'),
                     nullif(outcome, 'succeeded'),
                     nullif(retries, 0) || CASE retries WHEN 1 THEN ' retry' ELSE ' retries' END) AS caption,

@@ -6,15 +6,23 @@ from logscope.families.serving import advice
 from logscope.families.serving.load import FULL_CACHE
 from logscope.families.serving.run import ServingRun
 from logscope.runs.findings import Found, RuleSet, counted
+from logscope.runs.request_findings import died_silently, slow_requests, unfinished_requests
 
 RULES = RuleSet(failures=advice.failures)
+RULES.rule("slow_requests", scope="request")(slow_requests)
+RULES.rule("unfinished_requests", scope="request")(unfinished_requests)
+RULES.rule("crash", "failure")(died_silently)
 
 _LASTING_S, _LASTING_SAMPLES = 60, 6
 _LEAST_FULL_SAMPLES = 3
 _POOR_ACCEPTANCE, _LEAST_DRAFT_SAMPLES = 0.3, 3
+_USEFUL_TOKENS_PER_STEP = 2
 _DOMINANT_SHARE, _NOTABLE_S, _SLOW_S = 0.4, 20, 60
 _MORE_CACHE = "Raise {memory_fraction} or {tensor_parallel}, or try {fp8_cache}."
-_CAPTURE = ("Graph capture", "Lower {graph_size}; {eager} skips capture, and serves more slowly.")
+_CAPTURE = (
+    "Graph capture",
+    "Lower {graph_size}, and keep ~/.cache, as capture compiles kernels; {eager} skips it, and serves more slowly.",
+)
 _WEIGHTS = ("Reading the weights", "Keep the model on a local SSD, or try {fast_loader}.")
 _REMEDIES = {
     "launch": (
@@ -36,7 +44,10 @@ _REMEDIES = {
         "Loading compiled graphs",
         "The cache was warm; only {eager} saves this, and serves more slowly.",
     ),
-    "profiling": ("Memory profiling", "Lower {prefill_size}, or the limits on images and video."),
+    "profiling": (
+        "The profiling run",
+        "It compiles kernels: keep ~/.cache on a volume that outlives the container, or lower {prefill_size}.",
+    ),
     "graph_capture": _CAPTURE,
     "warm_up": ("The warm-up", "It compiles kernels: keep {compile_cache} on a volume that outlives the container."),
 }
@@ -131,8 +142,10 @@ def truncated_prompts(run: ServingRun) -> Iterator[Found]:
 
 @RULES.rule("poor_drafts")
 def poor_drafts(run: ServingRun) -> Iterator[Found]:
-    """Under 30% of the drafted tokens were accepted, over three or more samples."""
+    """Under 30% of the drafted tokens were accepted, and under one a step, over three or more samples."""
     share, seen = run.load.acceptance, run.load.drafts
+    if (run.load.tokens_per_step or 0) >= _USEFUL_TOKENS_PER_STEP:
+        return
     if share is not None and share < _POOR_ACCEPTANCE and seen.count >= _LEAST_DRAFT_SAMPLES:
         yield Found(
             seen.line,

@@ -53,6 +53,7 @@ class Load:
     drafts: Tally = field(default_factory=Tally)
     accepted: float = 0
     drafted: float = 0
+    weighted_lengths: float = 0
 
     def add(self, sample: LoadSample, now_s: float | None) -> None:
         self.samples += 1
@@ -69,10 +70,16 @@ class Load:
         self.spells[sample.engine] = spell
         self.longest_spell = max(self.longest_spell or spell, spell, key=lambda one: (one.seconds or 0, one.samples))
 
-    def add_drafts(self, line: int, accepted: float, drafted: float) -> None:
+    def add_drafts(self, line: int, accepted: float, drafted: float, length: float | None) -> None:
+        """`length` is the tokens that one step of the main model gave, its own included."""
         self.drafts.add(line)
+        self.weighted_lengths += drafted * (length or 0)
         self.accepted, self.drafted = self.accepted + accepted, self.drafted + drafted
 
     @property
     def acceptance(self) -> float | None:
         return self.accepted / self.drafted if self.drafted > 0 else None
+
+    @property
+    def tokens_per_step(self) -> float | None:
+        return self.weighted_lengths / self.drafted if self.drafted > 0 and self.weighted_lengths else None

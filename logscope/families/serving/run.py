@@ -10,9 +10,12 @@ from logscope.families.serving.load_tests import LoadTests
 from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
 from logscope.families.serving.traffic import Traffic
-from logscope.runs.errors import Incident
+from logscope.runs.errors import ERROR_LEVELS, Incident
 from logscope.runs.open_run import OpenRun, on
 from logscope.runs.remedies import Program
+from logscope.runs.request_findings import settled
+from logscope.runs.requests import outcome_of
+from logscope.runs.shapes import SHAPES
 from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import HttpRequest, Request, Run, Stage
 from logscope.tables.define import assign, to_json
@@ -24,6 +27,7 @@ _ACTIVITIES = {
     "allocating": re.compile(r"_?(allocate|initialize)_kv_cache\w*|init_memory_pool|_init_cache_engine"),
     "serving": re.compile(r"run_busy_loop|event_loop_\w+|step(_async)?|run_engine_loop"),
 }
+_OWN_ROUTE = re.compile(r"/(score|pooling|classify|encode|invocations|transcriptions|translations)\b")
 _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 # Answers to requests that were already under way can follow a crash.
 _SUCCESSES_THAT_PROVE_LIFE = 5
@@ -115,7 +119,10 @@ class ServingRun(OpenRun):
                 self.incidents.survived()
 
     def new_request(self) -> Request:
-        return Request(self.id, self.line, start_s=self.now_s, started_at=self.at)
+        return Request(self.id, self.line, start_s=self.now_s, started_at=self.at, total_has_wait=True)
+
+    def is_work(self, request: HttpRequest) -> bool:
+        return super().is_work(request) or (request.method == "POST" and bool(_OWN_ROUTE.search(request.path or "")))
 
     def answered(self, request: HttpRequest) -> None:
         self.is_server = True
@@ -125,7 +132,8 @@ class ServingRun(OpenRun):
         else:
             super().answered(request)
         if is_work and status is not None:
-            self.traffic.answered(Request(self.id, self.line, status=status, error=self._why(status)))
+            answer = Request(self.id, self.line, outcome_of(status), status, self._why(status), route=request.path)
+            self.traffic.answered(answer, self.now_s if self.dated_line == self.line else None)
             if status < 400:
                 self._answered_well()
 
@@ -150,6 +158,10 @@ class ServingRun(OpenRun):
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """All that follows a fatal error belongs to it, and the other processes' errors are its consequences."""
+        if shape is SHAPES["complaint"] and level not in ERROR_LEVELS and not (cause and cause.rank == Rank.KNOWN):
+            shape = None  # the libraries below complain all the time, and every real failure is an exception
+            if not (cause and cause.weight):
+                return
         if dying := self._dying:
             dying.last_position, self._successes_since_error = self.position, 0
             sign = cause or shape
@@ -205,10 +217,12 @@ class ServingRun(OpenRun):
         tests = self.load_tests.tests
         if tests and not has_succeeded and all(test.requests == 0 for test in tests):
             self.run.outcome = "failed"
+        self.traffic.close(has_failed=self.run.outcome == "failed")
+        if self.is_server:
+            self.restart_line = self.next_line
+        is_starting = self.is_server and bool(self.startup.phases) and not has_succeeded
+        self.run.outcome = settled(self, self.run.outcome, is_starting=is_starting)
         has_failed = self.run.outcome == "failed"
-        self.traffic.close(knows_ends=self.is_server and (has_failed or self.incidents.has_served))
-        if self.requests.unfinished and self.run.outcome == "succeeded":
-            self.run.outcome = "incomplete"
         self.run.name = self.run.model and self.run.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
         self.config.draft_acceptance = self.load.acceptance
         plain = {name: value for name, value in self.arguments.items() if reprs.is_plain(value)}

@@ -115,4 +115,6 @@ class Startup:
             if phase.steps and phase.end_line and rest >= 0.01:
                 yield Step(run_id, phase.end_line, name, 1, UNACCOUNTED, round(rest, 6), within_job=False)
         if self.ready_line and self._gap_s:
-            yield Stage(run_id, self.ready_line, UNACCOUNTED, 1, "succeeded", round(self._gap_s, 6))
+            yield Stage(
+                run_id, self.ready_line, UNACCOUNTED, 1, "succeeded", round(self._gap_s, 6), end_line_no=self.ready_line
+            )

@@ -3,7 +3,7 @@
 from logscope.families.serving.comparison import columns
 from logscope.runs.family import Setup
 from logscope.runs.findings import counted
-from logscope.runs.summaries import WANTED, Sentences, row_counts
+from logscope.runs.summaries import WANTED, Sentences
 from logscope.tables.define import Queries
 
 _LEAST_SHOWN_S = 0.5
@@ -17,7 +17,6 @@ def summary(reader: Queries, run_ids: list[str]) -> Sentences:
     yield from _settings(reader, run_ids)
     yield from _start_up(reader, run_ids)
     yield from _load(reader, run_ids)
-    yield from row_counts(reader, run_ids, "requests", "request")
     yield from _load_tests(reader, run_ids)
 
 

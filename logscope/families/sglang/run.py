@@ -83,7 +83,8 @@ class SglangRun(ServingRun):
 
     @on("sglang_pool")
     def on_pool(self, tokens: int | None) -> None:
-        self.set(kv_cache_tokens=tokens)
+        if not self.has_limits and tokens:  # a sliding window has a second, smaller pool
+            self.config.kv_cache_tokens = max(tokens, self.config.kv_cache_tokens or 0)
         self.startup.begin(POOL, self.line, self.startup.last_s)
         self.end(POOL)
 
@@ -119,7 +120,8 @@ class SglangRun(ServingRun):
     @on("uvicorn_ready")
     def on_uvicorn_ready(self) -> None:
         self.is_server = True
-        self.begin(WARM_UP)
+        if self.startup.phases:
+            self.begin(WARM_UP)
 
     @on("sglang_ready")
     def on_ready(self) -> None:
@@ -130,8 +132,8 @@ class SglangRun(ServingRun):
         self.ready()
 
     def _answered_well(self) -> None:
-        """The warm-up's own request does not show that the server is up."""
-        if self.startup.current != WARM_UP:
+        """The warm-up's own requests, one for each engine, do not show that the server is up."""
+        if self.startup.current != WARM_UP or self.requests.count > 1 + (self.config.data_parallel or 1):
             super()._answered_well()
 
     @on("sglang_prefill")
@@ -156,11 +158,14 @@ class SglangRun(ServingRun):
 
     def _count_drafts(self, named: Mapping[str, float], running: int) -> None:
         """The accepted length includes the one token that the main model makes by itself."""
-        steps = self.arguments.get("speculative_num_steps")
-        if "accept len" in named and isinstance(steps, int) and steps > 0:
-            self.load.add_drafts(self.line, running * max(0, named["accept len"] - 1), running * steps)
+        length = named.get("accept len")
+        steps, tokens = (self.arguments.get(f"speculative_num_{name}") for name in ("steps", "draft_tokens"))
+        # A drafter that makes a whole block at once takes one step.
+        depth = tokens - 1 if steps in (None, 1) and isinstance(tokens, int) else steps
+        if length and isinstance(depth, int) and depth > 0:
+            self.load.add_drafts(self.line, running * min(max(0, length - 1), depth), running * depth, length)
         elif "accept rate" in named:
-            self.load.add_drafts(self.line, running * named["accept rate"], running)
+            self.load.add_drafts(self.line, running * named["accept rate"], running, length)
 
     @on("sglang_retracted")
     def on_retracted(self, count: int) -> None:
@@ -174,13 +179,13 @@ class SglangRun(ServingRun):
     def on_request_began(self, request: str) -> None:
         if not request.startswith("HEALTH_CHECK"):
             self.traffic.shows_ends = True
-            self.traffic.began(request, self.new_request())
+            self.traffic.began(request, self.new_request(), is_accepted=False)
 
     @on("sglang_request_finished")
     def on_request_finished(self, request: str, settings: str) -> None:
         figures = reprs.parsed(settings)
         outcome = "cancelled" if "'abort'" in str(figures.get("finish_reason")) else "ok"
-        if row := self.traffic.ended(request, outcome, self.now_s):
+        if row := self.traffic.ended(request, outcome, self.line, self.now_s):
             assign(row, {column: figures.get(name) for name, column in _REQUEST_COLUMNS.items()})
             if isinstance(seconds := figures.get("e2e_latency"), float):
                 row.total_ms = 1000 * seconds

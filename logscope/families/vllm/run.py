@@ -32,8 +32,12 @@ _DRAFTER = re.compile(r"(?:method|model)'?[=:] ?'([^']+)'")
 _EVEN_ARCHITECTURES = re.compile(r"(Llama|OPT|Qwen2|Qwen3|Qwen3Moe|DeepseekV[23])ForCausalLM")
 _FIRST_HYBRID_VERSION = (0, 9, 1)
 _FIRST_TIMED_INIT = (0, 6, 5)
-# Each prompt of a completion request gets the request's name and a number; newer versions add a random ending.
-_SUFFIX = re.compile(r"^((?:chat)?cmpl-[0-9a-f]{16,})-.*")
+_RANDOM_NAME = re.compile(r"[0-9a-f]{16,}")
+
+
+def _client_request(name: str) -> str:
+    """Each prompt and each choice of one request is an engine's request, named by adding to the same random name."""
+    return found[0] if (found := _RANDOM_NAME.search(name)) else name
 
 
 class VllmRun(ServingRun):
@@ -264,27 +268,27 @@ class VllmRun(ServingRun):
         self.sampled(sample)
 
     @on("vllm_drafts")
-    def on_drafts(self, text: str, accepted: int, drafted: int) -> None:
+    def on_drafts(self, text: str, accepted: int, drafted: int, length: float | None) -> None:
         if text.startswith("Speculative"):  # V0 counts from the start
             self.load.accepted = self.load.drafted = 0
-        self.load.add_drafts(self.line, accepted, drafted)
+        self.load.add_drafts(self.line, accepted, drafted, length)
 
     @on("vllm_preempted")
     def on_preempted(self, total: int) -> None:
         self.load.preempted.add(self.line, max(0, total - self.load.preempted.count))
 
     @on("vllm_request_began")
-    def on_request_began(self, request: str) -> None:
-        self.traffic.began(_SUFFIX.sub(r"\1", request), self.new_request())
+    def on_request_began(self, request: str | None, added: str | None) -> None:
+        self.traffic.began(_client_request(request or added or ""), self.new_request(), is_accepted=bool(added))
 
     @on("vllm_request_finished")
     def on_request_finished(self, request: str) -> None:
-        self.traffic.ended(_SUFFIX.sub(r"\1", request), "ok", self.now_s)
+        self.traffic.ended(_client_request(request), "ok", self.line, self.now_s)
 
     @on("vllm_request_aborted")
     def on_request_aborted(self, requests: str) -> None:
         for request in requests.split(","):
-            self.traffic.ended(_SUFFIX.sub(r"\1", request), "cancelled", self.now_s)
+            self.traffic.ended(_client_request(request), "cancelled", self.line, self.now_s)
 
     @on("vllm_stopping")
     def on_stopping(self) -> None:
