@@ -44,7 +44,7 @@ def test_platform_json(samples):
 def test_ollama_loads_and_server_errors(samples):
     explanations = samples.explain(CORPUS / "llamacpp/ollama-2026-cpu-phi2-qwen2-http-500.log")
     assert len(explanations) == 6
-    assert any("5 of 18" in point.message for explanation in explanations for point in explanation.findings)
+    assert any("5 of 18" in point.message for found in explanations for point in found.problems)
 
 
 def test_speculative_decoding_is_compared_in_pairs(samples):

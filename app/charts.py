@@ -12,9 +12,8 @@ from logscope.app.tables import label
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
 MOST_POINTS = 2000
 HEIGHT = 300
-CLOCK = "Time on the run's clock (s)"
 _INK = "currentColor"  # which follows a switch of theme with no new run of the page
-_LEGEND = alt.Legend(orient="bottom", title=None)
+_LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1)
 _OUTCOMES = {
     "ok": (BLUE, "circle"),
     "unfinished": (ORANGE, "square"),
@@ -43,10 +42,13 @@ def _tips(frame: pl.DataFrame) -> list[alt.Tooltip]:
     ]
 
 
-def _x(frame: pl.DataFrame, name: str, title: str | None = None) -> alt.X:
+def _x(frame: pl.DataFrame, name: str, title: str) -> alt.X:
     """Dates and times lie on a continuous axis too."""
+    if frame.schema[name].is_temporal():
+        formats = {"hours": "%H:%M", "minutes": "%H:%M", "seconds": "%H:%M:%S", "milliseconds": "%M:%S.%L"}
+        return alt.X(f"{name}:T", title=title, axis=alt.Axis(format=formats), scale=alt.Scale(padding=8))
     axis = alt.Axis(tickMinStep=1) if frame.schema[name].is_integer() else alt.Axis()
-    return alt.X(f"{name}:{_type(frame.schema[name])}", title=title or label(name), axis=axis)
+    return alt.X(f"{name}:Q", title=title, axis=axis, scale=alt.Scale(zero=False))
 
 
 def _series(frame: pl.DataFrame, name: str) -> tuple[alt.Color, alt.Shape]:
@@ -85,15 +87,14 @@ def points(
         _show(base.mark_line() + dots if line else dots, cut)
 
 
-def timeline(requests: pl.DataFrame) -> None:
+def timeline(requests: pl.DataFrame, axis: str) -> None:
     """A bar for each request, a thin line while it waits, and a mark at its end, which shows also the briefest."""
-    placed = requests.drop_nulls("from_s").with_columns(span_s=pl.col("to_s") - pl.col("from_s"))
-    rows, cut = cuts.thinned(placed, ["span_s"], MOST_POINTS, within="outcome")
+    placed = requests.drop_nulls("begin").with_columns(span=(pl.col("end") - pl.col("begin")).cast(pl.Float64))
+    rows, cut = cuts.thinned(placed, ["span"], MOST_POINTS, within="outcome")
     if len(placed) < len(requests):
         cut = f"{len(requests) - len(placed):,} of {len(requests):,} have no time in the log and no bar. {cut or ''}"
     tips = ["request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "line_no"]
-    served = pl.min_horizontal(pl.col("from_s") + pl.col("queued_s").fill_null(0), "to_s")
-    rows = serving.with_lanes(rows).select(*tips, "slot", "lane", "from_s", "to_s", served_s=served)
+    rows = serving.with_lanes(rows).select(*tips, "slot", "lane", "begin", "served", "end")
     lanes = rows.sort("slot", nulls_last=True, maintain_order=True)["lane"].unique(maintain_order=True).to_list()
     colour, shape = _series(rows, "outcome")
     base = alt.Chart(rows).encode(
@@ -101,11 +102,12 @@ def timeline(requests: pl.DataFrame) -> None:
         color=colour,
         tooltip=_tips(rows.select(tips)),
     )
-    x = alt.X("from_s:Q", title=CLOCK, scale=alt.Scale(zero=False))
     chart = alt.layer(
-        base.mark_rule(strokeWidth=2, opacity=0.35).encode(x=x, x2="served_s:Q"),
-        base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x="served_s:Q", x2="to_s:Q"),
-        base.mark_point(filled=True, size=70 if len(rows) < 200 else 20, opacity=1).encode(x="to_s:Q", shape=shape),
+        base.mark_rule(strokeWidth=2, opacity=0.35).encode(x=_x(rows, "begin", axis), x2="served"),
+        base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x=_x(rows, "served", axis), x2="end"),
+        base.mark_point(filled=True, size=70 if len(rows) < 200 else 20, opacity=1).encode(
+            x=_x(rows, "end", axis), shape=shape
+        ),
     )
     _show(chart, cut, height=min(400, max(200, 130 + 40 * len(lanes))))
 

@@ -54,7 +54,7 @@ def replay(result: dict[str, Any], name: str = "measures") -> Html:
         tag("p", tag("b", f"{words(result['verdict']).upper()}: "), result["reason"]),
         markup.aside(how) if how else None,
         _measures(result["measures"], name) if result["measures"] else None,
-        _listed(list(dict.fromkeys([*result.get("caveats", ()), *result["notes"]]))),
+        _listed(result["notes"]),
         tag("div", tag("p", tag("b", f"After the fix: {result['fix']}")), replay(fixed, "fixed"), kind="card")
         if fixed
         else None,
@@ -68,7 +68,7 @@ def tuning(result: dict[str, Any]) -> None:
     best = (
         f"Best: {settings(result['best'])}" if result["best"] else "Nothing is proved better than the logged settings"
     )
-    markup.show(tag("p", tag("b", best)), tag("p", result["reason"]))
+    markup.show(tag("p", tag("b", best)), tag("p", result["reason"]), markup.aside(result["engine"]))
     if result["command"]:
         st.code(printable(result["command"]), language=None, wrap_lines=True)
     trials = [
@@ -78,8 +78,7 @@ def tuning(result: dict[str, Any]) -> None:
             "low": trial["low"],
             "high": trial["high"],
             "state": trial["verdict"],
-            "caption": f"{tables.written(trial['ratio'])}×, {words(trial['verdict'])}"
-            + (", changes the output" if trial["changes_output"] else ""),
+            "caption": f"{tables.written(trial['ratio'])}×, {words(trial['verdict'])}",
         }
         for trial in result["trials"]
         if trial["ratio"]
@@ -89,6 +88,11 @@ def tuning(result: dict[str, Any]) -> None:
         for trial in result["trials"]
         if not trial["ratio"]
     ]
+    changing = [
+        f"{settings(trial['settings'])} can change the output: {trial['changes_output']}."
+        for trial in result["trials"]
+        if trial["changes_output"]
+    ]
     chart = "Time ÷ the logged settings' time, with its interval (log scale); left is faster"
     drawn = bars.intervals(pl.DataFrame(trials, infer_schema_length=None), chart, 1, is_log=True) if trials else None
-    markup.show(drawn, _listed([*unmeasured, *result["notes"]]))
+    markup.show(drawn, _listed([*unmeasured, *changing, *result["notes"]]))

@@ -11,16 +11,13 @@ from logscope.app.panels import Panel, table
 _LISTED = ("request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "slot")
 
 
-def _charts(requests: pl.DataFrame) -> list[Panel]:
-    """Against the run's clock, or in the log's order where it has none."""
-    has_clock = requests["from_s"].null_count() < len(requests)
-    x, x_title = ("from_s", charts.CLOCK) if has_clock else ("request", "Request, in the log's order")
-    latency = partial(charts.points, x=x, y="latency_s", series="outcome", titles=(x_title, "Latency (s)"))
-    load = partial(charts.points, x="time_s", y="in_flight", line="step-after", titles=(charts.CLOCK, "In flight"))
-    timed = requests.select(dict.fromkeys([x, "request", "outcome", "latency_s", "line_no"]).keys())
+def _charts(requests: pl.DataFrame, axis: str) -> list[Panel]:
+    latency = partial(charts.points, x="begin", y="latency_s", series="outcome", titles=(axis, "Latency (s)"))
+    load = partial(charts.points, x="place", y="in_flight", line="step-after", titles=(axis, "Requests in flight"))
+    timed = requests.select("begin", "request", "outcome", "latency_s", "line_no")
     return [
-        Panel("Requests", requests, charts.timeline, ["from_s"]),
-        Panel("Latency of each request", timed, latency, [x, "latency_s"]),
+        Panel("Requests", requests, partial(charts.timeline, axis=axis), ["begin"]),
+        Panel("Latency of each request", timed, latency, ["begin", "latency_s"]),
         Panel("Load", serving.in_flight(requests), load, least_rows=3),
     ]
 
@@ -35,5 +32,5 @@ def _tables(requests: pl.DataFrame) -> list[Panel]:
 
 
 def panels(run_id: str) -> list[Panel]:
-    requests = ui.ask(serving.requests, run_id)
-    return [*_charts(requests), *_tables(requests)] if len(requests) else []
+    requests, axis = ui.ask(serving.requests, run_id)
+    return [*_charts(requests, axis), *_tables(requests)] if len(requests) else []

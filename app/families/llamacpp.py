@@ -24,9 +24,19 @@ def panels(run_id: str) -> list[Panel]:
     depth = partial(charts.points, x="depth", y="eval_tokens_per_s")
     return [
         Panel("Bench results", bench, _bench, ["tokens_per_s"]),
-        Panel("Time", ui.ask(figures.phases, run_id), partial(bars.bars, name="phase", value="time_s")),
+        Panel(
+            "Time",
+            ui.ask(figures.phases, run_id),
+            partial(bars.bars, name="phase", value="time_s", title="Seconds, summed over the run"),
+        ),
         Panel("Memory by device", ui.ask(figures.memory, run_id), partial(bars.bars, name="buffer", value="size_mib")),
-        Panel("Speed against context depth", requests, depth, ["depth", "eval_tokens_per_s"], least_rows=2),
+        Panel(
+            "Speed against context depth",
+            requests if requests["depth"].n_unique() > 1 else requests.clear(),
+            depth,
+            ["depth", "eval_tokens_per_s"],
+            least_rows=2,
+        ),
         table("Bench rows", bench),
         table("Batched bench", ui.ask(figures.batched_bench, run_id)),
         table("Quality", ui.ask(figures.quality, run_id)),

@@ -21,13 +21,16 @@ def planned(path: str, run: str, options: dict[str, Any]) -> dict[str, Any]:
 
 def describe(plan: dict[str, Any], action: str) -> None:
     cost = plan["cost"]
-    engine = f" with {plan['engine']}" if plan.get("engine") else ""
+    found = plan.get("program") or plan.get("machine", {}).get("engine")
+    engine = f" with {found}" if found else ""
     disk = f", {cost['disk_mib']:,} MiB of disk for the twin" if cost.get("disk_mib") else ""
     work = f"{cost['tokens']:,} tokens{disk}, " if action == "replay" else ""
     ui.text(
         f"Plan: {plan['mode']} mode{engine}, device {plan['device'] or 'of the server'}. "
         f"Cost: {work}at most {cost['most_seconds']:,.0f} s."
     )
+    if warnings := [*plan.get("caveats", ()), *plan.get("doubts", ())]:
+        ui.text(f"Beware: {'; '.join(warnings)}.")
     with st.expander("The whole plan" if action == "replay" else "The work that is tuned"):
         st.code(json.dumps(plan, indent=2), language=None, wrap_lines=True)
 

@@ -2,11 +2,13 @@
 
 import streamlit as st
 
+from logscope.answers import story
 from logscope.answers.explain import Point
 from logscope.answers.pages import one_run
 from logscope.app import families, log, markup, panels, picker, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.runs.findings import counted
+from logscope.safe_text import printable
 
 FINDINGS_ON_A_PAGE = 20
 
@@ -42,6 +44,15 @@ def folded(points: list[Point], noun: str) -> None:
 def findings() -> None:
     if explanation.root_cause:
         markup.show(card(explanation.root_cause, is_root=True))
+    if last := explanation.last_line:
+        markup.show(
+            tag(
+                "div",
+                tag("p", tag("b", "Its last line")),
+                log.listing(run_id, [(last.line_no, last.text)], wraps=True),
+                kind="card",
+            )
+        )
     for severity, noun in (("failure", "other failure"), ("warning", "warning"), ("note", "note")):
         folded([point for point in explanation.findings if point.severity == severity], noun)
 
@@ -65,7 +76,7 @@ markup.show(
 )
 
 drawn = families.panels(explanation.kind, run_id)
-if points and drawn and not drawn[0].is_wide:
+if (points or explanation.last_line) and drawn and not drawn[0].is_wide:
     left, right = st.columns([2, 3], gap="medium")
     with left:
         findings()
@@ -73,7 +84,12 @@ if points and drawn and not drawn[0].is_wide:
         drawn.pop(0).show()
 else:
     findings()
+    if drawn:
+        drawn.pop(0).show()
 panels.show(drawn)
+if explanation.traffic:
+    with st.expander("The requests in figures"):
+        st.code(printable("\n".join(story.lines(explanation.traffic))), language=None)
 
 if len(checks := ui.ask(one_run.checks, run_id)):
     wrong = (checks["verdict"] == "mismatch").sum()
@@ -82,5 +98,6 @@ if len(checks := ui.ask(one_run.checks, run_id)):
         markup.show(tables.of_run(checks, "checks"))
 
 evidence = {point.line_no: [line.line_no for line in point.evidence] for point in reversed(points)}
-log.show(run_id, points[0].line_no if points else explanation.line_no, evidence)
+of_interest = explanation.root_cause or explanation.last_line or next(iter(points), explanation)
+log.show(run_id, of_interest.line_no, evidence)
 markup.show(markup.aside(explanation.path))

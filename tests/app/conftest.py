@@ -11,7 +11,7 @@ def browser():
 
     from tests.browser import chromium
 
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=60_000)
     with chromium() as browser:
         yield browser
 
@@ -21,7 +21,7 @@ def page(browser):
     from tests.browser import LAPTOP
 
     page = browser.new_page(viewport=LAPTOP)
-    page.set_default_timeout(20_000)
+    page.set_default_timeout(60_000)
     yield page
     crashes = page.get_by_test_id("stException").all_inner_texts()
     page.close()

@@ -1,6 +1,7 @@
 import io
 import re
 import zipfile
+from datetime import datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -58,6 +59,23 @@ def test_the_cause_and_the_main_chart_need_no_scrolling(page, url, stored):
     for text in ("Root cause: stage error", "Advice:", "Logged time, one stage after another"):
         expect(sees(page, text)).to_be_in_viewport(ratio=1)
     expect(page.locator(".card", has_text="stall").first).to_be_hidden()
+
+
+def test_a_server_opens_on_its_timeline_and_its_outlier_is_drawn(page, db):
+    def call(number):
+        when, took = datetime(2026, 3, 2) + timedelta(seconds=10 * number), "1m35s" if number == 1234 else "1.2s"
+        return f'[GIN] {when:%Y/%m/%d - %H:%M:%S} | {500 if number == 7 else 200} | {took} | 127.0.0.1 | POST "/api/chat"\n'
+
+    start = 'time=2026-03-02T00:00:00.000Z level=INFO source=routes.go:1 msg="Listening on 127.0.0.1:11434 (version 0.24.0)"\n'
+    db.ingest_bytes("ollama.log", (start + "".join(map(call, range(1, 2501)))).encode())
+    with server(db.path) as (_, url):
+        page.goto(f"{url}/run")
+        drawn = page.get_by_test_id("stVegaLiteChart")
+        expect(drawn.first).to_be_in_viewport(ratio=1)
+        expect(drawn.first.locator("[aria-label*='Outcome: failed']").first).to_be_attached()
+        expect(drawn.nth(1).locator("[aria-label*='Latency (s): 95']").first).to_be_attached()
+        sees(page, re.compile(r"[\d,]+ of 2,500 are shown"))
+        expect(page.locator("#table-slowest_requests tr").nth(1)).to_contain_text("95.00")
 
 
 def test_any_line_can_be_linked_and_a_hit_opens_in_its_context(page, url, stored):

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 from tests.app.steps import enter, follow, is_at, menu, sees, settled
 from tests.browser import server
 from tests.helpers import id_of, rows
+from tests.programs import program_folder
 
 pytestmark = pytest.mark.heavy
 
@@ -33,6 +34,18 @@ def test_a_replay_with_its_fix_and_the_way_to_it_from_another_run(page, url, sto
     page.locator("#table-others").get_by_role("link").click()
     expect(title).to_be_in_viewport()
     settled(page)
+
+
+def test_a_tuning_with_the_engine_of_ones_choice(page, url, stored):
+    folder = program_folder("llama.cpp")
+    page.goto(f"{url}/replay?id={id_of(stored, 'b9222-cli-ok.log')}&budget=15")
+    page.get_by_text("Tune its settings").click()
+    enter(page, "Settings to try", "n_threads=1")
+    enter(page, "Engines", str(folder))
+    sees(page, f"with {folder}/llama-")
+    start(page, "tuning")
+    expect(page.get_by_role("heading", name="Latest tuning")).to_be_visible(timeout=200_000)
+    sees(page, "n_threads = 1")
 
 
 def test_a_failed_submission_offers_the_stages_that_can_be_replayed(page, url, stored):

@@ -7,7 +7,7 @@ from itertools import pairwise
 import polars as pl
 import pytest
 
-from logscope.answers.pages import cuts, editor, figures, fleet, one_run
+from logscope.answers.pages import cuts, editor, figures, fleet, one_run, serving
 from logscope.answers.pages.fleet import Filters
 from logscope.store.reader import reading
 from tests.helpers import LOGS, id_of, sample
@@ -151,3 +151,20 @@ def test_the_schema_and_the_examples(reader):
 def test_every_column_of_a_view_has_a_meaning_too(reader):
     columns = [(name, *row) for name in editor.comments(reader) for row in editor.columns(reader, name).rows()]
     assert [(name, column) for name, column, _, meaning in columns if not meaning] == []
+
+
+def test_requests_lie_on_the_clock_or_else_on_the_lines(samples, reader):
+    timed, clock = serving.requests(reader, id_of(samples, "b9222-server-parallel.log"))
+    assert "clock" in clock and (timed["end"] - timed["begin"]).to_list() == pytest.approx(
+        timed["latency_s"].to_list(), abs=0.01
+    )
+    untimed, lines = serving.requests(reader, id_of(samples, "b5649-server-parallel.log"))
+    assert "no times" in lines and (untimed["end"] > untimed["begin"]).all()
+    for rows in (timed, untimed):
+        load = serving.in_flight(rows)["in_flight"]
+        assert (load.max(), load[-1]) == (rows["slot"].n_unique(), 0)
+
+
+def test_requests_with_no_slot_do_not_hide_each_other():
+    rows = pl.DataFrame({"slot": [None, None, 3, None], "begin": [0, 1, 2, 5], "end": [9, 4, 3, 6]})
+    assert serving.with_lanes(rows)["lane"].to_list() == ["No slot", "No slot (2)", "Slot 3", "No slot (2)"]

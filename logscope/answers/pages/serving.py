@@ -1,37 +1,47 @@
 """The rows behind the charts of a server's run."""
 
 import heapq
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from logscope.store.reader import Reader
 
 
-def requests(reader: Reader, run_id: str) -> pl.DataFrame:
-    """In order. Where the log gives one end of a request, or neither, `from_s` and `to_s` say what is known.
+class Requests(NamedTuple):
+    rows: pl.DataFrame  # in order; `begin` and `end` place each on the axis
+    axis: str  # what those two are
 
-    An unfinished request runs to the last time that any request has.
-    """
+
+def requests(reader: Reader, run_id: str) -> Requests:
+    """Placed by date, else by the run's clock, else by line. An unfinished request runs to the end of the last."""
     query = """SELECT row_number() OVER (ORDER BY from_s, line_no) AS request, * FROM (
             SELECT outcome, status, error, slot, started_at, total_ms / 1000 AS latency_s, queue_ms / 1000 AS queued_s,
-                input_tokens, output_tokens, line_no,
+                input_tokens, output_tokens, line_no, end_line_no,
                 coalesce(start_s, end_s - total_ms / 1000, end_s) AS from_s,
-                coalesce(
-                    end_s,
-                    start_s + total_ms / 1000,
-                    if(outcome = 'unfinished' AND start_s IS NOT NULL, max(coalesce(end_s, start_s)) OVER (), start_s)
-                ) AS to_s
+                coalesce(end_s, start_s + total_ms / 1000) AS to_s
             FROM requests WHERE run_id = ?
         ) ORDER BY request"""
-    return reader.select(query, [run_id])
+    rows = reader.select(query, [run_id])
+    has_clock = rows["from_s"].count() > 0
+    begin, end = (pl.col("from_s"), pl.col("to_s")) if has_clock else (pl.col("line_no"), pl.col("end_line_no"))
+    is_open = (pl.col("outcome") == "unfinished") & begin.is_not_null()
+    end = pl.coalesce(pl.when(is_open).then(pl.coalesce(end, begin).max()), end, begin)
+    served = pl.when(has_clock).then((begin + pl.col("queued_s")).clip(upper_bound=end)).fill_null(begin)
+    places = {"begin": begin, "served": served, "end": end}
+    if dated := rows.drop_nulls(["started_at", "from_s"]).head(1).to_dicts():
+        date, seconds = dated[0]["started_at"], dated[0]["from_s"]
+        places = {name: date + pl.duration(milliseconds=1000 * (place - seconds)) for name, place in places.items()}
+    axis = "Time" if dated else "Time on the run's clock (s)" if has_clock else "Line of the log, which has no times"
+    return Requests(rows.with_columns(**places), axis)
 
 
 def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
     """A request's lane is its slot. Those with no slot get as many lanes as keep them from hiding each other."""
-    busy: list[tuple[float, int]] = []
+    busy: list[tuple[Any, int]] = []
     free: list[int] = []
     lanes = []
-    for slot, start, end in rows["slot", "from_s", "to_s"].iter_rows():
+    for slot, start, end in rows["slot", "begin", "end"].iter_rows():
         if slot is None:
             while busy and busy[0][0] <= start:
                 heapq.heappush(free, heapq.heappop(busy)[1])
@@ -45,8 +55,9 @@ def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
 
 def in_flight(rows: pl.DataFrame) -> pl.DataFrame:
     """How many of the requests are under way from each moment on."""
-    lasting = rows.filter(pl.col("to_s") > pl.col("from_s"))
-    begun = lasting.select(time_s="from_s", change=pl.lit(1))
-    ended = lasting.select(time_s="to_s", change=pl.when(pl.col("outcome") == "unfinished").then(0).otherwise(-1))
-    changes = pl.concat([begun, ended]).group_by("time_s").sum().sort("time_s")
-    return changes.select("time_s", in_flight=pl.col("change").cum_sum())
+    is_open = pl.col("outcome") == "unfinished"
+    lasting = rows.filter((pl.col("end") > pl.col("begin")) | is_open).drop_nulls("begin")
+    begun = lasting.select(place="begin", change=pl.lit(1))
+    ended = lasting.select(place="end", change=pl.when(is_open).then(0).otherwise(-1))
+    changes = pl.concat([begun, ended], how="vertical_relaxed").group_by("place").sum().sort("place")
+    return changes.select("place", in_flight=pl.col("change").cum_sum())
