@@ -37,6 +37,9 @@ def describe(plan: dict[str, Any], action: str) -> None:
 
 def start(name: str, kind: str, *, is_busy: bool) -> None:
     action = replay_form.action(kind)
+    if action == "tune" and not ui.ask(one_run.has_timed_work, run_id):
+        st.info("Tuning needs timed work, and this log has no timing block or bench row. A replay can try the advice.")
+        return
     values, stages = replay_form.show(action, kind), st.container()
     if kind == "pipeline" and url.get("stage"):
         values["stage"] = url.get("stage")

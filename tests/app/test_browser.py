@@ -64,9 +64,10 @@ def test_the_cause_and_the_main_chart_need_no_scrolling(page, url, stored):
 def test_a_server_opens_on_its_timeline_and_its_outlier_is_drawn(page, db):
     def call(number):
         when, took = datetime(2026, 3, 2) + timedelta(seconds=10 * number), "1m35s" if number == 1234 else "1.2s"
-        return f'[GIN] {when:%Y/%m/%d - %H:%M:%S} | {500 if number == 7 else 200} | {took} | 127.0.0.1 | POST "/api/chat"\n'
+        status = 500 if number == 7 else 200
+        return f'[GIN] {when:%Y/%m/%d - %H:%M:%S} | {status} | {took} | 127.0.0.1 | POST "/api/chat"\n'
 
-    start = 'time=2026-03-02T00:00:00.000Z level=INFO source=routes.go:1 msg="Listening on 127.0.0.1:11434 (version 0.24.0)"\n'
+    start = 'time=2026-03-02T00:00:00.000Z level=INFO source=routes.go:1 msg="Listening on [::]:1 (version 0.24.0)"\n'
     db.ingest_bytes("ollama.log", (start + "".join(map(call, range(1, 2501)))).encode())
     with server(db.path) as (_, url):
         page.goto(f"{url}/run")

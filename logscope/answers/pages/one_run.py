@@ -76,6 +76,11 @@ def checks(reader: Reader, run_id: str) -> pl.DataFrame:
     return reader.select(query, [run_id])
 
 
+def has_timed_work(reader: Reader, run_id: str) -> bool:
+    query = "SELECT 1 FROM timings WHERE run_id = $1 UNION ALL SELECT 1 FROM bench_results WHERE run_id = $1 LIMIT 1"
+    return bool(reader.tuples(query, [run_id]))
+
+
 def stage_names(reader: Reader, run_id: str) -> list[str]:
     query = "SELECT name FROM stages WHERE run_id = ? GROUP BY 1 ORDER BY min(line_no)"
     return [name for (name,) in reader.tuples(query, [run_id])]
