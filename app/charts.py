@@ -1,4 +1,4 @@
-"""Charts with two axes. Each says in words or shapes what it says in colour."""
+"""Charts with two axes. Each says in words or shapes what it says in colour, and no colour depends on the theme."""
 
 from typing import Any, Literal
 
@@ -12,7 +12,6 @@ from logscope.app.tables import label
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
 MOST_POINTS = 2000
 HEIGHT = 300
-_INK = "currentColor"  # which follows a switch of theme with no new run of the page
 _LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1)
 _OUTCOMES = {
     "ok": (BLUE, "circle"),
@@ -61,6 +60,16 @@ def _series(frame: pl.DataFrame, name: str) -> tuple[alt.Color, alt.Shape]:
     return alt.Color("outcome:N", scale=colour, legend=_LEGEND), alt.Shape("outcome:N", scale=shape, legend=_LEGEND)
 
 
+def _marks(base: alt.Chart, rows: pl.DataFrame) -> alt.Chart:
+    """What did not end well is larger and on top, or a crowd would hide it."""
+    size = 60 if len(rows) < 200 else 30
+    marks: alt.Chart = base.mark_point(filled=True, size=size, opacity=1)
+    if "outcome" not in rows.columns:
+        return marks
+    marks = marks.transform_calculate(is_bad="datum.outcome == 'ok' ? 0 : 1")
+    return marks.encode(order="is_bad:Q", size=alt.condition("datum.is_bad", alt.value(130), alt.value(size)))
+
+
 def points(
     frame: pl.DataFrame,
     x: str,
@@ -80,7 +89,7 @@ def points(
     base = alt.Chart(rows).encode(
         x=_x(rows, x, x_title), y=alt.Y(f"{y}:Q", title=y_title, axis=y_axis), color=colour, tooltip=_tips(rows)
     )
-    dots = base.mark_point(filled=True, size=60 if len(rows) < 100 else 18, opacity=0.9).encode(shape=shape)
+    dots = _marks(base, rows).encode(shape=shape)
     if line == "step-after":
         _show(base.mark_line(interpolate=line), cut)
     else:
@@ -105,15 +114,14 @@ def timeline(requests: pl.DataFrame, axis: str) -> None:
     chart = alt.layer(
         base.mark_rule(strokeWidth=2, opacity=0.35).encode(x=_x(rows, "begin", axis), x2="served"),
         base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x=_x(rows, "served", axis), x2="end"),
-        base.mark_point(filled=True, size=70 if len(rows) < 200 else 20, opacity=1).encode(
-            x=_x(rows, "end", axis), shape=shape
-        ),
+        _marks(base, rows).encode(x=_x(rows, "end", axis), shape=shape),
     )
     _show(chart, cut, height=min(400, max(200, 130 + 40 * len(lanes))))
 
 
 def loading_curve(frames: pl.DataFrame) -> None:
-    marked = frames.drop("bars").with_columns(is_stall=pl.col("stall").is_not_null())
+    starts_again = (pl.col("elapsed_s").diff() < 0).fill_null(False)
+    marked = frames.drop("bars").with_columns(is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum())
     rows, cut = cuts.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
         x=alt.X("elapsed_s:Q", title="Elapsed (s)"),
@@ -121,9 +129,9 @@ def loading_curve(frames: pl.DataFrame) -> None:
     )
     stalls = base.transform_filter("datum.is_stall")
     chart = alt.layer(
-        base.mark_line(color=BLUE).encode(order="line_no:Q"),
+        base.mark_line(color=BLUE).encode(order="line_no:Q", detail="turn:N"),
         stalls.mark_point(shape="triangle", filled=True, size=140, color=RED, opacity=1),
-        stalls.mark_text(align="right", dx=-8, dy=-12, color=_INK).encode(text="stall:N"),
+        stalls.mark_text(align="right", dx=-8, dy=-12, color=RED).encode(text="stall:N"),
     )
     if frames["bars"][0] > 1:
         cut = f"1 of {frames['bars'][0]:,} progress bars is shown: the longest. {cut or ''}"

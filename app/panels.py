@@ -18,6 +18,7 @@ class Panel:
     draw: Callable[[pl.DataFrame], markup.Html | None]  # it draws, or gives what to draw
     needs: Sequence[str] = ()  # columns that some row must have
     least_rows: int = 1
+    is_main: bool = False  # it goes before the shared charts
     is_wide: bool = False
     is_folded: bool = False
 

@@ -15,7 +15,7 @@ def panels(kind: str, run_id: str) -> list[Panel]:
         *requests.panels(run_id),
         Panel("Stages and steps", ui.ask(figures.waterfall, run_id), lambda rows: bars.waterfall(rows, to_line)),
         *own,
-        Panel("Loading", ui.ask(figures.loading, run_id), charts.loading_curve, ["elapsed_s", "percent_done"], 2),
+        Panel("Progress", ui.ask(figures.loading, run_id), charts.loading_curve, ["elapsed_s", "percent_done"], 2),
         table("HTTP requests", ui.ask(figures.http_calls, run_id)),
     ]
-    return [panel for panel in found if panel.has_data]
+    return sorted((panel for panel in found if panel.has_data), key=lambda panel: not panel.is_main)

@@ -1,4 +1,4 @@
-"""SGLang's charts are those of any serving engine."""
+"""SGLang has the charts that the serving engines share."""
 
 from logscope.app.families.serving import panels
 

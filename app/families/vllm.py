@@ -1,4 +1,4 @@
-"""vLLM's charts are those of any serving engine."""
+"""vLLM has the charts that the serving engines share."""
 
 from logscope.app.families.serving import panels
 

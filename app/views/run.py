@@ -76,7 +76,7 @@ markup.show(
 )
 
 drawn = families.panels(explanation.kind, run_id)
-if (points or explanation.last_line) and drawn and not drawn[0].is_wide:
+if (explanation.root_cause or explanation.last_line) and drawn and not drawn[0].is_wide:
     left, right = st.columns([2, 3], gap="medium")
     with left:
         findings()

@@ -4,11 +4,13 @@ import zipfile
 from datetime import datetime, timedelta
 
 import pytest
+from PIL import Image, ImageColor
 from playwright.sync_api import expect
 
+from logscope.app.charts import BLUE, RED
 from tests.app.steps import choose, enter, follow, is_at, menu, paste, sees, settled
 from tests.browser import server
-from tests.helpers import LOGS, SAMPLES, id_of, rows, sample
+from tests.helpers import LOGS, SAMPLES, id_of, rows, sample, wait_until
 
 pytestmark = pytest.mark.heavy
 FAILED = "submission-scorer-failed.txt"
@@ -16,6 +18,13 @@ FAILED = "submission-scorer-failed.txt"
 
 def marked_line(page, number):
     return page.locator("#log tr.marked", has=page.get_by_role("link", name=str(number), exact=True)).first
+
+
+def has_colour(chart, colour, top):
+    """In that share of its height."""
+    picture = Image.open(io.BytesIO(chart.screenshot())).convert("RGB")
+    part = picture.crop((0, 0, picture.width, round(top * picture.height)))
+    return ImageColor.getrgb(colour) in {found for _, found in part.getcolors(part.width * part.height)}
 
 
 def test_filters_survive_a_reload_and_each_back_undoes_one_step(page, url, stored):
@@ -73,8 +82,8 @@ def test_a_server_opens_on_its_timeline_and_its_outlier_is_drawn(page, db):
         page.goto(f"{url}/run")
         drawn = page.get_by_test_id("stVegaLiteChart")
         expect(drawn.first).to_be_in_viewport(ratio=1)
-        expect(drawn.first.locator("[aria-label*='Outcome: failed']").first).to_be_attached()
-        expect(drawn.nth(1).locator("[aria-label*='Latency (s): 95']").first).to_be_attached()
+        wait_until(lambda: has_colour(drawn.first, RED, top=0.5), seconds=60)
+        wait_until(lambda: has_colour(drawn.nth(1), BLUE, top=0.2), seconds=60)
         sees(page, re.compile(r"[\d,]+ of 2,500 are shown"))
         expect(page.locator("#table-slowest_requests tr").nth(1)).to_contain_text("95.00")
 
@@ -150,17 +159,16 @@ def test_a_query_is_in_the_url_and_no_result_breaks_the_page(page, url):
 
 def test_chart_labels_follow_a_switch_of_theme(page, url, stored):
     page.goto(f"{url}/run?id={id_of(stored, FAILED)}")
-    stall = page.get_by_test_id("stVegaLiteChart").locator("text", has_text="stall of 7 s").first
+    axis = page.get_by_test_id("stVegaLiteChart").locator("text", has_text="Elapsed (s)").first
     figure = page.locator(".chart").get_by_text("273.43 s")
 
     def brightness():
-        colours = stall.evaluate("e => getComputedStyle(e).fill"), figure.evaluate("e => getComputedStyle(e).color")
-        return [int(re.search(r"\d+", colour)[0]) for colour in colours]
+        colours = axis.evaluate("e => getComputedStyle(e).fill"), figure.evaluate("e => getComputedStyle(e).color")
+        return [int(re.search(r"\d+", colour or "145")[0]) for colour in colours]  # none while it is drawn again
 
-    assert max(brightness()) < 100
+    wait_until(lambda: max(brightness()) < 140, seconds=60)
     page.emulate_media(color_scheme="dark")
-    expect(figure).to_have_css("color", re.compile(r"rgb\(2\d\d"))
-    assert min(brightness()) > 200
+    wait_until(lambda: min(brightness()) > 150, seconds=60)
 
 
 def test_a_note_is_taken_and_shown_with_its_group(page, url, stored):

@@ -66,7 +66,7 @@ def test_every_page_with_no_runs_and_with_all(db, samples, show, page):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        (FAILED, ["Stages and steps", "Stress check", "Latency curve", "Loading", "Log"]),
+        (FAILED, ["Stages and steps", "Stress check", "Latency curve", "Progress", "Log"]),
         ("b9222-bench.md", ["Bench results", "Bench rows", "Log"]),
         ("b9222-cli-oom.log", ["Memory by device", "Log"]),
         ("b9222-cli-missing-model.log", ["Log"]),
@@ -84,7 +84,7 @@ def test_a_kind_with_no_chart_module_gets_the_shared_charts(samples, monkeypatch
 
     monkeypatch.setenv("LOGSCOPE_DB", samples.path)
     titles = [panel.title for panel in families.panels("unheard_of", id_of(samples, FAILED))]
-    assert titles == ["Stages and steps", "Loading"]
+    assert titles == ["Stages and steps", "Progress"]
 
 
 @pytest.mark.parametrize(("page", "parameter"), [("run", "id"), ("replay", "id"), ("compare", "a")])

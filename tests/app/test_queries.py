@@ -159,7 +159,7 @@ def test_requests_lie_on_the_clock_or_else_on_the_lines(samples, reader):
         timed["latency_s"].to_list(), abs=0.01
     )
     untimed, lines = serving.requests(reader, id_of(samples, "b5649-server-parallel.log"))
-    assert "no times" in lines and (untimed["end"] > untimed["begin"]).all()
+    assert "no time" in lines and (untimed["end"] > untimed["begin"]).all()
     for rows in (timed, untimed):
         load = serving.in_flight(rows)["in_flight"]
         assert (load.max(), load[-1]) == (rows["slot"].n_unique(), 0)

@@ -35,7 +35,8 @@ def waterfall(reader: Reader, run_id: str) -> pl.DataFrame:
                 p.duration_s, format('{:,.2f} s', p.duration_s), p.line_no, s.line_no
             FROM parts p JOIN placed s ON s.name = p.stage AND s.attempt = p.attempt
         )
-        SELECT name, state, start_s, duration_s, caption, line_no FROM both_ ORDER BY stage_line, line_no"""
+        SELECT replace(name, 'unaccounted', 'in no logged step') AS name, state, start_s, duration_s, caption, line_no
+        FROM both_ ORDER BY stage_line, line_no"""
     return reader.select(query, [run_id])
 
 

@@ -7,6 +7,8 @@ import polars as pl
 
 from logscope.store.reader import Reader
 
+_BY_LINE = "Line of the log (it gives no time for these)"
+
 
 class Requests(NamedTuple):
     rows: pl.DataFrame  # in order; `begin` and `end` place each on the axis
@@ -32,7 +34,7 @@ def requests(reader: Reader, run_id: str) -> Requests:
     if dated := rows.drop_nulls(["started_at", "from_s"]).head(1).to_dicts():
         date, seconds = dated[0]["started_at"], dated[0]["from_s"]
         places = {name: date + pl.duration(milliseconds=1000 * (place - seconds)) for name, place in places.items()}
-    axis = "Time" if dated else "Time on the run's clock (s)" if has_clock else "Line of the log, which has no times"
+    axis = "Time" if dated else "Time on the run's clock (s)" if has_clock else _BY_LINE
     return Requests(rows.with_columns(**places), axis)
 
 
@@ -61,3 +63,21 @@ def in_flight(rows: pl.DataFrame) -> pl.DataFrame:
     ended = lasting.select(place="end", change=pl.when(is_open).then(0).otherwise(-1))
     changes = pl.concat([begun, ended], how="vertical_relaxed").group_by("place").sum().sort("place")
     return changes.select("place", in_flight=pl.col("change").cum_sum())
+
+
+def load(reader: Reader, run_id: str) -> tuple[pl.DataFrame, str]:
+    """A row for each figure of each load sample, and what its `place` is."""
+    query = """SELECT logged_at, line_no, engine, running, waiting, 100 * kv_used AS "KV cache in use",
+            100 * cache_hit_rate AS "cache hits", prompt_tokens_per_s AS prompt, output_tokens_per_s AS output
+        FROM load_samples WHERE run_id = ? ORDER BY line_no"""
+    samples = reader.select(query, [run_id])
+    place, axis = ("logged_at", "Time") if samples["logged_at"].count() else ("line_no", _BY_LINE)
+    figures = samples.unpivot(index=["logged_at", "line_no", "engine"], variable_name="figure").drop_nulls("value")
+    named = pl.concat_str("figure", "engine", separator=", engine ", ignore_nulls=True)
+    series = named if samples["engine"].drop_nulls().n_unique() > 1 else pl.col("figure")
+    return figures.select("figure", "value", "line_no", series=series, place=place), axis
+
+
+def load_tests(reader: Reader, run_id: str) -> pl.DataFrame:
+    query = "SELECT * EXCLUDE (run_id, line_no), line_no FROM load_tests WHERE run_id = ? ORDER BY line_no"
+    return reader.select(query, [run_id])
