@@ -52,7 +52,7 @@ def _with_requests(
         return []
     lines = [item.line_no for item in items] + ([failure.line_no] if failure else [])
     rows = reader.rows(Request, _AROUND, [config.run_id, max(lines), min(lines)])
-    by_task = {row.task: row for row in rows if row.task is not None}
+    by_task: dict[int | None, Request] = {row.task: row for row in rows if row.task is not None}
     if any(timing.task not in by_task for timing in timings):
         return items
     pairs = [(item, by_task[timing.task]) for item, timing in zip(items, timings, strict=True)]
