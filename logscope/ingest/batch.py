@@ -11,12 +11,13 @@ from logscope.families import FAMILIES, FAMILY_OF, TABLES
 from logscope.ingest import bulk, forms, order
 from logscope.ingest.events import Events
 from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
+from logscope.ingest.supervisors import Processes, with_subjects
 from logscope.match.engines import ENGINES, Engine
 from logscope.match.grammar import Grammar
 from logscope.match.prefixes import NO_YEAR
 from logscope.records.documents import MAX_DOCUMENT_CHARS
 from logscope.records.layouts import PowerShell, Spreadsheet, Table, layout_of
-from logscope.runs.assemble import Assembly, Stream, assemble
+from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
 from logscope.runs.open_run import CUT_MARK
 from logscope.runs.stalls import stalls
 from logscope.tables.core import Check, Finding, Source
@@ -41,6 +42,7 @@ class Carry:
     source: Source
     held: str = ""  # a half line, or a JSON value that is still open
     streams: dict[str, Stream] = field(default_factory=dict)
+    processes: Processes = field(default_factory=Processes)
     last_frames: pl.DataFrame | None = None
     form: forms.Form = field(default_factory=forms.Form)
 
@@ -63,6 +65,7 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     lines, messages = _read(chunks, beginning, engine)
     frame = _with_years(chunks, messages.frame).with_columns(line_no=lines["line_no"].gather(messages.frame["row"]))
     frame = _in_order(chunks, beginning, frame, messages)
+    frame = with_subjects(frame, [chunk.carry.processes for chunk in chunks], engine)
     frame, streams = _with_streams(chunks, frame)
     own = bulk.own_findings(frame, lines, options.user_grammars, engine)
     events = Events(frame, messages.records, streams, engine, own)
@@ -73,6 +76,8 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     for chunk in chunks:
         carry = chunk.carry
         carry.streams = {name: stream for name, stream in carry.streams.items() if stream.runs}
+        if chunk.is_last:
+            mark_restarts(carry.streams.values())
         for stream in carry.streams.values() if chunk.is_last else ():
             for kind in stream.runs:
                 assembly.close(stream, FAMILY_OF[kind], stream.messages)

@@ -88,6 +88,11 @@ class Events:
         """`frame` may be only the start of the batch, where its end is held back."""
         events: list[Event] = []
         places = frame.select(*PLACE, "row", "level", "message", family=self._family.head(len(frame)))
+        # LM Studio puts a message's date on a line of its own above it.
+        above = (
+            pl.when((pl.col("message") == "") & (pl.col("key") == pl.col("key").shift(-1))).then("logged_at").shift()
+        )
+        places = places.with_columns(pl.col("logged_at").fill_null(above))
         # A line's error comes first, so that what else the line says can answer it.
         wanted = pl.concat(
             [

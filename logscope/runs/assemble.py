@@ -1,6 +1,7 @@
 """Feed a batch's events, in order, to the open runs of their streams."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -27,6 +28,7 @@ class Stream:
     current: OpenRun | None = None
     stage: str | None = None
     messages: int = 0  # so far, blank ones aside
+    first_line: int = 0  # of its first run
     last_start: tuple[int, int] = (0, 0)  # a line, and how many runs began on it
 
 
@@ -59,6 +61,22 @@ class Assembly:
 
 def short_hash(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
+
+
+def process_of(stream: str) -> str:
+    """A stream's name without the process id, which each start changes."""
+    return re.sub(r"\[[0-9]+\]", "", stream)
+
+
+def mark_restarts(streams: Iterable[Stream]) -> None:
+    """At a source's end: a process that fell silent before another of its name began was replaced by that."""
+    latest: dict[tuple[str, str], OpenRun] = {}
+    for stream in sorted(streams, key=lambda stream: stream.first_line):
+        for kind, run in stream.runs.items():
+            before = latest.get(key := (process_of(stream.name), kind))
+            if before and before.line < stream.first_line:
+                before.restart_line = stream.first_line
+            latest[key] = run
 
 
 def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
@@ -100,6 +118,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
 
 def _begin(stream: Stream, family: Family, line: int, previous: OpenRun | None) -> OpenRun:
     stream.last_start = (line, stream.last_start[1] + 1 if stream.last_start[0] == line else 0)
+    stream.first_line = stream.first_line or line
     source_id = stream.source.source_id
     run_id = short_hash(source_id, stream.name, *stream.last_start)
     row = Run(run_id, line, source_id, family.kind, stream=stream.name.removeprefix("/") or None)

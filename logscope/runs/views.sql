@@ -75,7 +75,7 @@ FROM sums;
 --   full_s: How long all slots were busy in it.
 CREATE VIEW request_steps AS
 WITH scales AS (
-    SELECT run_id, min(started_at - to_microseconds(try_cast(start_s * 1e6 AS BIGINT))) AS zero_at,
+    SELECT run_id, min(try(started_at - to_microseconds((start_s * 1e6)::BIGINT))) AS zero_at,
         (max(greatest(start_s, end_s)) - min(least(start_s, end_s))) / 12 AS least_s,
         coalesce(
             list_filter([1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600, 43200], lambda s: s >= least_s)[1],
@@ -96,7 +96,7 @@ WITH scales AS (
             / nullif(sum(input_tokens) FILTER (outcome = 'ok' AND cached_tokens IS NOT NULL), 0) AS cache_hit_rate
     FROM placed GROUP BY ALL
 ), spans AS (
-    SELECT run_id, step_s, greatest(end_s - coalesce(generation_ms, 0) / 1000, start_s) AS from_s, end_s AS to_s,
+    SELECT run_id, step_s, greatest(end_s - coalesce(generation_ms, 0) / 1000, coalesce(start_s, end_s)) AS from_s, end_s AS to_s,
         output_tokens AS tokens, NULL AS full_s
     FROM placed WHERE output_tokens IS NOT NULL AND end_s IS NOT NULL
     UNION ALL
@@ -108,7 +108,7 @@ WITH scales AS (
         FROM (SELECT *, unnest(generate_series(floor(from_s / step_s)::BIGINT, floor(to_s / step_s)::BIGINT)) AS step FROM spans)
     ) GROUP BY ALL
 )
-SELECT run_id, step * step_s AS start_s, step_s, zero_at + to_seconds(step * step_s) AS started_at,
+SELECT run_id, step * step_s AS start_s, step_s, try(zero_at + to_seconds(step * step_s)) AS started_at,
     coalesce(COLUMNS('^(requests|ok|refused|failed|cancelled|unfinished)$'), 0) AS '\0',
     queue[1] AS queue_p50_ms, queue[2] AS queue_p95_ms, queue[3] AS queue_max_ms,
     prompt[1] AS prompt_p50_ms, prompt[2] AS prompt_p95_ms, prompt[3] AS prompt_max_ms,

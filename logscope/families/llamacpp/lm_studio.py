@@ -7,7 +7,7 @@ from logscope.families.llamacpp.serving import Serving
 from logscope.runs.errors import ERROR_LEVELS
 from logscope.runs.findings import quote
 from logscope.runs.open_run import INFERENCE_ROUTE, OpenRun, Reply, on
-from logscope.runs.signs import Sign
+from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import Request, Run
 
 _MOST_OPEN = 64
@@ -95,7 +95,7 @@ class LmStudio(Serving):
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         super().on_error(shape, cause, level, text, fields)
-        is_error = level in ERROR_LEVELS or (shape is not None and shape.rule == "error_line")
+        is_error = level in ERROR_LEVELS or any(sign and sign.weight >= Weight.ERROR for sign in (shape, cause))
         if self._open and is_error and not self._has_just_ended("failed"):
             self._end("failed").error = quote(text)
 
