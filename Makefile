@@ -18,7 +18,7 @@ cd $(TYPED) && ../../$(BIN)/lint-imports --no-logo --no-cache
 cd $(TYPED) && ../../$(BIN)/mypy $(MYPY_FLAGS) --cache-dir ../../.mypy_cache -p logscope -p benchmarks -p scripts
 endef
 
-.PHONY: logrotate run test check lint replay docs golden browser
+.PHONY: bench logrotate run test check lint replay docs golden browser
 
 # The first look needs only the core: llama-cpp-python compiles for minutes.
 run: .venv/core.done
@@ -51,6 +51,12 @@ browser: .venv/all.done
 	@{ command -v chromium || command -v chromium-browser || command -v google-chrome; } >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium; } \
 		|| $(BIN)/playwright install chromium
+
+# BENCH takes the parts and options of benchmarks/ingest.py; with none at all, the fleet has its full 200 MB.
+BENCH ?= --megabytes 100 --rounds 2
+bench: .venv/core.done
+	$(INSTALL) drain3 py-rattler
+	$(BIN)/python -m benchmarks.ingest $(BENCH)
 
 logrotate:
 	@command -v logrotate >/dev/null || [ -x /usr/sbin/logrotate ] \

@@ -1,5 +1,6 @@
 """Time whole commands side by side, and print the figures as a Markdown table."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ import psutil
 from logscope.replay import machine
 
 LOGSCOPE = Path(sys.executable).with_name("logscope")
-_SAMPLE_S = 0.05
+_SAMPLE_S = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,28 +25,36 @@ class Cost:
     seconds: float
     peak_mb: float  # resident memory of the process and its children together
     output: str
+    cpu_s: float = 0
+    own_cpu_s: float = 0  # without its children
+    thread_cpu_s: float = 0  # of its busiest thread
 
 
 def cost(*command: object) -> Cost:
-    peak, ended = 0, threading.Event()
+    peak, thread_s, ended = 0, 0.0, threading.Event()
 
     def sample(process: psutil.Process) -> None:
-        nonlocal peak
+        nonlocal peak, thread_s
         while not ended.wait(_SAMPLE_S):
             with suppress(psutil.Error):
                 peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
+                thread_s = max([thread_s, *(t.user_time + t.system_time for t in process.threads())])
 
     with tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, text=True)
         threading.Thread(target=sample, args=(psutil.Process(process.pid),), daemon=True).start()
-        output = process.communicate()[0]
-        seconds = time.perf_counter() - started
+        assert process.stdout
+        output = process.stdout.read()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its CPU times are gone once it is reaped
+        seconds, times = time.perf_counter() - started, psutil.Process(process.pid).cpu_times()
+        process.communicate()
         ended.set()
         if process.returncode:
             errors.seek(0)
             sys.exit(f"{command} failed:\n{errors.read()[-2000:]}")
-    return Cost(seconds, peak / 1e6, output)
+    own = times.user + times.system
+    return Cost(seconds, peak / 1e6, output, own + times.children_user + times.children_system, own, thread_s)
 
 
 def interleaved(rounds: int, contenders: Mapping[str, Callable[[], Cost]]) -> dict[str, list[Cost]]:

@@ -2,23 +2,23 @@
 
 import json
 import sys
-from datetime import datetime, timedelta
 from pathlib import Path
 
+LNAV = "0.13.2"
 _LNAV_FORMAT = {
     "$schema": "https://lnav.org/schemas/format-v1.schema.json",
     "pipeline_log": {
         "regex": {
             "stage": {
-                "pattern": r"^(?<timestamp>\S{20}) (?<body>Pipeline stage (?<stage>\S+) completed in "
+                "pattern": r"^(?<timestamp>\S{24}) (?<body>Pipeline stage (?<stage>\S+) completed in "
                 r"(?<seconds>[\d.]+)s)$"
             },
-            "other": {"pattern": r"^(?<timestamp>\S{20}) (?!Pipeline stage \S+ completed)(?<body>.*)$"},
+            "other": {"pattern": r"^(?<timestamp>\S{24}) (?!Pipeline stage \S+ completed)(?<body>.*)$"},
         },
         "value": {"stage": {"kind": "string"}, "seconds": {"kind": "float"}},
         "sample": [
-            {"line": "2026-01-01T00:00:00Z Pipeline stage A completed in 1.5s"},
-            {"line": "2026-01-01T00:00:00Z anything else"},
+            {"line": "2026-01-01T00:00:00.000Z Pipeline stage A completed in 1.5s"},
+            {"line": "2026-01-01T00:00:00.000Z anything else"},
         ],
     },
 }
@@ -27,18 +27,6 @@ PER_STAGE = """SELECT stage, min(CASE WHEN share >= 0.5 THEN seconds END) AS p50
 min(CASE WHEN share >= 0.9 THEN seconds END) AS p90
 FROM (SELECT stage, seconds, cume_dist() OVER (PARTITION BY stage ORDER BY seconds) AS share
 FROM {} WHERE seconds IS NOT NULL) GROUP BY stage ORDER BY stage""".replace("\n", " ")
-
-
-def with_timestamps(fleet: Path, target: Path) -> None:
-    """lnav needs a time on every line. It is slow to open thousands of files, so each folder's logs are joined."""
-    target.mkdir()
-    moment = datetime(2026, 1, 1)
-    for folder in sorted(fleet.iterdir()):
-        with (target / f"{folder.name}.log").open("w") as joined:
-            for log in sorted(folder.iterdir()):
-                moment += timedelta(seconds=1)
-                stamp = f"{moment.isoformat()}Z "
-                joined.writelines(f"{stamp}{line}\n" for line in log.read_text().removesuffix("\n").split("\n"))
 
 
 def lnav_command(lnav: str, logs: Path, home: Path) -> list[object]:

@@ -23,23 +23,6 @@ def runs(reader: Reader, outcome: str | None, kind: str | None, since: date | No
     return reader.select(query, [outcome, kind, since])
 
 
-def unparsed(reader: Reader, limit: int) -> pl.DataFrame:
-    query = r"""
-        WITH shaped AS (
-            SELECT source_id, line_no, left(text, 400) AS text, left(text, 400)
-                .regexp_replace('[^\s''"=]*[/\\][^\s''"]*[/\\.][^\s''"]*', '<path>', 'g')
-                .regexp_replace('\b(0x[0-9a-f]+|[0-9a-f]{12,})\b', '0', 'g')
-                .regexp_replace('[0-9]+([.,][0-9]+)*', '<n>', 'g')
-                .regexp_replace('\s+', ' ', 'g').trim().left(160) AS shape
-            FROM lines WHERE rule IS NULL
-        ), grouped AS (
-            SELECT count(*) AS count, shape, min((source_id, line_no, text)) AS example FROM shaped GROUP BY shape
-        )
-        SELECT count, shape, example[3] AS example, path, example[2] AS line_no
-        FROM grouped JOIN sources ON source_id = example[1] ORDER BY count DESC, shape"""
-    return reader.select(query, limit=limit, timeout_s=3600)
-
-
 def by_sources(reader: Reader, source_ids: list[str]) -> list[str]:
     query = "SELECT run_id FROM runs WHERE source_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY source_id, line_no"
     return [run_id for (run_id,) in reader.tuples(query, [source_ids])]

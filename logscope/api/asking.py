@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from logscope.answers import compare, explain, lookup, notes, report
+from logscope.answers import compare, explain, lookup, notes, report, unparsed
 from logscope.answers.times import When, moment
 from logscope.api.base import PathLike, one_of
 from logscope.api.fleet import Tracking
@@ -42,15 +42,14 @@ class Asking(Tracking):
     def unparsed(self, *, limit: int = 50) -> pl.DataFrame:
         """Unrecognised lines grouped by shape, the most frequent first."""
         with up_to_date(self.path) as reader:
-            return lookup.unparsed(reader, limit)
+            return unparsed.unparsed(reader, limit)
 
     def explain(self, run: PathLike) -> list[explain.Explanation]:
         """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first."""
         if fingerprint := self._fingerprint(run):
             with up_to_date(self.path) as reader:
                 return explain.explain(reader, notes.runs_of(reader, fingerprint))
-        run_ids = self._find(run)
-        with up_to_date(self.path) as reader:
+        with self._found(run) as (reader, run_ids):
             return explain.explain(reader, run_ids)
 
     def compare(self, a: PathLike, b: PathLike) -> compare.Comparison:

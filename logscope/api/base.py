@@ -5,7 +5,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
 from logscope.answers import lookup
@@ -69,11 +70,17 @@ class Base:
 
     def _prepare(self) -> None:
         self._writable("storing a log")
-        connect.create(self.path)
-        with up_to_date(self.path):
-            pass
+        if not connect.create(self.path):
+            with up_to_date(self.path):
+                pass
 
     def _find(self, run: PathLike) -> list[str]:
+        with self._found(run) as (_, run_ids):
+            return run_ids
+
+    @contextmanager
+    def _found(self, run: PathLike) -> Iterator[tuple[Reader, list[str]]]:
+        """The runs that the user means, and the reader that found them."""
         name = os.fspath(run)
         is_log = name == "-" or os.path.exists(expanded(name)[0])
         source_ids, errors = None, list[str]()
@@ -82,18 +89,7 @@ class Base:
         if not is_log and not os.path.exists(self.path):
             raise LogscopeError(f"{name}: no such file, and no database at {self.path} to look it up in")
         with up_to_date(self.path) as reader:
-            if source_ids is None and (run_ids := lookup.by_id_or_name(reader, name)):
-                if len(run_ids) > 1:
-                    raise lookup.ambiguous(reader, name, run_ids)
-                return run_ids
-            source_ids = source_ids or lookup.latest_sources(reader, absolute(name))
-            for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
-                logging.getLogger("logscope").warning("notice: %s", printable(notice))
-            if run_ids := lookup.by_sources(reader, source_ids):
-                return run_ids
-            if source_ids:
-                raise LogscopeError(f"{name}: {_nothing_in(reader, source_ids)}")
-            raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
+            yield reader, _run_ids(reader, name, source_ids, is_log=is_log)
 
     def _ingested(self, found: list[File], errors: list[str]) -> list[str]:
         from logscope.ingest import local
@@ -121,3 +117,18 @@ def _nothing_in(reader: Reader, source_ids: list[str]) -> str:
     query = f"""SELECT text FROM lines WHERE {wanted} AND line_no <= $2 AND rule IS DISTINCT FROM 'blank'
         ORDER BY source_id, line_no LIMIT $2"""
     return nothing_in(count, [text for (text,) in reader.tuples(query, [source_ids, SHOWN_WITHIN_LINES])])
+
+
+def _run_ids(reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool) -> list[str]:
+    if source_ids is None and (run_ids := lookup.by_id_or_name(reader, name)):
+        if len(run_ids) > 1:
+            raise lookup.ambiguous(reader, name, run_ids)
+        return run_ids
+    source_ids = source_ids or lookup.latest_sources(reader, absolute(name))
+    for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
+        logging.getLogger("logscope").warning("notice: %s", printable(notice))
+    if run_ids := lookup.by_sources(reader, source_ids):
+        return run_ids
+    if source_ids:
+        raise LogscopeError(f"{name}: {_nothing_in(reader, source_ids)}")
+    raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)

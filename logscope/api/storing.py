@@ -27,6 +27,7 @@ class Storing(Monitoring):
         grammars: Sequence[PathLike] = (),
         engine: str = "polars",
         encoding: str | None = None,
+        jobs: int | None = None,
         watch: bool = False,
         cluster: str | None = None,
         progress: Progress = silent,
@@ -37,7 +38,7 @@ class Storing(Monitoring):
         """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
 
         Paths may hold `~` and patterns such as `logs/**/*.log`. `encoding` is for what is not UTF-8, UTF-16 or
-        Windows-1252.
+        Windows-1252. `jobs` is the number of processes that parse small files; by default one for each core, up to 8.
 
         `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
         calls `on_change` after each step, and `on_alert`, from another thread, for each new failure or warning.
@@ -50,6 +51,8 @@ class Storing(Monitoring):
         one_of("engine", engine, "polars", "lark")
         given, added, errors = flattened(paths), local.read_grammars(flattened(grammars)), list[str]()
         encoding = checked_encoding(encoding) if encoding else None
+        if jobs is not None and (jobs < 1 or watch or cluster):
+            raise LogscopeError("--jobs is 1 or more, and is not for --watch or --cluster")
         if cluster and watch:
             raise LogscopeError("--watch and --cluster do not go together")
         if on_failure is not None and not watch:
@@ -73,7 +76,9 @@ class Storing(Monitoring):
                     on_alert=on_alert,
                     on_failure=on_failure,
                 )
-            summary = local.ingest(self.path, find_logs(self.path, given, errors), engine, progress, encoding).summary
+            summary = local.ingest(
+                self.path, find_logs(self.path, given, errors), engine, progress, encoding, jobs=jobs
+            ).summary
             summary.notices[:0] = notices
         summary.notices[:0] = local.matches_of(self.path, added)
         summary.errors[:0] = errors

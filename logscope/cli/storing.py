@@ -35,6 +35,9 @@ def ingest(
         str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler; --db is then a folder.")
     ] = None,
     engine: Engine = "polars",
+    jobs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Processes that parse. Default: one for each core, up to 8.")
+    ] = None,
     encoding: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252, such as gbk."),
@@ -65,6 +68,7 @@ def ingest(
             grammars=grammar or (),
             engine=engine,
             encoding=encoding,
+            jobs=jobs,
             watch=watch,
             cluster=cluster,
             progress=progress,

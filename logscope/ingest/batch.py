@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
-from logscope.ingest import bulk, forms, order
+from logscope.ingest import bulk, forms, order, wrapping
 from logscope.ingest.events import Events
 from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
 from logscope.ingest.supervisors import Processes, with_subjects
@@ -101,9 +101,9 @@ def _read(chunks: Sequence[Chunk], beginning: list[int], engine: Engine) -> tupl
     for carry, text in ((chunks[number].carry, chunks[number].text) for number in beginning):
         carry.form, carry.source.notice = forms.Form(layout_of(carry.held + text, RECORD_RULES)), None
     lines, known = _split(chunks), [chunk.carry.form for chunk in chunks]
-    from_terminal = {n: known[n] for n in beginning if isinstance(known[n].layout, PowerShell | None)}
-    if from_terminal:
-        forms.find_widths(lines, from_terminal, engine)
+    from_terminal = [number for number in beginning if isinstance(known[number].layout, PowerShell | None)]
+    for number, width in wrapping.widths(lines, from_terminal, engine).items() if from_terminal else ():
+        known[number].width = width
     entries = forms.entries(lines, known, engine)
     for number, (_, found) in entries.items():
         for notice in {entry.notice for entry in found if entry.notice}:

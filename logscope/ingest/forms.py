@@ -31,14 +31,6 @@ def tell(source: Source, notice: str) -> None:
         source.notice = f"{source.notice}; {notice}" if source.notice else notice
 
 
-def find_widths(lines: pl.DataFrame, unjudged: dict[int, Form], engine: Engine) -> None:
-    widths = [(chunk, width) for chunk, width in wrapping.likely_widths(lines) if chunk in unjudged]
-    verdicts = wrapping.confirmed([(_texts(lines, chunk)[1], width) for chunk, width in widths], engine)
-    for (chunk, width), is_wrapped in zip(widths, verdicts, strict=True):
-        if is_wrapped:
-            unjudged[chunk].width = width
-
-
 def entries(lines: pl.DataFrame, forms: Sequence[Form], engine: Engine) -> dict[int, tuple[int, list[Entry]]]:
     """For each chunk whose lines are not simply its entries: its first row, and the entries."""
     found = {}

@@ -4,7 +4,7 @@ import gc
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,20 +12,20 @@ from typing import IO
 
 from logscope.errors import LogscopeError, StoreError
 from logscope.ingest import batch, identity, joining
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.ingest.batch import Options
 from logscope.ingest.identity import Log, Piece
 from logscope.ingest.slicing import Slicer
 from logscope.ingest.summary import IngestSummary, Tally
+from logscope.ingest.workers import Parsers, SmallFile
 from logscope.read import archives, content, files, rotation
-from logscope.read.decode import Decoder
 from logscope.read.files import File
 from logscope.store.reader import Reader
 from logscope.store.records import Known, Transaction
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
-# While one batch is in Polars, another can be in Python. More threads would only queue for the interpreter.
-_PARSERS = 2
+# Small files are gathered to a part of a batch's size, since every job holds one.
+_PARTS_OF_A_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Target:
 @dataclass
 class Settings:
     encoding: str | None = None
+    jobs: int = 1
     progress: Callable[[int], None] = lambda _: None  # gets the bytes done
     # By path, what a watcher has measured before. A file that has only grown since is not read again from its start.
     measured: dict[str, content.Content] | None = field(default=None, repr=False)
@@ -75,8 +76,8 @@ class Loader:
         self.replaced: list[Known] = []  # as they were; the summary counts what they have become
         self.source_ids: list[str] = []  # of every log met, new or not
         self.skipped: list[str] = []  # the labels of binary files
-        self._chunks: list[Chunk] = []
-        self._parsers = ThreadPoolExecutor(_PARSERS, "logscope-parser")
+        self._small: list[SmallFile] = []
+        self._parsers = Parsers(settings.jobs)
         self._parsing: deque[tuple[list[str], Future[Tables], int]] = deque()
         self._bytes = self._lines = self._done = 0
 
@@ -89,7 +90,7 @@ class Loader:
                     self._done = done
                 self._flush()
             finally:
-                self._parsers.shutdown(cancel_futures=True)
+                self._parsers.close()
 
     def _group(self, name: str, group: list[File]) -> None:
         history = self.known.get(name, [])
@@ -212,18 +213,18 @@ class Loader:
         return source.source_id
 
     def _add(self, source: Source, data: bytes, encoding: str) -> None:
-        self._chunks.append(Chunk(Carry(source), Decoder(encoding).decode(data, last=True)))
+        self._small.append(SmallFile(source, data, encoding))
         self._bytes += len(data)
         self._lines += data.count(b"\n")
-        if self._bytes >= content.BATCH_BYTES or self._lines >= content.BATCH_LINES:
-            self._flush(leave=_PARSERS)
+        if max(self._bytes / content.BATCH_BYTES, self._lines / content.BATCH_LINES) * _PARTS_OF_A_BATCH >= 1:
+            self._flush(leave=self._parsers.jobs + 1)
 
     def _flush(self, leave: int = 0) -> None:
         """Start parsing the gathered files, and store finished batches until at most `leave` are under way."""
-        chunks, self._chunks, self._bytes, self._lines = self._chunks, [], 0, 0
-        if chunks:
-            source_ids = [chunk.carry.source.source_id for chunk in chunks]
-            self._parsing.append((source_ids, self._parsers.submit(parse, chunks, self.options), self._done))
+        small, self._small, self._bytes, self._lines = self._small, [], 0, 0
+        if small:
+            source_ids = [file.source.source_id for file in small]
+            self._parsing.append((source_ids, self._parsers.submit(small, self.options), self._done))
         while len(self._parsing) > leave:
             source_ids, parsed, done = self._parsing.popleft()
             self._commit(Transaction(source_ids, iter([parsed.result()])), Tally())

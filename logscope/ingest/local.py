@@ -6,10 +6,12 @@ from pathlib import Path
 
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
+from logscope.ingest import interrupts
 from logscope.ingest.batch import Chunk, Options, fresh, parse
 from logscope.ingest.load import Loader, Settings, Target, collector_paused
 from logscope.ingest.slicing import stored_text
 from logscope.ingest.summary import IngestSummary, Tally
+from logscope.ingest.workers import usual_jobs
 from logscope.match import grammar
 from logscope.match.engines import verify
 from logscope.read import content, files
@@ -76,15 +78,23 @@ def ingest(
     progress: Progress,
     encoding: str | None = None,
     *,
+    jobs: int | None = None,
     measured: dict[str, content.Content] | None = None,
 ) -> Loader:
     with reading(database) as reader:
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
         options = options_for(reader, engine)
     total = sum(file.size for file in found)
-    with writing(database) as writer:
+    small = (file.size for file in found if file.size <= content.SMALL_BYTES)
+    with interrupts.noticed() as check, writing(database) as writer:
+
+        def step(done: int) -> None:
+            check()
+            progress(done, total)
+
+        settings = Settings(encoding, jobs or usual_jobs(sum(small)), step, measured)
         target = Target(writer.write, lambda: nullcontext(writer.snapshot()), keeps_resume_points=True)
-        loader = Loader(known, options, target, Settings(encoding, lambda done: progress(done, total), measured))
+        loader = Loader(known, options, target, settings)
         loader.load(found)
     return loader
 

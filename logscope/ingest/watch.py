@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from logscope.errors import LogscopeError
-from logscope.ingest import local
+from logscope.ingest import interrupts, local
 from logscope.ingest.summary import IngestSummary
 from logscope.read import files
 from logscope.read.content import Content
@@ -108,11 +108,12 @@ def watch(
     watcher, total = Watcher(database, paths, engine, encoding), IngestSummary()
     try:
         while True:
-            step = watcher.poll(progress)
-            if step.files or step.errors:
-                report(step)
-                step.errors, step.notices = [], []
-                total.add(step)
+            with interrupts.noticed():
+                step = watcher.poll(progress)
+                if step.files or step.errors:
+                    report(step)
+                    step.errors, step.notices = [], []
+                    total.add(step)
             time.sleep(POLL_S)
     except KeyboardInterrupt:
         return total

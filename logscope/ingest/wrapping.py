@@ -1,7 +1,7 @@
 """Join the lines that a terminal broke at its right edge."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 import polars as pl
@@ -22,7 +22,24 @@ _COLOUR_CHARS = (11, 7)  # of a program's own tag, and of Ray's
 _OWN_START = re.compile(r"[a-z0-9]+_[a-z0-9_]+: |(main|error|warning|srv|slot)\b[: ]|Traceback |```")
 
 
-def likely_widths(lines: pl.DataFrame) -> list[tuple[int, int]]:
+def widths(lines: pl.DataFrame, chunks: list[int], engine: Engine) -> dict[int, int]:
+    """The terminal's width, for those of the chunks that are wrapped.
+
+    A table's rows have one length too, so the rules must show it: a row that is known only when joined to the next, or
+    rows of different kinds that each go on in one that is unknown.
+    """
+    likely = _likely_widths(lines).filter(pl.col("chunk").is_in(chunks))
+    breaks = _breaks(lines, likely) if len(likely) else None
+    if breaks is None or breaks.is_empty():
+        return {}
+    known = list(_known({*breaks["first"], *breaks["second"], *breaks["whole"]}, engine))
+    first = pl.col("first")
+    is_shown = (~first.is_in(known)).any() | (first.str.replace_all("[0-9 ]+", "0").n_unique() > 1)
+    cut = breaks.filter(pl.col("whole").is_in(known), ~pl.col("second").is_in(known))
+    return dict(cut.group_by("chunk", "width").agg(is_shown=is_shown).filter("is_shown")["chunk", "width"].rows())
+
+
+def _likely_widths(lines: pl.DataFrame) -> pl.DataFrame:
     """Chunks in which several lines have one length and hardly any is longer, each with that length."""
     count, width = pl.col("count"), pl.col("width")
     return (
@@ -34,26 +51,26 @@ def likely_widths(lines: pl.DataFrame) -> list[tuple[int, int]]:
         .filter(count >= 2, width <= _WIDEST, (count.cum_sum().over("chunk") - count) * 4 <= count)
         .group_by("chunk")
         .agg(width.sort_by(count, width).last())
-        .rows()
     )
 
 
-def confirmed(candidates: Sequence[tuple[list[str], int]], engine: Engine) -> list[bool]:
-    """A table's rows have one length too. Lines are wrapped only where the rules show it."""
-    trials = [
-        {
-            (lines[entry.places[0]], lines[entry.places[1]], entry.text)
-            for entry in _joined(lines[:_MOST_LINES_TRIED], width, set())
-            if len(entry.places) > 1 and len(lines[entry.places[0]]) == _edge(lines[entry.places[0]], width)
-        }
-        for lines, width in candidates
-    ]
-    known = _known({text for own in trials for trial in own for text in trial}, engine)
-    verdicts = []
-    for own in trials:
-        cut = {first for first, second, whole in own if whole in known and second not in known}
-        verdicts.append(not cut <= known or len({re.sub(r"[0-9 ]+", "0", first) for first in cut}) > 1)
-    return verdicts
+def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
+    """For each stretch of full rows that seem to go on below: its first two rows, and the whole line."""
+    text, below = pl.col("message"), pl.col("below")
+    start, start_below = (row.str.head(_START_CHARS).str.replace_all("[0-9]", "0") for row in (text, below))
+    rows = (
+        lines.select("chunk", "row", "line_no", "message", below=text.shift(-1))
+        .filter(pl.col("line_no") <= _MOST_LINES_TRIED, pl.col("chunk") == pl.col("chunk").shift(-1))
+        .join(likely, on="chunk", maintain_order="left")
+        .filter((text.str.len_chars() == pl.col("width")) | text.str.starts_with("("))
+        .filter(below != "", start != start_below, ~below.str.contains(f"^(?:{_OWN_START.pattern})"))
+    )
+    is_full = [len(row) == _edge(row, width) for row, width in rows["message", "width"].iter_rows()]
+    return (
+        rows.filter(pl.Series(is_full, dtype=pl.Boolean))
+        .group_by("chunk", "width", stretch=pl.col("row") - pl.int_range(pl.len()))
+        .agg(first=text.first(), second=below.first(), whole=text.str.join("") + below.last())
+    )
 
 
 def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:

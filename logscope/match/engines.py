@@ -1,5 +1,6 @@
 """The two ways to match lines against rules: compiled in Polars, and Lark's own parser."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,6 +16,7 @@ Matches = list[tuple[Rule, pl.DataFrame]]
 Engine = Callable[[pl.Series, Sequence[Grammar]], Matches]
 # The queries are many and small, so planning them would cost more than it saves.
 _AS_WRITTEN: dict[str, Any] = {"engine": "in-memory", "optimizations": pl.QueryOptFlags.none()}
+_MANY_LINES, _RULES_A_GROUP = 5000, 8
 
 
 def compiled(lines: pl.Series, grammars: Sequence[Grammar]) -> Matches:
@@ -26,8 +28,7 @@ def compiled(lines: pl.Series, grammars: Sequence[Grammar]) -> Matches:
     texts = pl.DataFrame({"text": lines}).with_row_index()
     texts = texts.with_columns(rule=pl.lit(len(rules), pl.UInt32))
     texts = _with_first(texts, rules, {n: rows.lazy() for n, rows in _by_rule(_candidates(texts, rules)).items()})
-    unhinted = (number for number, rule in enumerate(rules) if not rule.literals)
-    texts = _with_first(texts, rules, {n: texts.lazy().filter(pl.col("rule") > n) for n in unhinted})
+    texts = _with_first(texts, rules, _unhinted(texts, rules))
     taken = [(rules[n], rows) for n, rows in sorted(_by_rule(texts).items()) if n < len(rules)]
     captured = pl.collect_all([_captured(rule, rows.lazy()) for rule, rows in taken], **_AS_WRITTEN)
     return [(rule, fields) for (rule, _), fields in zip(taken, captured, strict=True)]
@@ -42,6 +43,24 @@ def _candidates(texts: pl.DataFrame, rules: list[Rule]) -> pl.DataFrame:
     literals = pl.col("text").str.extract_many(sorted({literal for literal, _ in pairs}), overlapping=True)
     found = texts.select("index", "text", literal=literals).explode("literal")
     return found.join(owners, on="literal").unique(["index", "rule"])
+
+
+def _unhinted(texts: pl.DataFrame, rules: list[Rule]) -> dict[int, pl.LazyFrame]:
+    """The lines to try on each rule that has no literal. Of many lines, most are ruled out for several rules at once."""
+    numbers = [number for number, rule in enumerate(rules) if not rule.literals]
+    tried = {}
+    for group in (numbers[start : start + _RULES_A_GROUP] for start in range(0, len(numbers), _RULES_A_GROUP)):
+        rows = texts
+        if len(texts) >= _MANY_LINES:
+            rows = rows.filter(pl.col("rule") > group[0])
+            rows = rows.filter(pl.col("text").str.contains(any_of([rules[number] for number in group])))
+        tried |= {number: rows.lazy().filter(pl.col("rule") > number) for number in group if len(rows)}
+    return tried
+
+
+def any_of(rules: Sequence[Rule]) -> str:
+    """A regex for the lines that one of the rules matches."""
+    return "|".join(re.sub(r"\(\?P<\w+>", "(?:", rule.regex) for rule in rules)
 
 
 def _by_rule(rows: pl.DataFrame) -> dict[int, pl.DataFrame]:

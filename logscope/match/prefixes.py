@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from logscope.match.engines import Engine, distinct
+from logscope.match.engines import Engine, any_of, distinct
 from logscope.match.grammar import builtin
 
 MAX_PREFIXES = 8
@@ -15,6 +15,12 @@ _UNSEEN = r"[\x1b\x08\x1e\u{feff}\u{200b}]"
 _ANSI = r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|" + _UNSEEN
 # Backticks that open or close a Markdown code span on the log's own line.
 _BACKTICKS = r"^`{1,3} ?([^`]*[^`a-z][^`]*?) ?`{0,3}$|^([^`]*[^` ]) ?`{1,3}$"
+# Both are certain to be peeled by grammars/shared/prefixes.lark.
+_LEADING_STAMP = (
+    r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
+    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) [ 0-9][0-9] [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?)[ \t]"
+)
+_LEADING_UPTIME = r"^([0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3})( [DIWE] )"
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}
 # What each field of grammars/prefixes.lark tells.
 _MEANINGS = {
@@ -33,7 +39,8 @@ def peel(rows: pl.DataFrame, engine: Engine) -> pl.DataFrame:
     The innermost time and level win. Streams add up, so two containers' jobs stay apart. `outer_at` is the
     outermost time, and `is_sequel` marks a text's messages after its first.
     """
-    texts, places = distinct(rows["message"])
+    texts, stamps, uptimes = _without_leading_times(rows["message"])
+    texts, places = distinct(texts)
     pieces = _peeled(_pieces(texts), engine)
     if len(pieces) == len(texts):
         outer, inner = rows, pieces[places]
@@ -41,6 +48,12 @@ def peel(rows: pl.DataFrame, engine: Engine) -> pl.DataFrame:
         spread = pieces.with_row_index().group_by("text", maintain_order=True).agg("index")["index"]
         picks = pl.DataFrame({"piece": spread.gather(places)}).with_row_index("row").explode("piece")
         outer, inner = rows[picks["row"]], pieces[picks["piece"]]
+        stamps, uptimes = (times.gather(picks["row"]).set(inner["is_sequel"], None) for times in (stamps, uptimes))
+    inner = inner.with_columns(
+        logged_at=pl.coalesce("logged_at", stamps),
+        outer_at=pl.coalesce(stamps, "outer_at"),
+        clock_s=pl.coalesce(uptimes, "clock_s"),
+    )
     found = {name: inner[name] for name in inner.columns if name != "text"}
     if "stream" in outer.columns:
         found |= {
@@ -50,6 +63,20 @@ def peel(rows: pl.DataFrame, engine: Engine) -> pl.DataFrame:
         found["is_sequel"] = outer["is_sequel"] | inner["is_sequel"]
         found["stream"] = outer["stream"] + inner["stream"]
     return outer.with_columns(**found)
+
+
+def _without_leading_times(texts: pl.Series) -> tuple[pl.Series, pl.Series, pl.Series]:
+    """The texts with zeros for the digits of a leading stamp and of llama.cpp's clock behind it, and those two times.
+
+    A stamp makes every line differ. With zeros the lines repeat again, and the grammar reads each only once.
+    """
+    stamps = texts.str.extract(_LEADING_STAMP, 0)
+    zeroed = stamps.str.replace_many(list("123456789"), ["0"]).fill_null("")
+    rest = texts.str.strip_prefix(stamps.fill_null("")) if stamps.count() else texts
+    uptimes = rest.str.extract(_LEADING_UPTIME, 1)
+    if uptimes.count():
+        rest = rest.str.replace(_LEADING_UPTIME, "0.00.000.000${2}")
+    return zeroed + rest if stamps.count() else rest, parse_time(stamps.str.strip_chars_end()), _seconds(uptimes)
 
 
 def _pieces(texts: pl.Series) -> pl.DataFrame:
@@ -74,7 +101,7 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
     columns["message"] = pieces["message"].clone()
     columns["stream"] = columns["stream"].fill_null("")
     grammar = builtin("shared/prefixes")
-    any_prefix = "|".join(rule.regex.replace("(?P<", f"(?P<r{n}") for n, rule in enumerate(grammar.rules))
+    any_prefix = any_of(grammar.rules)
     active = pl.int_range(len(pieces), dtype=pl.UInt32, eager=True)
     for _ in range(MAX_PREFIXES):
         active = active.filter(columns["message"].gather(active).str.contains(any_prefix))
@@ -101,9 +128,9 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
         # A prefix is written once, in front of a line's first frame.
         stream=pl.col("stream").first().over("text") if pieces["text"].is_duplicated().any() else "stream",
         logged_at=times,
-        outer_at=pl.coalesce((_seconds(pl.col("order")) * 1e6).cast(pl.Int64).cast(pl.Datetime("us")), outer),
+        outer_at=pl.coalesce((_seconds(columns["order"]) * 1e6).cast(pl.Int64).cast(pl.Datetime("us")), outer),
         is_sequel=~pl.col("text").is_first_distinct(),
-        clock_s=_seconds(pl.col("clock")),
+        clock_s=_seconds(columns["clock"]),
         level=parse_level(columns["level"]),
     )
 
@@ -115,7 +142,7 @@ def parse_level(level: pl.Series) -> pl.Series:
 def parse_time(stamps: pl.Series) -> pl.Series:
     """UTC where the stamp names its offset, else the time as written."""
     times = pl.repeat(None, len(stamps), dtype=pl.Datetime("us"), eager=True)
-    open_places = stamps.is_not_null().arg_true()
+    open_places = stamps.str.contains("[1-9]").arg_true()
     for spelling in _spellings(pl.col("stamp")):
         if open_places.is_empty():
             break
@@ -131,7 +158,7 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
     def read(text: pl.Expr, form: str) -> pl.Expr:
         return text.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
 
-    yield read(stamp, "%Y-%m-%dT%H:%M:%S%.fZ")
+    yield read(stamp, "%+")
     iso = stamp.str.replace(r"^(\d{4})[-/](\d\d)[-/](\d\d)(?:T| - | )", "${1}-${2}-${3}T").str.replace(",", ".")
     yield read(iso, "%Y-%m-%dT%H:%M:%S%.f")
     yield read(iso.str.replace("Z$| UTC$", "+00:00").str.replace(" ", ""), "%Y-%m-%dT%H:%M:%S%.f%z")
@@ -143,9 +170,14 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
     yield read(stamp.str.replace(" @", ""), "%b %d, %Y %H:%M:%S%.f")  # Kibana
 
 
-def _seconds(clock: pl.Expr) -> pl.Expr:
+def _seconds(clocks: pl.Series) -> pl.Series:
     """llama.cpp's minutes.seconds.milli.micro since the start, hours:minutes:seconds of the day, or seconds."""
-    parts = clock.str.replace_all(":", ".", literal=True).str.split_exact(".", 3)
-    a, b, c, d = (parts.struct[n].cast(pl.Int64) for n in range(4))
-    uptime = ((a * 60 + b) * 1000_000 + c * 1000 + d) / 1e6
-    return pl.coalesce(uptime, a * 3600 + b * 60 + c, clock.cast(pl.Float64, strict=False))
+    clock = pl.col("clock")
+    digits = clock.str.replace_many([".", ":"], [""]).cast(pl.Int64, strict=False)
+    uptime = (digits // 10**8 * 60_000_000 + digits % 10**8) / 1e6
+    of_day = digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
+    others = pl.coalesce(clock.cast(pl.Float64, strict=False), uptime)
+    places = clocks.is_not_null().arg_true()
+    given = clocks.gather(places).to_frame("clock")
+    seconds = given.select(pl.when(clock.str.contains(":", literal=True)).then(of_day).otherwise(others)).to_series()
+    return pl.repeat(None, len(clocks), dtype=pl.Float64, eager=True).scatter(places, seconds)

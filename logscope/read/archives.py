@@ -159,7 +159,11 @@ def _zip_files(stream: IO[bytes], allowance: Allowance) -> Iterator[tuple[str, C
     with archive:
         allowance.spend(b"")  # its list of members is at its end, so the whole of it counts as read
         allowance.check(sum(info.file_size for info in archive.infolist()))
-        yield from ((info.filename, partial(archive.open, info)) for info in archive.infolist() if not info.is_dir())
+        yield from (
+            (info.filename, partial(archive.open, info))
+            for info in archive.infolist()
+            if not info.filename.endswith("/")
+        )
 
 
 def _tar_files(stream: IO[bytes]) -> Iterator[tuple[str, Callable[[], Any]]]:

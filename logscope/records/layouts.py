@@ -10,8 +10,7 @@ from logscope.records.fields import fields_among, journal_stream, stream_of
 
 _HEAD_CHARS = 1 << 16
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARS = 12, 4096
-_COLUMN_NAME = re.compile(r"[\w @.()\[\]/-]{0,80}")
-_HEADER_WORD = re.compile(r"time|date|\bts", re.IGNORECASE)
+_HEADER = re.compile(r'[\w @.()\[\]/"-]*+[,;\t|][\w @.()\[\]/",;\t|-]*+')
 _CRI_LINE = re.compile(r"(\d{4}-\S+) (stdout|stderr) ([PF])(?: (.*))?", re.DOTALL)
 _VERBOSE_HEAD = re.compile(r"\S+ \d{4}-\d\d-\d\d \S+ \S+ \[s=[0-9a-f]+;.*\bt=([0-9a-f]{1,14})\b.*\]")
 _JOURNAL_FIELD = re.compile(r"(?: {4})?([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)
@@ -140,13 +139,13 @@ def layout_of(text: str, record_keys: Collection[str]) -> Layout | None:
     head = text[:_HEAD_CHARS]
     if "NativeCommandError" in head:
         return PowerShell()
-    lines = head[:_HEADER_WITHIN_CHARS].splitlines()[:_HEADER_WITHIN_LINES]
+    lines = head[:_HEADER_WITHIN_CHARS].replace("\r", "").split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
     for place, line in enumerate(lines):
         if line.startswith("__CURSOR=") or ("[s=" in line and _VERBOSE_HEAD.fullmatch(line)):
             return JournalFields()
         if " std" in line and _CRI_LINE.fullmatch(line):
             return PartialLines()
-        if _HEADER_WORD.search(line) and (table := _table_with_header(line, lines[place + 1 :], record_keys)):
+        if _HEADER.fullmatch(line) and (table := _table_with_header(line, lines[place + 1 :], record_keys)):
             return table
     return None
 
@@ -154,8 +153,6 @@ def layout_of(text: str, record_keys: Collection[str]) -> Layout | None:
 def _table_with_header(line: str, below: list[str], record_keys: Collection[str]) -> Table | Spreadsheet | None:
     delimiter = max(",;\t|", key=line.count)
     header = tuple(cell.strip() for _, cells in _records([line], delimiter) for cell in cells)
-    if not all(map(_COLUMN_NAME.fullmatch, header)):
-        return None
     if any(key in header for key in record_keys):
         return Spreadsheet(delimiter, header)
     fields = fields_among(header)

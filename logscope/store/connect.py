@@ -7,10 +7,12 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from logscope.cache import kept
 from logscope.errors import StoreError
 from logscope.store import migration, schema
 from logscope.store.turns import QUIET_WAIT_S
@@ -46,19 +48,26 @@ def exists(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def create(path: str) -> None:
-    """Built aside and linked into place, so that a kill or a race never leaves half a schema."""
+def create(path: str) -> bool:
+    """Built aside and linked into place, so that a kill or a race never leaves half a schema. False if one is there."""
     if exists(path):
-        return
-    draft = f"{path}.{uuid.uuid4().hex[:8]}.new"
+        return False
+    draft, statements = f"{path}.{uuid.uuid4().hex[:8]}.new", ";".join(schema.statements())
+
+    def build() -> bytes:
+        with duckdb.connect(draft, config=CONFIG | _WRITER_CONFIG) as connection:
+            connection.execute(f"BEGIN; {statements}; COMMIT; CHECKPOINT")
+        return Path(draft).read_bytes()
+
     try:
         with failures_named(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with duckdb.connect(draft, config=CONFIG | _WRITER_CONFIG) as connection:
-                connection.begin()
-                schema.create(connection)
-                connection.commit()
-                connection.execute("CHECKPOINT")
+            # Making the schema takes as long as the rest of a first answer, so an empty database is kept to copy.
+            empty = kept("databases", f"{duckdb.__version__} {_WRITER_CONFIG} {statements}", build)
+            with open(draft, "wb") as file:
+                file.write(empty)
+                file.flush()
+                os.fsync(file.fileno())
             try:
                 os.link(draft, path)
             except OSError:  # another process won, an empty file is there, or links are not supported
@@ -68,6 +77,7 @@ def create(path: str) -> None:
         for leftover in (draft, f"{draft}.wal"):
             with suppress(OSError):
                 os.remove(leftover)
+    return True
 
 
 def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:

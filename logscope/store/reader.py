@@ -23,6 +23,7 @@ R = TypeVar("R")
 Parameters = Sequence[Any] | dict[str, Any]
 # Types that Polars lacks are returned as text.
 _NOT_IN_POLARS = ("INTERVAL", "UNION", "BIT", "BIGNUM", "VARIANT", "GEOMETRY", "TIME WITH", "UHUGEINT", "UUID")
+_ROWS_AT_ONCE = 20_000
 _OPEN: dict[tuple[int, str], "Reader"] = {}  # by thread and path
 
 
@@ -32,6 +33,10 @@ class Reader:
 
     def tuples(self, query: str, parameters: Parameters = ()) -> list[tuple[Any, ...]]:
         return self._connection.execute(query, parameters).fetchall()
+
+    def scan(self, query: str) -> pl.LazyFrame:
+        """Rows that are too many to hold at once."""
+        return pl.scan_arrow_c_stream(self._connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE))
 
     def rows(self, row_class: type[R], where: str = "true", parameters: Parameters = ()) -> list[R]:
         table = TABLE_OF[row_class]

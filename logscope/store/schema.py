@@ -1,6 +1,7 @@
 """The schema as SQL, and its format version."""
 
 import re
+from collections.abc import Iterator
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -45,10 +46,10 @@ def comments(table: Table, kind: str) -> list[str]:
     return [f"COMMENT ON {kind} {table.name} IS {literal(table.comment)}", *columns]
 
 
-def create(connection: duckdb.DuckDBPyConnection) -> None:
+def statements() -> list[str]:
+    """Those that make an empty database."""
     tables = (statement for table in TABLES.values() for statement in (definition(table), *comments(table, "TABLE")))
-    connection.execute(";".join([*format_table(needs_reparse=False), *tables]))
-    create_views(connection)
+    return [*format_table(needs_reparse=False), *tables, *_view_statements()]
 
 
 def format_table(*, needs_reparse: bool) -> list[str]:
@@ -86,10 +87,14 @@ def definition(table: Table) -> str:
 
 
 def create_views(connection: duckdb.DuckDBPyConnection) -> None:
+    connection.execute(";".join(_view_statements()))
+
+
+def _view_statements() -> Iterator[str]:
     for name, comment, statement, columns in views():
-        connection.execute(statement.replace("CREATE", "CREATE OR REPLACE", 1))
-        meanings = (f'COMMENT ON COLUMN {name}."{column}" IS {literal(text)}' for column, text in columns.items())
-        connection.execute(";".join([f"COMMENT ON VIEW {name} IS {literal(comment)}", *meanings]))
+        yield statement.replace("CREATE", "CREATE OR REPLACE", 1)
+        yield f"COMMENT ON VIEW {name} IS {literal(comment)}"
+        yield from (f'COMMENT ON COLUMN {name}."{column}" IS {literal(text)}' for column, text in columns.items())
 
 
 def version_of(connection: duckdb.DuckDBPyConnection, path: str) -> int:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import polars as pl
 import pytest
@@ -51,3 +52,12 @@ def test_a_worker_killed_midway_loses_and_doubles_nothing(cluster, db, fleet, tm
 def test_a_database_file_is_no_place_for_workers(cluster, samples, fleet):
     done = run("ingest", fleet, "--cluster", cluster.scheduler_address, "--db", samples.path)
     assert done.returncode == 1 and "neither an empty folder" in done.stderr
+
+
+def test_a_cluster_with_no_worker_says_so_while_it_waits(fleet, tmp_path, spawn):
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as idle:
+        command = ("ingest", fleet, "--cluster", idle.scheduler_address, "--db", tmp_path / "parquet")
+        process = spawn(*COMMAND, *command, stderr=subprocess.PIPE, text=True)
+        assert any("has no worker; waiting" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130

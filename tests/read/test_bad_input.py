@@ -69,6 +69,11 @@ def test_a_zip_that_declares_a_bomb_is_refused_before_any_member_is_parsed(db, w
     assert summary.files == 0 and "unpacks to over" in summary.errors[0]
 
 
+def test_a_zip_member_with_no_name(db, write):
+    """Found by fuzzing."""
+    assert db.ingest(write(zipped(GOOD.read_bytes(), "Qname").replace(b"Qname", b"\0name"))).runs == 1
+
+
 def test_a_damaged_member_spoils_no_other(db, write):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in (

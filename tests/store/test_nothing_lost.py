@@ -3,18 +3,21 @@
 import os
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import time
 import weakref
+from contextlib import suppress
 
 import polars as pl
+import psutil
 import pytest
 
 import logscope
 from logscope.store.records import Transaction
 from logscope.store.writer import writing
-from tests.helpers import contents, rows, sample
+from tests.helpers import contents, rows, sample, wait_until
 
 # The real command, with batches so small that a small fleet takes many transactions.
 INGEST = [
@@ -24,6 +27,7 @@ INGEST = [
     "from logscope.cli import main; main()",
     "ingest",
 ]
+IN_WORKERS = ["--jobs", "2"]
 BROKEN_SOURCES = """SELECT source_id FROM sources
     FULL JOIN (SELECT source_id, count(*) AS stored FROM lines GROUP BY 1) USING (source_id)
     FULL JOIN (SELECT DISTINCT source_id, true AS has_run FROM runs) USING (source_id)
@@ -49,7 +53,7 @@ def test_sigkill_at_many_points(db, logs, finished, spawn):
     seconds, expected = finished
     counts = []
     for share in (0.3, 0.4, 0.45, 0.5, 0.6):  # each goes on from what the last has stored
-        process = spawn(*INGEST, *logs, "--db", db.path)
+        process = spawn(*INGEST, *logs, *(IN_WORKERS if step % 2 else ()), "--db", db.path)
         time.sleep(seconds * share)
         process.kill()
         process.wait()
@@ -88,6 +92,34 @@ def test_two_ingests_at_once_beside_a_reader(db, logs, finished, spawn):
         time.sleep(0.1)
     assert [process.returncode for process in processes] == [0, 0]
     assert contents(db) == finished[1]
+
+
+def workers_of(process):
+    return wait_until(lambda: len(found := psutil.Process(process.pid).children()) == 2 and found)
+
+
+def test_workers_give_the_same_rows_and_the_loss_of_one_is_named(db, logs, finished, spawn):
+    process = spawn(*INGEST, *logs, *IN_WORKERS, "--db", db.path, stderr=subprocess.PIPE, text=True)
+    workers_of(process)[0].kill()
+    assert "a parsing process ended with status -9" in process.communicate()[1] and process.returncode == 1
+    assert rows(db, BROKEN_SOURCES) == []
+    subprocess.run([*INGEST, *logs, *IN_WORKERS, "--db", db.path], check=True)
+    assert contents(db) == finished[1]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_the_command(db, fleet, spawn, stop):
+    process = spawn(*INGEST, fleet, *IN_WORKERS, "--db", db.path)
+    workers = workers_of(process)
+    process.send_signal(stop)
+    assert process.wait() in (130, -signal.SIGKILL)
+
+    def has_ended(worker):
+        with suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(has_ended, workers)))
 
 
 def test_two_pipes_at_once(db, spawn):

@@ -38,6 +38,21 @@ def test_ctrl_c_stops_an_ingest_that_waits(db, held, spawn):
     assert (process.wait(60), process.stderr.read().strip()) == (130, "")
 
 
+@pytest.mark.parametrize("instead", [None, RuntimeError("Query interrupted")])
+def test_an_interrupt_that_a_library_swallows_still_stops_the_ingest(db, instead):
+    def progress(*_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            if instead:
+                raise instead from None
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        db.ingest(SAMPLES / "b9222-bench.md", progress=progress)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
 def test_a_reader_does_not_wait_for_another_and_a_writer_waits_for_both(db, caplog):
     db.ingest()
     is_reading, may_end = threading.Event(), threading.Event()

@@ -1,0 +1,107 @@
+"""Parse batches in other processes, since much of parsing holds the interpreter's lock.
+
+They are plain subprocesses. Those of multiprocessing would run the caller's script again, or fork under Polars'
+threads. A worker only parses, and ends when its input does, so killing either side loses nothing.
+"""
+
+import gc
+import os
+import pickle
+import queue
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from logscope.errors import StoreError
+from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.read.decode import Decoder
+from logscope.tables.core import Source
+from logscope.tables.define import Tables
+
+# More would wait for the one process that reads and stores.
+_MOST_JOBS = 8
+# Starting a worker costs about as much as parsing half of this.
+_LEAST_BYTES_A_JOB = 12 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class SmallFile:
+    source: Source
+    data: bytes
+    encoding: str
+
+
+def usual_jobs(total_bytes: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min(cores, _MOST_JOBS, total_bytes // _LEAST_BYTES_A_JOB))
+
+
+def parse_files(files: Sequence[SmallFile], options: Options) -> Tables:
+    return parse([Chunk(Carry(f.source), Decoder(f.encoding).decode(f.data, last=True)) for f in files], options)
+
+
+class Parsers:
+    """With one job, batches are parsed in this process. Workers are started as they are needed."""
+
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+        self._threads = ThreadPoolExecutor(jobs, "logscope-parser")
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+
+    def submit(self, files: Sequence[SmallFile], options: Options) -> Future[Tables]:
+        if self.jobs > 1 and len(self._started) < self.jobs:
+            self._start()
+        return self._threads.submit(self._in_a_worker if self.jobs > 1 else parse_files, files, options)
+
+    def close(self) -> None:
+        for worker in self._started:
+            worker.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._started:
+            with suppress(OSError), worker:  # closes its pipes
+                pass
+
+    def _start(self) -> None:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"POLARS_MAX_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C is for this process, which ends its workers
+        )
+        self._started.append(worker)
+        self._idle.put(worker)
+
+    def _in_a_worker(self, files: Sequence[SmallFile], options: Options) -> Tables:
+        worker = self._idle.get()
+        assert worker.stdin and worker.stdout
+        try:
+            pickle.dump((files, options), worker.stdin)
+            worker.stdin.flush()
+            tables: Tables = pickle.load(worker.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            raise StoreError(
+                f"a parsing process ended with status {worker.wait()}. What is stored is whole, and the same command "
+                "completes the work; if memory ran out, add --jobs 1"
+            ) from error
+        finally:
+            self._idle.put(worker)
+        return tables
+
+
+def _serve() -> None:
+    gc.disable()  # a batch makes millions of objects and no cycles
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        while True:
+            pickle.dump(parse_files(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            gc.collect(0)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _serve()
