@@ -18,7 +18,8 @@ _BACKTICKS = r"^`{1,3} ?([^`]*[^`a-z][^`]*?) ?`{0,3}$|^([^`]*[^` ]) ?`{1,3}$"
 # Both are certain to be peeled by grammars/shared/prefixes.lark.
 _LEADING_STAMP = (
     r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
-    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) [ 0-9][0-9] [0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?)[ \t]"
+    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) [ 0-9][0-9] "
+    r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?)[ \t]"
 )
 _LEADING_UPTIME = r"^([0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3})( [DIWE] )"
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}

@@ -53,7 +53,7 @@ def test_sigkill_at_many_points(db, logs, finished, spawn):
     seconds, expected = finished
     counts = []
     for share in (0.3, 0.4, 0.45, 0.5, 0.6):  # each goes on from what the last has stored
-        process = spawn(*INGEST, *logs, *(IN_WORKERS if step % 2 else ()), "--db", db.path)
+        process = spawn(*INGEST, *logs, *(IN_WORKERS if share > 0.4 else ()), "--db", db.path)
         time.sleep(seconds * share)
         process.kill()
         process.wait()
