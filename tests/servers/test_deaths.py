@@ -121,6 +121,16 @@ def test_ollama_may_load_another_model_while_one_works():
     assert told(load + launch(0) + restart + load) == ["failed died_silently", "succeeded"]
 
 
+def test_an_excerpt_from_the_middle_of_a_slow_request():
+    lead = "slot print_timing: id 0 | task 7 |"
+    assert told("slot update_slots: id 0 | task 7 | n_tokens = 98304, memory_seq_rm [98304, end)\n") == [
+        "incomplete unfinished_requests"
+    ]
+    found = parsed(f"{lead} prompt processing, n_tokens = 153600, progress = 0.74, t = 365.31 s / 420.46 tokens\n")
+    (message,) = found["findings"].filter(kind="slow_requests")["message"]
+    assert "6 min 5 s and was still 74% through its prompt" in message
+
+
 def test_a_crash_loop_is_one_answer_with_a_count(db, write):
     starts = [systemd(STARTED) + journal(f"llama-server[{pid}]", LOADING) + systemd(KILLED) for pid in range(100, 400)]
     path = write("".join(starts))

@@ -1,6 +1,7 @@
 """What Ollama logs around its engine."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -8,8 +9,10 @@ from logscope.families.llamacpp.lm_studio import LmStudio
 from logscope.families.llamacpp.serving import reason_of
 from logscope.families.llamacpp.tables import LlamaBuffer
 from logscope.records.values import go_duration_ms, key_values, size_mib
+from logscope.runs.errors import ERROR_LEVELS
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.runs.requests import outcome_of, place_by_end, shifted
+from logscope.runs.signs import Sign
 from logscope.tables.core import HttpRequest, Request, Run
 from logscope.tables.define import convert
 
@@ -26,7 +29,7 @@ _REQUEST_COLUMNS = {
 }
 _BUFFERS = {"model weights": "model", "kv cache": "kv", "compute graph": "compute"}
 _MOST_HELD = 64
-_ZONE_STEP_S = 900
+_ZONE_STEP_S, _ZONE_SLACK_S, _LARGEST_ZONE_S = 900, 10, 14 * 3600
 _CANCEL_WITHIN = 6  # messages after an answer
 _OPTION = re.compile(r"(--[a-z-]+|[A-Za-z]+)[ :]([^ -][^ }]*)")
 
@@ -42,7 +45,7 @@ class Ollama(LmStudio):
         self._answers: list[tuple[Request, datetime | None]] = []  # held, each with its time as Gin wrote it
         self._answer_position = -_CANCEL_WITHIN
         self._clients_left = 0  # whose answers have not come
-        self._loaded_at: datetime | None = None  # until the first answer after it
+        self._sure_at: datetime | None = None  # a time in UTC, until the first answer after it
         self._zone_s: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
         if isinstance(previous, Ollama) and previous.config.tool == "ollama":
             self._zone_s = previous._zone_s
@@ -66,6 +69,8 @@ class Ollama(LmStudio):
     @on("ollama_request", "gin_request")
     def on_ollama_request(self, method: str, status: int, duration: str, own_route: str = "", route: str = "") -> None:
         self.set("tool", "ollama")
+        if own_route.startswith("/api/"):  # also below lines of its engine
+            self.on_ollama_event()
         ms = go_duration_ms(duration)
         http = HttpRequest(self.id, self.line, method, own_route or route, status, ms, self.at)
         self.answered(http)
@@ -79,23 +84,31 @@ class Ollama(LmStudio):
             request.error, self._answered_incident = request.error or reason_of(incident), incident
         if self._clients_left:
             request.outcome, self._clients_left = "cancelled", self._clients_left - 1
-        if self._loaded_at and self.at:
-            self._find_zone((self.at - self._loaded_at).total_seconds(), (ms or 0) / 1000)
+        if self._sure_at and self.at:
+            self._find_zone((self.at - self._sure_at).total_seconds(), (ms or 0) / 1000)
         self._answers.append((request, self.at))
         self._answer_position = self.position
         if len(self._answers) > _MOST_HELD:
             self._add_answer(*self._answers.pop(0))
 
-    def _find_zone(self, since_load_s: float, duration_s: float) -> None:
-        """The first request to end after a load was under way during it, so only a zone can part them."""
-        self._loaded_at = None
-        if duration_s < _ZONE_STEP_S:
-            self._zone_s = round((since_load_s - duration_s / 2) / _ZONE_STEP_S) * _ZONE_STEP_S
+    def _find_zone(self, later_s: float, duration_s: float) -> None:
+        """The first request to end after a load or an error was under way at it, so only a zone can part them."""
+        self._sure_at = None
+        zone_s = (later_s + 1) // _ZONE_STEP_S * _ZONE_STEP_S  # Gin drops the fraction of a second
+        if later_s - zone_s <= duration_s + _ZONE_SLACK_S < _ZONE_STEP_S and abs(zone_s) <= _LARGEST_ZONE_S:
+            self._zone_s = zone_s
 
     def _add_answer(self, request: Request, written_at: datetime | None) -> None:
         if at := written_at and shifted(written_at, -self._zone_s):
             place_by_end(request, ((at - (self.run.started_at or at)).total_seconds(), at))
         self.requests.add(request)
+
+    def on_error(
+        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        super().on_error(shape, cause, level, text, fields)
+        if level in ERROR_LEVELS and self.dated_line == self.line:
+            self._sure_at = self.at
 
     @on("ollama_client_left")
     def on_ollama_client_left(self) -> None:
@@ -119,7 +132,7 @@ class Ollama(LmStudio):
     @on("ollama_preparing")
     def on_ollama_preparing(self, text: str = "") -> Reply | None:
         """A line that comes only before a load."""
-        is_start = text.startswith('msg="server config"')
+        is_start = "server config" in text
         if self.has_run or (is_start and self.is_opened):
             self.restart_line = self.line if is_start and not self.is_started_by_hand else None
             return Reply.NEXT_RUN
@@ -183,5 +196,5 @@ class Ollama(LmStudio):
     @on("ollama_started")
     def on_ollama_started(self) -> None:
         self.on_ollama_event()
-        self._loaded_at = self.at if self.dated_line == self.line else None
+        self._sure_at = self.at if self.dated_line == self.line else None
         self._succeeded()

@@ -103,13 +103,20 @@ class Serving(Loading):
     def on_new_prompt(self, slot: int, task: int, size: int, number: int) -> None:
         self.set("n_ctx_slot", size)
         self.longest_prompt = max(number, self.longest_prompt or 0)
-        self.timings.request(self.line, slot, task).full_prompt_tokens = number
+        self._at_work(slot, task).full_prompt_tokens = number
 
     @on("cache_kept")
     def on_cache_kept(self, slot: int, task: int | None, number: int | None) -> None:
-        block = self.timings.request(self.line, slot, task)
+        block = self._at_work(slot, task)
         if block.cached_tokens is None:  # later lines count the prompt's progress
             block.cached_tokens = number
+
+    def _at_work(self, slot: int, task: int | None) -> Timing:
+        block = self.timings.request(self.line, slot, task)
+        if task is not None and task not in self.tasks.live:
+            self.set("tool", "server")
+            self.tasks.at_work(task, slot, self.line)
+        return block
 
     @on("timings_follow")
     def on_timings_follow(self, slot: int, task: int) -> None:
@@ -142,12 +149,13 @@ class Serving(Loading):
     def on_prompt_progress(self, slot: int, task: int, number: int, share: float | None, seconds: float | None) -> None:
         self.set("tool", "server")
         work = f"{share or 0:.0%} through its prompt, at {number:,} tokens"
-        self.tasks.progressed(task, slot, self.line, seconds or 0, work)
+        self.tasks.at_work(task, slot, self.line).progress = (self.line, seconds or 0, work)
 
     @on("answer_progress")
     def on_answer_progress(self, slot: int, task: int, number: int, rate: float | None) -> None:
         self.set("tool", "server")
-        self.tasks.progressed(task, slot, self.line, number / rate if rate else 0, f"generating, at {number:,} tokens")
+        work = f"generating, at {number:,} tokens"
+        self.tasks.at_work(task, slot, self.line).progress = (self.line, number / rate if rate else 0, work)
 
     @on("task_cancelled")
     def on_task_cancelled(self, task: int) -> None:

@@ -85,11 +85,14 @@ class Tasks:
             )
         self.last_in_slot[slot] = task
 
-    def progressed(self, number: int, slot: int, line: int, seconds: float, work: str) -> None:
+    def at_work(self, number: int, slot: int, line: int) -> Task:
+        """An excerpt may begin in the middle of a task."""
         _, task = self._task(number, line)
-        task.progress = (line, seconds, work)
-        if not task.has_ended and task.request.slot is None:  # an excerpt begins in the middle of it
+        if not task.has_ended and task.request.slot is None:
+            if slot in self.in_slot:
+                self._lost(self.in_slot[slot], line, None)
             task.request.slot, self.in_slot[slot] = slot, task
+        return task
 
     def timed(self, block: Timing, line: int, moment: Moment) -> None:
         number, task = self._task(block.task, line)
