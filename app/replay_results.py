@@ -14,10 +14,15 @@ def words(verdict: str) -> str:
     return verdict.replace("_", " ")
 
 
-def title(verdict: str, after_fix: str | None) -> str:
-    """The fix is replayed like the run, so a failure that is not reproduced there is gone."""
+def title(replay: tables.Row) -> str:
+    """The fix is replayed like the run. So where a failure came back, one that is then not reproduced is gone."""
+    verdict, after_fix = replay["verdict"], replay["verdict_after_fix"]
+    if not after_fix:
+        return words(verdict)
     outcomes = {"not_reproduced": "the failure is gone", "reproduced": "it still fails"}
-    return words(verdict) + (f"; after the fix, {outcomes.get(after_fix, words(after_fix))}" if after_fix else "")
+    came_back = replay["had_failed"] and verdict == "reproduced"
+    outcome = outcomes.get(after_fix) if came_back else None
+    return f"{words(verdict)}; after the fix, {outcome or words(after_fix)}"
 
 
 def _listed(notes: list[str]) -> Html:

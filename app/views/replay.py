@@ -86,15 +86,14 @@ def history(replays: pl.DataFrame) -> None:
         st.warning("The replay in this link is not in the database.")
     for row in asked.iter_rows(named=True):
         about = f"{row['run']}, {row['stage']}" if row["stage"] else row["run"]
-        outcome = replay_results.title(row["verdict"], row["verdict_after_fix"])
         markup.show(
-            tag("h3", f"{about}: {outcome}", reveal=url.get("replay") or None),
+            tag("h3", f"{about}: {replay_results.title(row)}", reveal=url.get("replay") or None),
             markup.aside(f"Replayed {row['replayed_at']:%Y-%m-%d %H:%M:%S} UTC"),
             replay_results.replay(json.loads(ui.ask(one_run.replay_result, row["replay_id"]))),
         )
     cells: tables.Cells = {
         "run": lambda row: link(row["run"], url.to("replay", id=row["run_id"], replay=row["replay_id"])),
-        "verdict": lambda row: replay_results.title(row["verdict"], row["verdict_after_fix"]),
+        "verdict": replay_results.title,
     }
     columns = ["run", "file", "stage", "verdict", "mode", "device", "replayed_at"]
     others = replays.filter(pl.col("run_id") != run_id)

@@ -11,6 +11,7 @@ from streamlit.testing.v1 import AppTest
 import logscope
 from logscope.answers.pages import one_run
 from logscope.answers.pages.editor import EXAMPLES
+from logscope.app import families, replay_results
 from logscope.app.serve import environment
 from logscope.store.reader import Reader
 from tests.helpers import LOGS, ROOT, id_of, sample
@@ -80,8 +81,6 @@ def test_a_run_has_only_the_charts_that_show_something(samples, show, name, expe
 
 
 def test_a_kind_with_no_chart_module_gets_the_shared_charts(samples, monkeypatch):
-    from logscope.app import families
-
     monkeypatch.setenv("LOGSCOPE_DB", samples.path)
     titles = [panel.title for panel in families.panels("unheard_of", id_of(samples, FAILED))]
     assert titles == ["Stages and steps", "Progress"]
@@ -204,6 +203,29 @@ def test_a_missing_package_is_named_before_start(samples, show, monkeypatch):
     monkeypatch.setenv("PATH", "")
     app = show(samples, "replay", id=id_of(samples, "b5649-cli-ok.log"), budget="77")
     assert "This is needed first" in texts(app) and "pip install" in texts(app) and not app.button
+
+
+def test_a_replay_is_named_by_its_run_and_stage(db, show, write):
+    bound = write('[stages.OfflineFamilyFriendlyScorer]\ncommand = ["true"]\n', "logscope.toml")
+    (run_id,) = db.ingest_bytes("a.txt", sample(FAILED).encode())
+    db.replay(run_id, config=bound)
+    said = texts(show(db, "replay", id=run_id))
+    assert "example-chat_10001_v18, OfflineFamilyFriendlyScorer: not reproduced" in said
+    assert "example-chat_10001_v18 a.txt OfflineFamilyFriendlyScorer not reproduced" in said
+
+
+@pytest.mark.parametrize(
+    ("had_failed", "verdict", "after_fix", "ending"),
+    [
+        (True, "reproduced", "not_reproduced", "the failure is gone"),
+        (True, "reproduced", "reproduced", "it still fails"),
+        (True, "not_reproduced", "not_reproduced", "not reproduced"),
+        (False, "reproduced", "reproduced", "reproduced"),
+    ],
+)
+def test_a_title_claims_a_cure_only_for_a_failure_that_came_back(had_failed, verdict, after_fix, ending):
+    replay = {"had_failed": had_failed, "verdict": verdict, "verdict_after_fix": after_fix}
+    assert replay_results.title(replay).endswith(f"; after the fix, {ending}")
 
 
 def test_a_taken_port_is_named(db):

@@ -90,7 +90,8 @@ def replays(reader: Reader) -> pl.DataFrame:
     """All replays, the newest first, each with the stages that it ran."""
     query = """SELECT replay_id, run_id, replayed_at, name AS run, parse_filename(path) AS file,
             nullif(array_to_string(plan ->> '$.jobs[*].name', ', '), '') AS stage, verdict,
-            result ->> '$.after_fix.verdict' AS verdict_after_fix, mode, device
+            result ->> '$.after_fix.verdict' AS verdict_after_fix, (plan ->> '$.failure') IS NOT NULL AS had_failed,
+            mode, device
         FROM replays JOIN runs USING (run_id) JOIN sources s ON s.source_id = runs.source_id
         ORDER BY replayed_at DESC"""
     return reader.select(query)
