@@ -103,9 +103,10 @@ def start(command: str, run_id: str, run_name: str, budget_s: float, flags: Sequ
             raise LogscopeError(f"{_file('')}: {error.strerror}; set $LOGSCOPE_CACHE to a writable folder") from error
 
 
-@st.fragment(run_every=1)
+@st.fragment(run_every=2)  # seldom, since it runs beside the work that is timed
 def _follow(job: Job) -> None:
     if not job.is_running:
+        st.session_state["job_just_ended"] = True
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="center"):
         elapsed = max(0.0, time.time() - job.started)

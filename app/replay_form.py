@@ -15,7 +15,7 @@ _TEXTS = {
     "endpoint": ("Endpoint", "URL of your own server"),
     "model_config": ("Model config", "A config.json to build the twin from"),
     "config": ("Stage commands", "A logscope.toml that binds stages to commands"),
-    "set": ("Settings", "n_ctx=2048 n_threads=4"),
+    "set": ("Settings", "KEY=VALUE, with spaces between settings"),
     "try": ("Settings to try", "n_threads=1,2,4 flash_attn=on,off; empty for the usual ones"),
 }
 _FIELDS = {
@@ -60,8 +60,9 @@ def show(action: str, kind: str) -> dict[str, Any]:
     """The options that are set, by name."""
     values: dict[str, Any] = {}
     fields = _FIELDS.get((action, kind), ("endpoint", "model"))
-    for first in range(0, len(fields), 3):
-        for box, name in zip(st.columns(3), fields[first : first + 3], strict=False):
+    across = 2 if len(fields) % 2 == 0 else 3
+    for first in range(0, len(fields), across):
+        for box, name in zip(st.columns(across), fields[first : first + across], strict=False):
             with box:
                 values[name] = _text(name, action)
     with st.container(horizontal=True, vertical_alignment="bottom"):

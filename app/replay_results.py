@@ -1,5 +1,6 @@
 """Show the JSON of `replay` and of `tune`. A result that an older logscope stored lacks some keys."""
 
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -29,6 +30,12 @@ def _listed(notes: list[str]) -> Html:
     return tag("ul", *(tag("li", note) for note in notes))
 
 
+def _figure(column: str, row: tables.Row) -> str:
+    """Counts are stored as floats too."""
+    value = row[column]
+    return tables.written(int(value) if value is not None and value.is_integer() else value)
+
+
 def _measures(found: list[dict[str, Any]], name: str) -> Html:
     measures = pl.DataFrame(found, infer_schema_length=None).with_columns(
         pl.col("logged", "replayed", "low", "high").cast(pl.Float64),
@@ -43,11 +50,12 @@ def _measures(found: list[dict[str, Any]], name: str) -> Html:
         state=pl.lit(""),
         caption=pl.format("{}×, {}", (pl.col("replayed") / pl.col("logged")).round_sig_figs(3), "verdict"),
     )
+    cells = {column: partial(_figure, column) for column in ("logged", "replayed")}
     chart = "Replayed ÷ logged, with the 95% interval (log scale)"
     return tag(
         "div",
         bars.intervals(ratios, chart, 1, is_log=True) if len(ratios) else None,
-        tables.table(measures, name, ["measure", "of", "logged", "replayed", "low", "high", "verdict"]),
+        tables.table(measures, name, ["measure", "of", "logged", "replayed", "low", "high", "verdict"], cells),
     )
 
 

@@ -65,6 +65,7 @@ def start(name: str, kind: str, *, is_busy: bool) -> None:
         hint = "Another replay is running, and two would spoil each other's timings." if is_busy else None
         if st.button(f"Start the {ACTIONS[action]}", type="primary", disabled=is_busy, help=hint):
             jobs.start(action, run_id, name, values["budget"], replay_form.flags(values))
+            url.go(replay=None)
             st.rerun()
 
 
@@ -113,5 +114,7 @@ if ui.is_read_only():
 else:
     start(*ui.ask(one_run.name_and_kind, run_id), is_busy=is_busy)
 if job and job.run_id == run_id and not is_busy:
+    if st.session_state.pop("job_just_ended", False):
+        markup.show(tag("div", reveal=job.started))
     how_it_ended(job)
 history(ui.ask(one_run.replays))
