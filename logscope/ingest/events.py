@@ -17,6 +17,8 @@ from logscope.runs.family import line_grammars
 from logscope.runs.routing import route
 
 _NUMBERS = {family.kind: number for number, family in enumerate(FAMILIES)}
+# JSON that holds no log text is searched for errors only where it is an answer's body or has an error's level.
+_FAILED_JSON = r'(?i)^\{("error"|.*"(level|severity)": ?"(error|fatal|critical)")'
 _CATCH_ALLS = {name for family in FAMILIES for name in family.catch_alls}
 
 
@@ -31,8 +33,7 @@ class Events:
         self._lines = Reading(texts, is_text, line_grammars, engine)
         self._add_records(frame, records)
         self._own, is_own = own, frame["row"].is_in(own["row"].implode())
-        # An answer's body, pasted by itself, is the only JSON that is searched for errors.
-        is_body = frame.select((pl.col("record") == -1) & message.str.starts_with('{"error"')).to_series()
+        is_body = frame.select((pl.col("record") == -1) & message.str.contains(_FAILED_JSON)).to_series()
         may_fail = (is_text | is_body.fill_null(False)) & ~self._lines.marked("harmless") & ~is_own
         self._errors = Errors(texts, may_fail, frame["level"], engine)
         readings = (self._lines, self._errors.shapes, self._errors.causes)

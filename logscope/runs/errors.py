@@ -38,8 +38,10 @@ def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -
         return SHAPES["error_line"]
     if fields.get("bare_name") and shape:  # an exception with no message says no more than the lines above it
         return replace(shape, rank=Rank.LINE)
-    code = fields.get("code") or fields.get("windows_code") or (fields.get("signal") and f"-{abs(fields['signal'])}")
-    return named_exit(code) if code and shape and shape.rule == "exit_status" else shape
+    code = fields.get("code") or fields.get("windows_code") or fields.get("signal")
+    if code and shape and shape.rule == "exit_status":
+        return named_exit(str(code), is_signal="signal" in fields)
+    return shape
 
 
 def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[Sign, Weight, Rank] | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from logscope.runs.errors import Error, Incident
+from logscope.runs.fingerprint import shape_of
 from logscope.runs.signs import Rank, Weight
 
 # Distances, in messages of one stream.
@@ -34,7 +35,7 @@ class Incidents:
             assert self.request
             self.request.add(error)
         else:
-            if self.open and not _reaches(self.open, error.position):
+            if self.open and (not _reaches(self.open, error.position) or _is_next_request(self.open, error)):
                 self._pass()
             if self.open:
                 self.open.add(error)
@@ -227,6 +228,12 @@ class Incidents:
 
 def _problem(incident: Incident) -> tuple[str, str]:
     return incident.telling.sign.rule, incident.signature
+
+
+def _is_next_request(incident: Incident, error: Error) -> bool:
+    """The same refusal in the same form is another request; an echo has another form."""
+    root = incident.root
+    return error.sign.lasts_as == "request" and error.sign == root.sign and shape_of(error.text) == shape_of(root.text)
 
 
 def _reaches(incident: Incident, position: int) -> bool:

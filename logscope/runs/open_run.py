@@ -98,7 +98,7 @@ class OpenRun:
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """A line with the shape of an error, the words of a known cause, or an error's level."""
-        is_retry, is_level_only = shape is SHAPES["retry"], not (shape or cause)
+        is_retry, is_level_only = shape in (SHAPES["retry"], SHAPES["failed_retry"]), not (shape or cause)
         if shape is SHAPES["bare_exception"]:  # any name will do at the foot of a traceback, and only there
             shape = SHAPES["exception"] if self.position - self._frame_position <= 2 else None
         shape = shape_at(level, shape, fields)

@@ -1,6 +1,5 @@
 """What each shape of grammars/shared/shapes.lark proves, and what an exit status means."""
 
-import signal as signals
 from dataclasses import replace
 
 from logscope.runs.causes import CAUSES
@@ -60,13 +59,15 @@ SHAPES = by_rule(
     _death("panic", "crash", "The program panicked.", rank=Rank.THROWN),
     _death("stack_dump", "crash", "The program died and printed its stack.", rank=Rank.ECHO),
     _shape("fatal_error", "The program gave up.", Weight.GAVE_UP),
-    _death("source_abort", "crash", "The program aborted itself."),
+    replace(_death("source_abort", "crash", "The program aborted itself."), weight=Weight.ERROR),
+    _shape("failed_exit", "The program reported an error.", rank=Rank.THROWN),
     replace(
         _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.ECHO), advice=("{fuller_log}",)
     ),
     _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
     _shape("fallback", "The program did without something.", Weight.HINT, Rank.HINT),
+    _shape("failed_retry", "The program reported an error."),
     _shape("retry", "Something failed and was tried again.", Weight.HINT, Rank.HINT),
     _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.ECHO),
     _shape("exception", "An exception was raised.", rank=Rank.THROWN),
@@ -77,7 +78,19 @@ SHAPES = by_rule(
     _shape("complaint", "The program reported a problem.", Weight.SUSPECT, Rank.HINT),
 )
 
-_BY_SIGNAL = {4: "illegal_instruction", 6: "aborted", 7: "segfault", 8: "aborted", 9: "oom_killed", 11: "segfault"}
+# As Linux numbers them.
+_SIGNALS = {
+    1: ("SIGHUP, a closed terminal", "exit_status"),
+    3: ("SIGQUIT", "aborted"),
+    4: ("SIGILL", "illegal_instruction"),
+    5: ("SIGTRAP", "aborted"),
+    6: ("SIGABRT", "aborted"),
+    7: ("SIGBUS", "segfault"),
+    8: ("SIGFPE", "aborted"),
+    9: ("SIGKILL", "oom_killed"),
+    11: ("SIGSEGV", "segfault"),
+    13: ("SIGPIPE, a reader that went away", "exit_status"),
+}
 _WINDOWS = {
     0xC0000005: ("an access violation", "segfault"),
     0xC0000006: ("a mapped file that could not be read", "segfault"),
@@ -97,14 +110,13 @@ _WINDOWS = {
 _LARGEST_EXACT = 2**53
 
 
-def named_exit(code: str) -> Sign:
+def named_exit(code: str, *, is_signal: bool = False) -> Sign:
     """The sign of an exit status: 128+N, Python's -N, or a Windows status in any of its spellings."""
-    number = int(code, 16 if "x" in code else 10)
+    number = -abs(int(code)) if is_signal else int(code, 16 if "x" in code else 10)
     status = number % 2**32
     signal = -number if -32 < number < 0 else number - 128 if 128 < number < 160 else None
-    if signal in _BY_SIGNAL:
-        name = "SIGBUS" if signal == 7 else "SIGKILL" if signal == 9 else signals.Signals(signal).name
-        meaning, rule = f"signal {signal}, {name}", _BY_SIGNAL[signal]
+    if signal in _SIGNALS:
+        meaning, rule = f"signal {signal}, {_SIGNALS[signal][0]}", _SIGNALS[signal][1]
     elif status in _WINDOWS:
         meaning, rule = f"Windows' {status:#x}, {_WINDOWS[status][0]}", _WINDOWS[status][1]
     elif abs(status - 0xC0000000) < 0x10000:
@@ -115,7 +127,6 @@ def named_exit(code: str) -> Sign:
     else:
         return SHAPES["exit_status"]
     sign = (SHAPES | CAUSES)[rule]
-    rank = Rank.ECHO if rule == "aborted" else Rank.LINE
-    return replace(
-        sign, message=f"{sign.message} Status {code} is {meaning}.", weight=Weight.DIED, rank=rank, quotes=False
-    )
+    naming = f"That is {meaning}." if is_signal else f"Status {code} is {meaning}."
+    rank = Rank.ECHO if rule in ("aborted", "exit_status") else Rank.LINE
+    return replace(sign, message=f"{sign.message} {naming}", weight=Weight.DIED, rank=rank, quotes=False)

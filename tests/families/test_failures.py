@@ -113,6 +113,17 @@ FAILED = {
         "Error: llama-server process has terminated: exit status 1: flux misaligned\n",
         ("llamacpp", "other", "flux"),
     ),
+    "words of readiness in it": ("Error listening on :80: address already in use\n", ("other", "other", "listening")),
+    "words of a retry in it": (f"{TRACEBACK}RuntimeError: gave up after retrying\n", ("other", "other", "gave up")),
+    "words of a shutdown in it": ("ERROR: flux misaligned, shutting down\n", ("other", "other", "flux")),
+    "a calm status in it": ("RuntimeError: the worker died with exit code -15\n", ("other", "other", "died")),
+    "errors that say they retry": ("Error: no database, retrying in 5s\n" * 4, ("other", "other", "database")),
+    "a number for a message": (f"{TRACEBACK}KeyError: 0\n", ("other", "other", "KeyError")),
+    "logfmt": ('time="2026-01-02T10:00:00Z" level=error msg="flux"\n', ("other", "other", "flux")),
+    "JSON with no message": ('{"level":"error","error":"flux"}\n', ("other", "other", "flux")),
+    "systemd's signal": ("a.service: Main process exited, code=killed, status=7/BUS\n", ("other", "crash", "BUS")),
+    "glued to generated text": (GENERATING + "and there wasSegmentation fault\n", ("llamacpp", "crash", "Segm")),
+    "a pipeline's abort": ("Running pipeline stage A\nAborted (core dumped)\n", ("pipeline", "stage_error", "Aborted")),
     "retries that never work": ("ERROR: flux\nretrying in 1s\n" * 4, ("other", "other", "flux")),
     "a calm shutdown after it": (f"{TRACEBACK}ValueError: flux\nINFO: Shutting down\n", ("other", "other", "flux")),
     "in a pipeline's job": (
@@ -128,6 +139,10 @@ NOT_FAILED = {
     "an exception while cleaning up": f"Exception ignored in: <function Llama.__del__>\n{TRACEBACK}TypeError: no\n",
     "a prompt's placeholder": "Error: {Explain the error here}\n",
     "a remark at error level after the work": DONE + "E0102 10:00:00.1 1 a.cc:12] Opened a file\n" + filler(40),
+    "docker inspect": 'State:\n"OOMKilled": false,\n"ExitCode": 0,\n',
+    "a compiler's warning": "main.c:12: warning: unused variable x\n",
+    "words about errors": "Tests: 12 passed, 0 failed\nLevel set to ERROR for urllib3\nInstalling SIGILL handler\n",
+    "a numbered attempt": "ERROR connect failed (attempt 1/3)\nConnected successfully\n",
     "a clean exit": "app-1 exited with code 143\n",
     "prose": "I tried it yesterday and it failed with an odd message.\nIt cannot be that hard.\n",
     "counts": "0 errors, 0 failed\nErrors: 0\nStandard error: 0.03\n",
@@ -151,6 +166,11 @@ OTHERS = {
     "a complaint and its 400": READY
     + DONE
     + "mtmd_helper: failed to read\nsrv log: request: POST /completion ::1 400\n",
+    "overflows in Python": "".join(
+        f"ValueError: Requested tokens ({tokens}) exceed context window of 512\n" for tokens in (600, 9000, 700)
+    )
+    + DONE,
+    "a small batch already": SERVER + "llama_context: n_ubatch = 32\nreserve: failed to allocate compute buffers\n",
     "llama.cpp": SERVER + KV_CACHE,
     "Ollama": 'msg="server config" env="map[]"\n' + KV_CACHE,
     "Python": KV_CACHE + '  File "/env/llama_cpp/llama.py", line 1, in __init__\n',
@@ -216,6 +236,7 @@ def test_a_message_on_the_next_line_is_quoted(answers):
     ("name", "outcome", "occurrences"),
     [
         ("four overflows", "succeeded", 4),
+        ("overflows in Python", "succeeded", 3),
         ("some 500s", "succeeded", 2),
         ("only 500s", "failed", 1),
         ("an explained 500", "succeeded", 1),
@@ -250,6 +271,8 @@ def test_the_advised_context_fits_the_longest_prompt(answers, name, n_ctx):
         ("missing adapter", "--lora", "-m "),
         ("quiet lack of memory", "-c 8192", "smaller"),
         ("crash with no load", "no load", "-ngl"),
+        ("overflows in Python", "n_ctx=9472", "-c "),
+        ("a small batch already", "Lower -c", "-ub"),
         ("old -fa", "(-fa)", "-fa on"),
         ("new -fa", "(-fa on)", "since"),
         ("trained length", "trained for 512", "-c "),

@@ -22,6 +22,7 @@ _FILE_BY_MAGIC = {
 # The word in "failed to load ...", then the file's name in a message and in advice.
 _PARTS = {
     "lora": ("LoRA adapter", "{lora}"),
+    "control vector": ("control vector", "{control_vector}"),
     "draft": ("draft model", "{draft}"),
     "multimodal": ("projector", "{projector}"),
     "vision": ("projector", "{projector}"),
@@ -52,9 +53,20 @@ def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         refiner(run, incident, answer)
     if sign.kind in ("unsupported_model", "bad_file", "missing_file"):
         _name_the_part(run, incident, answer)
+    _drop_what_is_so(run, answer)
     if incident.retry_lines and run.retried_context:
         before, after = run.retried_context
         answer.message += f" Ollama lowered the context from {before:,} to {after:,}, so longer prompts are cut."
+
+
+def _drop_what_is_so(run: LlamaRun, answer: Answer) -> None:
+    """Advice to lower what the log shows to be that low already."""
+    config, moot = run.config, []
+    if config.n_ubatch and "n_batch" not in answer.fix and config.n_ubatch <= int(str(answer.fix.get("n_ubatch", 0))):
+        moot, answer.fix = ["{n_ubatch:"], {}
+    if config.gpu_layers == 0 or (run.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.buffers)):
+        moot.append("{gpu_layers")
+    answer.advice = tuple(sentence for sentence in answer.advice if not any(part in sentence for part in moot))
 
 
 def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -85,8 +97,6 @@ def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     config = run.config
     if not (config.tool in _HIDES_THE_LOAD or config.model_path or run.buffers or run.did_work or config.gpu):
         answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")
-    elif run.buffers and not any(buffer.on_gpu for buffer in run.buffers):
-        answer.advice = ("{update}", "{fuller_log}")
 
 
 def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:

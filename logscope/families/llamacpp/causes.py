@@ -329,6 +329,7 @@ _ECHOES = (
         quotes=True,
         is_request=True,
     ),
+    replace(SHAPES["source_abort"], weight=Weight.DIED),  # in ggml, only an abort prints such a line
     _echo("device_aborted", "device", "The GPU runtime stopped the process.", Weight.DIED),
     Sign(
         "load_error",

@@ -39,6 +39,7 @@ _LLAMA_CPP = _PLAIN | {
     "lora": "--lora",
     "projector": "--mmproj",
     "draft": "-md",
+    "control_vector": "--control-vector",
     "projector_on_cpu": "--no-mmproj-offload",
     "template": "--chat-template or --chat-template-file",
     "chat_mode": "-cnv",

@@ -1,5 +1,7 @@
 """Any other program. Its log is a run only where it holds an error."""
 
+import re
+
 from logscope.runs.failures import failures
 from logscope.runs.family import Family
 from logscope.runs.findings import RuleSet
@@ -7,14 +9,18 @@ from logscope.runs.open_run import OpenRun, on
 from logscope.runs.signs import Weight
 from logscope.tables.core import HttpRequest
 
+_PROBE = re.compile(r"health|ready|live|ping|status|metrics|models|^/$")
+
 
 class OtherRun(OpenRun):
     is_up = False
 
     @on("ready")
     def on_ready(self) -> None:
-        self.is_up = True
-        self.incidents.survived(Weight.ERROR)
+        latest = self.incidents.latest()
+        if not (latest and latest.position == self.position):
+            self.is_up = True
+            self.incidents.survived(Weight.ERROR)
 
     @on("went_well")
     def on_went_well(self) -> None:
@@ -23,7 +29,7 @@ class OtherRun(OpenRun):
             self.on_ready()
 
     def is_work(self, request: HttpRequest) -> bool:
-        return True
+        return request.method != "GET" or not _PROBE.search(request.path or "")
 
     def close(self) -> None:
         self.run.outcome = self.incidents.close(

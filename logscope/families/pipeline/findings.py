@@ -1,10 +1,9 @@
 """Findings of a pipeline run."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from logscope.families.pipeline.run import Attempt, Mention, PipelineRun
+from logscope.families.pipeline.run import EMPTY_ERROR, Attempt, Mention, PipelineRun
 from logscope.runs.findings import Found, RuleSet, counted, quote
 from logscope.runs.fingerprint import shape_of
 from logscope.runs.signs import Rank, Sign, Weight, by_rule
@@ -14,7 +13,6 @@ SIGNS = by_rule(Sign("cleaning_up", "other", "The pipeline gave up.", weight=Wei
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 
-_EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
 _ADVICE = {
     "oom": "Submit a smaller model, or lower max_input_tokens or best_of.",
     "timeout": "Check that the service is up and answers in time, then submit again.",
@@ -51,7 +49,7 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
         incident = failed[0].incident
         sign = incident.telling.sign if incident else None
         advice = _ADVICE.get(sign.rule) or _ADVICE.get(sign.kind) if sign else None
-        is_empty = _EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
+        is_empty = EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
         if is_empty and not advice:
             message += " The error carries no cause, so this log does not hold it."
             advice = "Read the stage's own logs for that time, and have it log the exception it catches."

@@ -1,5 +1,6 @@
 """The state machine over one submission's events."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
 from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import Run, Stage, Step
 
+EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
 _LAST_WORDS = 12  # messages that may follow the error which ended a pipeline
 
 
@@ -61,11 +63,12 @@ class Mention:
     text: str
 
 
-def _cause(incident: Incident | None) -> tuple[int, str] | None:
+def _cause(incident: Incident | None, last_word: str = "") -> tuple[int, str] | None:
     """An error that says more than the pipeline's own last word."""
-    if not incident or incident.root.rank < Rank.LINE or "error" in incident.root.fields:
+    if not incident or "error" in incident.root.fields:
         return None
-    return incident.root.line, incident.root.text
+    is_death = incident.root.weight >= Weight.GAVE_UP and (not last_word or EMPTY_ERROR.fullmatch(last_word))
+    return (incident.root.line, incident.root.text) if incident.root.rank >= Rank.LINE or is_death else None
 
 
 class PipelineRun(OpenRun):
@@ -275,7 +278,8 @@ class PipelineRun(OpenRun):
 
     def _fail(self, attempt: Attempt, error: tuple[int, str] | None) -> None:
         attempt.incident = self.incidents.take()
-        line, attempt.stage.error = _cause(attempt.incident) or error or attempt.job_failure or (None, None)
+        cause = _cause(attempt.incident, error[1] if error else "")
+        line, attempt.stage.error = cause or error or attempt.job_failure or (None, None)
         self._end(attempt, "failed", line)
 
     def _forget_errors(self, attempt: Attempt) -> None:
