@@ -113,7 +113,9 @@ def _watching(bench: Bench, log: fleet.Server) -> Cost:
     """On an unchanged log a watcher prints nothing, so this times the harder case."""
     log.serve(0)
     started, command = time.perf_counter(), [LOGSCOPE, "ingest", "--watch", log.path, "--db", bench.database]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as watcher:
+    with subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as watcher:
         next(line for line in watcher.stderr or () if line.startswith("Stored"))
         elapsed = time.perf_counter() - started
         watcher.send_signal(signal.SIGINT)

@@ -44,7 +44,7 @@ def one_of(name: str, value: str | None, *choices: str) -> None:
 class Base:
     def __init__(self, path: PathLike) -> None:
         name = os.fspath(path)
-        self._scratch: weakref.finalize[..., Self] | None = None
+        self._scratch: Callable[[], object] | None = None
         if name == IN_MEMORY:
             # Each call opens the database anew, and replay's workers are other processes, so it is a file after all.
             scratch = tempfile.mkdtemp(prefix="logscope-")

@@ -25,6 +25,7 @@ from logscope.tables.define import TABLE_OF, Tables
 
 _ENDS_IN_A_NUMBER = re.compile(r"[0-9](?:[.,]|[eE][+-]?)?$")
 _BARS_CARRIED = 64
+_EARLIEST_DATE = datetime(1990, 1, 1)  # `outer_at` holds a time since boot as one in 1970
 # A source's form is judged by its first slice, so that must be this long or the whole of it.
 LEAST_FIRST_SLICE = 256 << 10
 
@@ -44,6 +45,7 @@ class Carry:
     streams: dict[str, Stream] = field(default_factory=dict)
     processes: Processes = field(default_factory=Processes)
     last_frames: pl.DataFrame | None = None
+    last_date: datetime | None = None
     form: forms.Form = field(default_factory=forms.Form)
 
 
@@ -189,17 +191,25 @@ def _hold_back(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages,
 
 
 def _with_years(chunks: Sequence[Chunk], frame: pl.DataFrame) -> pl.DataFrame:
-    """A syslog stamp has no year: take the latest that puts it after neither an outer stamp nor the file's date."""
-    at = pl.col("logged_at", "outer_at")
-    if not frame.select(pl.any_horizontal((at < datetime(NO_YEAR + 1, 1, 1)).any())).item():
+    """A stamp with no year gets the one that puts it nearest to the log's last full date, or else to its next.
+
+    In a log with no full date, it gets the latest year that does not put it after the file's own date.
+    """
+    at, no_year = pl.col("logged_at", "outer_at"), datetime(NO_YEAR + 1, 1, 1)
+    dated = pl.coalesce(pl.when(pl.col(name) >= _EARLIEST_DATE).then(name) for name in ("logged_at", "outer_at"))
+    carried = [chunk.carry.last_date for chunk in chunks]
+    if not chunks[-1].is_last:
+        last_dates = frame.filter(chunk=len(chunks) - 1).select(dated).to_series().drop_nulls()
+        chunks[-1].carry.last_date = last_dates[-1] if len(last_dates) else carried[-1]
+    if not frame.select(pl.any_horizontal((at < no_year).any())).item():
         return frame
-    limits = [(chunk.carry.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
-    limit = pl.lit(pl.Series(limits).gather(frame["chunk"]))
-    outer = pl.col("outer_at")
-    limit = pl.when(outer.dt.year() > NO_YEAR).then(outer + timedelta(days=1)).otherwise(limit)
-    is_later = at.dt.strftime("%m%d") > limit.dt.strftime("%m%d")
+    own = [(chunk.carry.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
+    before, of_file = (pl.Series(dates, dtype=pl.Datetime("us")).gather(frame["chunk"]) for dates in (carried, own))
+    near = pl.coalesce(dated.forward_fill().over("chunk"), before, dated.backward_fill().over("chunk"))
+    limit = pl.lit(frame.select(pl.coalesce(near + timedelta(days=183), of_file)).to_series())
+    is_later = at.dt.month().cast(pl.Int32) * 100 + at.dt.day() > limit.dt.month().cast(pl.Int32) * 100 + limit.dt.day()
     moved = at.dt.offset_by((limit.dt.year() - NO_YEAR - is_later.cast(pl.Int32)).cast(pl.String) + "y")
-    return frame.with_columns(pl.when(at.dt.year() == NO_YEAR).then(moved).otherwise(at))
+    return frame.with_columns(pl.when(at < no_year).then(moved).otherwise(at))
 
 
 def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.DataFrame, list[Stream]]:

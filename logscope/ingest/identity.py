@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import IO
 
 from logscope.read import rotation
@@ -51,12 +51,12 @@ class Log:
 
     def put(self, place: int, piece: Piece) -> None:
         self.pieces[place] = piece
-        if place == len(self.parts):
-            self.parts.append(Part(piece.label, 0, ""))
-        path = self.parts[place].path if piece.file.handle else piece.label
-        self.parts[place] = replace(
-            self.parts[place], path=path, size_bytes=piece.content.size, sha256=piece.content.sha256
-        )
+        part = Part(piece.label, piece.content.size, piece.content.sha256)
+        if place < len(self.parts):
+            before = self.parts[place]
+            part.first_line_no, part.lead = before.first_line_no, before.lead
+            part.path = before.path if piece.file.handle else part.path
+        self.parts[place : place + 1] = [part]
 
     @property
     def is_unchanged(self) -> bool:

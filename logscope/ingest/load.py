@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import IO
 
+import polars as pl
+
 from logscope.errors import LogscopeError, StoreError
 from logscope.ingest import batch, identity, joining
 from logscope.ingest.batch import Options
@@ -26,6 +28,8 @@ from logscope.tables.define import Tables
 
 # Small files are gathered to a part of a batch's size, since every job holds one.
 _PARTS_OF_A_BATCH = 2
+# DuckDB writes a transaction's last, unfilled group of rows twice, so larger ones are faster and leave a smaller file.
+_BATCHES_A_TRANSACTION = 3
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ class Loader:
         self._small: list[SmallFile] = []
         self._parsers = Parsers(settings.jobs)
         self._parsing: deque[tuple[list[str], Future[Tables], int]] = deque()
+        self._parsed: list[tuple[list[str], Tables]] = []
         self._bytes = self._lines = self._done = 0
 
     def load(self, found: Iterable[File]) -> None:
@@ -179,7 +184,7 @@ class Loader:
             pieces = [piece for piece in pieces if piece.content.size] or pieces[-1:]
         logs: list[Log] = []
         with self._refusing(name):
-            logs = identity.logs_of(pieces, history, joining.continues)
+            logs = identity.logs_of(pieces, history, joining.Seams(pieces).continues)
         for log in logs:
             given = sum(piece.is_given for piece in log.pieces.values())
             if log.stored and log.is_unchanged:
@@ -208,8 +213,8 @@ class Loader:
             self._flush()
             self._sliced(log, source)
         self.replaced += earlier
-        row = replace(source, parts=identity.stored_parts(log))
-        history[:] = [*(known for known in history if known not in earlier), Known(row)]
+        source.parts = identity.stored_parts(log)
+        history[:] = [*(known for known in history if known not in earlier), Known(source)]
         return source.source_id
 
     def _add(self, source: Source, data: bytes, encoding: str) -> None:
@@ -227,7 +232,11 @@ class Loader:
             self._parsing.append((source_ids, self._parsers.submit(small, self.options), self._done))
         while len(self._parsing) > leave:
             source_ids, parsed, done = self._parsing.popleft()
-            self._commit(Transaction(source_ids, iter([parsed.result()])), Tally())
+            self._parsed.append((source_ids, parsed.result()))
+            if len(self._parsed) == _BATCHES_A_TRANSACTION or not self._parsing:
+                together, self._parsed = self._parsed, []
+                source_ids = [source_id for own_ids, _ in together for source_id in own_ids]
+                self._commit(Transaction(source_ids, iter([_joined([tables for _, tables in together])])), Tally())
             self.settings.progress(done)
 
     def _commit(self, transaction: Transaction, tally: Tally) -> None:
@@ -249,6 +258,11 @@ class Loader:
                 tally.summary.failed_runs = log.stored.failed_runs - open_runs.summary.failed_runs
                 tally.with_runs.add(source.source_id)
             self._commit(transaction, tally)
+
+
+def _joined(batches: list[Tables]) -> Tables:
+    names = dict.fromkeys(name for tables in batches for name in tables)
+    return {n: pl.concat([tables[n] for tables in batches if n in tables], how="vertical_relaxed") for n in names}
 
 
 def _rewound(stream: IO[bytes]) -> AbstractContextManager[IO[bytes]]:

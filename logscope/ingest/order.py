@@ -77,8 +77,8 @@ def with_file_lines(tables: Tables, frame: pl.DataFrame, source_ids: list[str]) 
             return rows
         if "evidence" in rows.columns:
             cited = rows.select("run_id", "evidence").with_row_index().explode("evidence")
-            cited = cited.with_columns(evidence=in_file(pl.col("evidence"))).group_by("index", maintain_order=True)
-            rows = rows.with_columns(cited.agg(pl.col("evidence").drop_nulls())["evidence"])
+            lists = cited.with_columns(evidence=in_file(pl.col("evidence"))).group_by("index", maintain_order=True)
+            rows = rows.with_columns(lists.agg(pl.col("evidence").drop_nulls())["evidence"])
         return rows.with_columns(**{name: in_file(pl.col(name)) for name in rows.columns if name.endswith("line_no")})
 
     return {name: renumbered(rows) for name, rows in tables.items()}

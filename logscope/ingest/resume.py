@@ -24,7 +24,9 @@ from logscope.ingest.batch import Carry
 from logscope.tables.define import Tables
 
 _PACKAGES = tuple(f"logscope.{name}." for name in ("families", "ingest", "records", "runs", "tables"))
-_BUILT_IN = {kind.__name__: kind for kind in (list, set, dict, tuple, frozenset, int, float, Counter, OrderedDict)}
+_BUILT_IN: dict[str, Any] = {
+    kind.__name__: kind for kind in (list, set, dict, tuple, frozenset, int, float, Counter, OrderedDict)
+}
 
 
 @dataclass

@@ -71,6 +71,7 @@ class Parsers:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"POLARS_MAX_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            pipesize=1 << 20,
             start_new_session=True,  # Ctrl-C is for this process, which ends its workers
         )
         self._started.append(worker)

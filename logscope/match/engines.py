@@ -48,7 +48,7 @@ def _candidates(texts: pl.DataFrame, rules: list[Rule]) -> pl.DataFrame:
 def _unhinted(texts: pl.DataFrame, rules: list[Rule]) -> dict[int, pl.LazyFrame]:
     """The lines to try on each rule with no literal. Of many lines, most are ruled out for several rules at once."""
     numbers = [number for number, rule in enumerate(rules) if not rule.literals]
-    tried = {}
+    tried: dict[int, pl.LazyFrame] = {}
     for group in (numbers[start : start + _RULES_A_GROUP] for start in range(0, len(numbers), _RULES_A_GROUP)):
         rows = texts
         if len(texts) >= _MANY_LINES:

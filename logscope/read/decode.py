@@ -6,7 +6,7 @@ from typing import Self
 
 from logscope.errors import LogscopeError
 
-_HEAD_CHARS = 8192
+_HEAD_CHARS = 4096
 _BINARY_MAGIC = (b"GGUF", b"tjgg", b"\x7fELF", b"\x89PNG", b"\xff\xd8\xff", b"%PDF", b"PAR1", b"SQLite format")
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 _MOST_CONTROL_SHARE = 0.04  # random bytes have 0.09

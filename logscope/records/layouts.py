@@ -165,8 +165,9 @@ def _table_with_header(line: str, below: list[str], record_keys: Collection[str]
 
 def _records(lines: list[str], delimiter: str) -> Iterator[tuple[range, list[str]]]:
     """Each record's lines and cells."""
-    quoting = csv.QUOTE_NONE if delimiter == "|" else csv.QUOTE_MINIMAL
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, quoting=quoting)
+    reader = csv.reader(
+        (line + "\n" for line in lines), delimiter=delimiter, quotechar=None if delimiter == "|" else '"'
+    )
     while (start := reader.line_num) < len(lines):
         try:
             cells = next(reader)

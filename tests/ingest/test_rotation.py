@@ -140,8 +140,14 @@ def test_a_late_write_to_a_rotated_file_goes_to_its_place(db, log, step):
 
 @pytest.mark.parametrize(
     ("older", "newer"),
-    [("s.log.1", START + requests(7)), ("s.log.1", requests(1)), ("s.log.2", requests(7)), ("t.log", requests(7))],
-    ids=["a new start", "the clock steps back", "a file is missing", "another name"],
+    [
+        ("s.log.1", START + requests(7)),
+        ("s.log.1", requests(1)),
+        ("s.log.2", requests(7)),
+        ("t.log", requests(7)),
+        ("s.log.1", "error: invalid argument: --nope\n"),
+    ],
+    ids=["a new start", "the clock steps back", "a file is missing", "another name", "a start that failed"],
 )
 def test_files_that_do_not_show_that_they_belong_together_stay_apart(db, write, older, newer):
     db.ingest(write(START + requests(5), older), write(newer, "s.log"))

@@ -150,6 +150,11 @@ def test_a_prefixes_time_and_level_are_kept(db, write):
     ]
 
 
+def test_a_stamp_with_no_year_takes_it_from_the_logs_other_dates():
+    text = "Dec 31 23:59:58 box x[1]: a\n2023-12-31 23:59:59 b\nJan  1 00:00:01 box x[1]: c\n"
+    assert parsed(text)["lines"]["logged_at"].dt.year().to_list() == [2023, 2023, 2024]
+
+
 def test_interleaved_services_stay_separate():
     a, b = (sample(name).splitlines() for name in ("b5649-cli-ok.log", "b5649-cli-oom.log"))
     text = "".join(f"a-1 | {x}\nb-1 | {y}\n" for x, y in zip(a, b + [""] * len(a), strict=False))
