@@ -1,5 +1,6 @@
 """What a llama.cpp engine measured, set beside what the log says."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from logscope.families.llamacpp.shapes import rounding_of_count
@@ -99,10 +100,11 @@ def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[M
 
 
 def _notes(plan: LlamaPlan, log: models.EngineLog) -> list[str]:
-    notes = []
-    if buffers := [
-        f"{b.purpose} {b.size_mib:,.0f} on {b.device}" for b in log.hardware.buffers if (b.size_mib or 0) >= 1
-    ]:
+    notes, sizes = [], defaultdict[tuple[str, str], float](float)
+    for buffer in log.hardware.buffers:
+        if buffer.run_id == log.hardware.buffers[-1].run_id:  # the worker can load more than once
+            sizes[buffer.purpose, buffer.device] += buffer.size_mib or 0
+    if buffers := [f"{purpose} {mib:,.0f} on {device}" for (purpose, device), mib in sizes.items() if mib >= 1]:
         notes.append(f"Buffers, in MiB: {', '.join(buffers)}.")
     if plan.failure == "oom":
         notes.append(

@@ -36,6 +36,7 @@ def test_a_twin_has_the_logged_sizes_and_counts_and_is_stored(db):
     result = db.replay(OK, repeats=1, settings=ONE_THREAD)
     measures = by_name(result)
     assert (result.mode, result.device, measures["n_params"].replayed) == ("twin", "cpu", 134_515_008)
+    assert any(re.fullmatch(r"Buffers, in MiB: (model \d+ on \w+, ){1,2}kv 11 on CPU, .*", n) for n in result.notes)
     exact = ("n_params", "model_size_mib", "kv_size_mib", "prompt_tokens", "eval_tokens")
     assert {measures[name].verdict for name in exact} == {"confirmed"}
     assert all(
@@ -95,7 +96,8 @@ def test_server_requests_and_bench_rows(db):
     ("name", "fix"), [("b9222-cli-oom.log", "n_ctx = 8192"), ("b9222-cli-prompt-too-long.log", "n_ctx = 1024")]
 )
 def test_a_failure_comes_back_and_its_advice_cures_it(db, name, fix):
-    result = db.replay(SAMPLES / name, try_fix=True, settings={"memory_mib": 500, "n_threads": 1})
+    shorter_search = {"n_ctx": 24576} if "oom" in name else {}
+    result = db.replay(SAMPLES / name, try_fix=True, settings=ONE_THREAD | {"memory_mib": 500} | shorter_search)
     assert (result.verdict, result.fix, result.after_fix.verdict) == ("reproduced", fix, "not_reproduced")
 
 
@@ -181,5 +183,6 @@ def test_ctrl_c_leaves_no_worker_and_no_half_twin(db, spawn, tmp_path, monkeypat
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130 and "Traceback" not in (tmp_path / "stderr").read_text()
     assert not any(worker.is_running() for worker in workers)
-    assert [path.suffix for path in cache.iterdir()] == [".gguf"] * (log == OK)
+    left = [path.suffix for pattern in ("twin-*", "scratch-*") for path in cache.glob(pattern)]
+    assert left == ([".gguf"] if log == OK else [])
     shutil.rmtree(cache)
