@@ -213,10 +213,14 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
 
 def _add_last_lines(reader: Reader, incomplete: list[Explanation]) -> None:
     by_id = {explanation.run_id: explanation for explanation in incomplete}
-    query = f"""SELECT run_id, max(line_no), left(arg_max(text, line_no), {_LONGEST_LINE}) FROM lines
-        WHERE {WANTED} AND coalesce(rule, '') NOT IN ('blank', 'fence') GROUP BY 1"""
-    for run_id, line, text in reader.tuples(query, [list(by_id)]) if by_id else ():
-        by_id[run_id].last_line = Evidence(line, text.strip())
+    query = f"""SELECT run_id, source_id, last FROM runs JOIN (
+        SELECT run_id, max(line_no) AS last FROM lines
+        WHERE {WANTED} AND coalesce(rule, '') NOT IN ('blank', 'fence') GROUP BY 1
+    ) USING (run_id)"""
+    ends = reader.tuples(query, [list(by_id)]) if by_id else []
+    texts = _texts(reader, [(source_id, line) for _, source_id, line in ends])  # so that no other text is unpacked
+    for run_id, source_id, line in ends:
+        by_id[run_id].last_line = Evidence(line, texts[source_id, line])
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:

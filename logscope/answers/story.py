@@ -24,7 +24,7 @@ def headline(traffic: Traffic) -> str:
 def span(ms: float | None) -> str:
     if ms is None:
         return ""
-    if ms < 1000:
+    if ms < 999.5:
         return f"{ms:.0f} ms"
     if ms < 99_950:
         return f"{ms / 1000:.1f} s"

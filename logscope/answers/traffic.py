@@ -100,14 +100,19 @@ def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
     for run_id, *row in reader.tuples(query):
         found[run_id].reasons.append(Reason(*row))
     query = f"""SELECT run_id, unnest(max_by(row({_columns(Slow)}), total_ms, {_MOST_SLOWEST}))
-        FROM requests WHERE {_among(served)} AND total_ms IS NOT NULL GROUP BY 1"""
-    for run_id, row in reader.tuples(query):
+        FROM requests WHERE {_among(served)} AND total_ms >= $1 GROUP BY 1"""
+    for run_id, row in reader.tuples(query, [min(map(_least_slow_ms, found.values()))]):
         found[run_id].slowest.append(Slow(*row))
     if busy := [run_id for run_id, traffic in found.items() if traffic.requests >= _LEAST_FOR_STEPS]:
         query = f"SELECT run_id, {_columns(Step)} FROM request_steps WHERE {_among(busy)} ORDER BY start_s"
         for run_id, *row in reader.tuples(query):
             found[run_id].steps.append(Step(*row))
     return found
+
+
+def _least_slow_ms(traffic: Traffic) -> float:
+    """Where a twentieth is enough requests, the slowest are among those."""
+    return traffic.total.p95_ms if traffic.total and traffic.outcomes["ok"] > 100 * _MOST_SLOWEST else 0
 
 
 def _among(run_ids: Sequence[str]) -> str:
