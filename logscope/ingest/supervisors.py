@@ -47,8 +47,8 @@ class Processes:
             self.starts[unit] = line
             return None
         if pid := fields.get("pid"):
-            lives = (life for lives in self.lives.values() for life in lives)
-            return next((life.stream for life in lives if life.stream.endswith(f"[{pid}]")), None)
+            streams = (life.stream for lives in self.lives.values() for life in lives)
+            return next((stream for stream in streams if stream.endswith(f"[{pid}]")), None)
         names = self._named(rule, unit or fields.get("name") or fields.get("pod") or "")
         lives = self.lives[names[0]] if len(names) == 1 else []
         place = bisect_left(lives, line, key=lambda life: life.first) - 1
@@ -87,7 +87,7 @@ def with_subjects(frame: pl.DataFrame, known: Sequence[Processes], engine: Engin
     chunks = [number for number, processes in enumerate(known) if processes.lives]
     said = frame.select("chunk", "line_no", "message", "stream", place=pl.int_range(pl.len()))
     said = said.filter(pl.col("chunk").is_in(chunks)).filter(is_supervisor)
-    found = {}
+    found: dict[int, tuple[str, dict[str, Any]]] = {}
     for rule, fields in engine(said["message"], [builtin("shared/supervisors")]) if len(said) else ():
         found |= {row["index"]: (rule.name, row) for row in fields.iter_rows(named=True)}
     moved: dict[int, str] = {}

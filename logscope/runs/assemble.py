@@ -88,7 +88,8 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
         run = stream.runs.get(family.kind)
         if run is None:
             if not may_begin:
-                assembly.declined.append(message)
+                if arguments:  # a line with nothing to read, such as a fence, is known without a run
+                    assembly.declined.append(message)
                 continue
             run = _begin(stream, family, line, None)
         run.line, run.position = line, position

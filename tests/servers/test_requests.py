@@ -1,6 +1,7 @@
 """A row for each request, in each server's and each era's words."""
 
 import json
+import random
 from datetime import datetime
 from pathlib import Path
 
@@ -121,6 +122,34 @@ ERROR = "srv send_error: task id = {}, error: {}\n"
 )
 def test_the_lines_of_one_request_are_one_row(lines, expected):
     assert requests(READY + lines, "outcome", "status") == expected
+
+
+@pytest.mark.parametrize("front", ["", OLLAMA_LOADED, "[LM STUDIO SERVER] Processing queued request...\n"])
+def test_lines_in_any_order_give_each_request_one_row(front):
+    rng, lines = random.Random(0), []
+    for _ in range(4000):
+        task, slot, at = rng.choice([-1, *range(100)]), rng.randrange(3), rng.uniform(0, 99)
+        choices = (
+            *(make(task, at, slot) for make in (launch, timings, release)),
+            f"slot update_slots: id {slot} | task {task} | kv cache rm [0, end)\n",
+            f"que post: new task, id = {task}/1, front = 0\n",
+            f"slot {slot} released (9 tokens in cache)\n",
+            "srv update_slots: all slots are idle\n",
+            CANCEL.format(task),
+            ERROR.format(task, "Compute error."),
+            THROWN.format(500, rng.choice(["No content", "Invalid diff: x"])),
+            HTTP.format(rng.choice(["/completion", "/tokenize"]), rng.choice([200, 400, 500])),
+            GIN.format("09:00:03", rng.choice([200, 500]), "4s", "/api/chat") if front == OLLAMA_LOADED else "",
+            lm_studio(rng.choice(["running", "finished", "left"])) if "STUDIO" in front else "",
+        )
+        lines.append(rng.choice(choices))
+    found = parsed(front + READY + "".join(lines))["requests"]
+    assert len(found) > 100 and found["line_no"].is_unique().all()
+    assert (found["total_ms"].drop_nulls() >= 0).all() and (found["queue_ms"].drop_nulls() >= 0).all()
+
+
+def test_a_fence_above_a_log_is_still_recognised():
+    assert parsed(f"```\n{READY}```\n")["lines"]["rule"].null_count() == 0
 
 
 def test_an_embedding_has_no_timings():

@@ -41,28 +41,29 @@ class Tasks:
     def __init__(self, config: LlamaConfig, requests: Requests) -> None:
         self.config, self.requests = config, requests
         self.live: dict[int, Task] = {}  # waiting or in a slot, by id
-        self.ended: dict[int, Task] = {}  # the oldest first; one that never got an id has a negative key
+        self.ended: dict[int, Task] = {}  # the oldest first; one that never got an id gets a key of its own
         self.in_slot: dict[int, Task] = {}
         self.last_in_slot: dict[int, Task] = {}
         self.saturation = Saturation()
         self.has_tasks = self.has_answers = False
-        self._unnumbered = 0
+        self._unnumbered = -(10**18)  # below any id that a line can hold
 
     def _task(self, number: int | None, line: int, moment: Moment = (None, None)) -> tuple[int, Task]:
+        is_numbered = number is not None
         if number is None:
             number = self._unnumbered = self._unnumbered - 1
         task = self.live.get(number) or self.ended.get(number)
         if task is None:
             request = Request(self.config.run_id, line, start_s=moment[0], started_at=moment[1], total_has_wait=False)
             task = self.live[number] = Task(request)
-            if number >= 0:
+            if is_numbered:
                 request.task, self.has_tasks = number, True
         return number, task
 
     def queued(self, number: int, line: int, moment: Moment) -> None:
         self._task(number, line, moment)
         if len(self.live) > _MOST_WAITING:
-            self._emit(self.live.pop(next(iter(self.live))))
+            self._lost(next(iter(self.live.values())), line, None)
 
     def started(self, slot: int, block: Timing, line: int, moment: Moment, *, is_child: bool) -> None:
         assert block.task is not None
@@ -74,7 +75,7 @@ class Tasks:
             self._emit(self.ended.pop(block.task))
         _, task = self._task(block.task, line, moment)
         request, now_s = task.request, moment[0]
-        if request.line_no != line and request.start_s is not None and now_s is not None:
+        if request.line_no != line and request.start_s is not None and now_s is not None and now_s >= request.start_s:
             request.queue_ms, request.total_has_wait = round((now_s - request.start_s) * 1000, 3), True
         request.slot, task.block, task.is_row = slot, block, not is_child
         self.in_slot[slot] = task
@@ -212,11 +213,12 @@ class Tasks:
                 if request.start_s is None and request.end_s is not None:
                     request.start_s = round(request.end_s - block.total_ms / 1000, 6)
                 return
-        if request.end_line_no != request.line_no and request.start_s is not None and request.end_s is not None:
+        if request.task is None or request.end_line_no == request.line_no:
+            return
+        if request.start_s is not None and request.end_s is not None and request.end_s >= request.start_s:
+            request.total_ms = round((request.end_s - request.start_s) * 1000, 3)
             if request.slot is None and request.outcome == "cancelled":  # it waited until its client left
-                request.queue_ms, request.total_has_wait = round((request.end_s - request.start_s) * 1000, 3), True
-            if request.task is not None and request.end_s >= request.start_s:
-                request.total_ms = round((request.end_s - request.start_s) * 1000, 3)
+                request.queue_ms, request.total_has_wait = request.total_ms, True
 
     def close(self, *, with_live: bool = True) -> None:
         self.saturation.end_stretch(self.config.n_slots or 0)
