@@ -101,8 +101,10 @@ def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[M
 
 def _notes(plan: LlamaPlan, log: models.EngineLog) -> list[str]:
     notes, sizes = [], defaultdict[tuple[str, str], float](float)
+    # The worker makes a context for each item's own settings, and its log holds the buffers of all.
+    has_one_context = plan.program or len({item.settings for item in plan.items}) == 1
     for buffer in log.hardware.buffers:
-        if buffer.run_id == log.hardware.buffers[-1].run_id:  # the worker can load more than once
+        if buffer.run_id == log.hardware.buffers[-1].run_id and (has_one_context or buffer.purpose == "model"):
             sizes[buffer.purpose, buffer.device] += buffer.size_mib or 0
     if buffers := [f"{purpose} {mib:,.0f} on {device}" for (purpose, device), mib in sizes.items() if mib >= 1]:
         notes.append(f"Buffers, in MiB: {', '.join(buffers)}.")
