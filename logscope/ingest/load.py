@@ -26,8 +26,6 @@ from logscope.store.records import Known, Transaction
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
-# Small files are gathered to a part of a batch's size, since every job holds one.
-_PARTS_OF_A_BATCH = 2
 # DuckDB writes a transaction's last, unfilled group of rows twice, so larger ones are faster and leave a smaller file.
 _BATCHES_A_TRANSACTION = 3
 
@@ -205,10 +203,10 @@ class Loader:
         only = log.pieces[0] if len(log.parts) == 1 else None
         if only and only.in_archive and earlier:  # an archive can hold a name twice
             self._flush()
-        # A file that has grown once is likely to grow again, so it is worth a resume point sooner.
+        # A file that has grown once is likely to grow again, so it is worth a resume point.
         may_grow = earlier and source.size_bytes >= batch.LEAST_FIRST_SLICE
-        if only and only.content.whole is not None and not may_grow:
-            self._add(source, only.content.whole, only.content.encoding)
+        if only and not may_grow and (data := self._whole(only)) is not None:
+            self._add(source, data, only.content.encoding)
         else:
             self._flush()
             self._sliced(log, source)
@@ -217,12 +215,23 @@ class Loader:
         history[:] = [*(known for known in history if known not in earlier), Known(source)]
         return source.source_id
 
+    def _whole(self, piece: Piece) -> bytes | None:
+        """Its bytes, if it is small enough to share a batch. A watcher wants a resume point for all but the least."""
+        if piece.content.whole is not None or self.settings.measured is not None:
+            return piece.content.whole
+        if piece.content.size > content.SHARED_BYTES:
+            return None
+        with piece.opened() as stream:
+            data = b"".join(content.slices(stream, piece.content))
+        return data if data.count(b"\n") <= content.SHARED_LINES else None
+
     def _add(self, source: Source, data: bytes, encoding: str) -> None:
+        lines = data.count(b"\n")
+        if self._bytes + len(data) > content.SHARED_BYTES or self._lines + lines > content.SHARED_LINES:
+            self._flush(leave=self._parsers.jobs + 1)
         self._small.append(SmallFile(source, data, encoding))
         self._bytes += len(data)
-        self._lines += data.count(b"\n")
-        if max(self._bytes / content.BATCH_BYTES, self._lines / content.BATCH_LINES) * _PARTS_OF_A_BATCH >= 1:
-            self._flush(leave=self._parsers.jobs + 1)
+        self._lines += lines
 
     def _flush(self, leave: int = 0) -> None:
         """Start parsing the gathered files, and store finished batches until at most `leave` are under way."""

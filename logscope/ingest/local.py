@@ -85,7 +85,7 @@ def ingest(
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
         options = options_for(reader, engine)
     total = sum(file.size for file in found)
-    small = (file.size for file in found if file.size <= content.SMALL_BYTES)
+    small = (file.size for file in found if file.size <= content.SHARED_BYTES)
     with interrupts.noticed() as check, writing(database) as writer:
 
         def step(done: int) -> None:

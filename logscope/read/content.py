@@ -12,8 +12,10 @@ from logscope.read.decode import encoding_of
 MAX_LINE_BYTES = 16 << 20
 BATCH_BYTES = 24 << 20
 BATCH_LINES = 400_000
-SMALL_BYTES = 1 << 20  # a file up to this size is read in one block, and shares a batch
-_BLOCK_BYTES = SMALL_BYTES
+# A batch that small files share is smaller than a slice of a large one, since every job holds one.
+SHARED_BYTES = 12 << 20
+SHARED_LINES = 200_000
+_BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 4096
 # A log is known by the hashes of its starts of these sizes. One of them covers half of any shorter version of it.
 _RUNGS = tuple(1 << power for power in range(8, 48))

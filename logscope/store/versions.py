@@ -10,12 +10,12 @@ _CANDIDATES = f"""
         FROM starts WHERE hash IN (SELECT hash FROM starts WHERE source_id IN (SELECT source_id FROM given))
         QUALIFY count(*) OVER (PARTITION BY hash) BETWEEN 2 AND {_MOST_SHARING_A_START}
     )
-    SELECT s.source_id, longer.source_id, s.line_count
+    SELECT s.source_id, longer.source_id, s.line_count, s.ends_in_newline
     FROM sources s JOIN shared longer ON longer.hash = s.prefix_hashes[-1] AND longer.size_bytes > s.size_bytes
     WHERE s.contained_in IS NULL
         AND (s.source_id IN (SELECT source_id FROM given) OR longer.source_id IN (SELECT source_id FROM given))"""
 _LINK = """
-    WITH pairs AS (SELECT unnest($1) AS shorter, unnest($2) AS longer, unnest($3) AS count),
+    WITH pairs AS (SELECT unnest($1) AS shorter, unnest($2) AS longer, unnest($3) AS count, unnest($4) AS is_whole),
     wanted AS (SELECT shorter AS source_id, count FROM pairs UNION SELECT longer, count FROM pairs),
     starts AS (
         SELECT source_id, count, bit_xor(hash(line_no, text)) FILTER (line_no < count) AS above,
@@ -25,7 +25,8 @@ _LINK = """
         SELECT shorter, max(longer) AS longer FROM pairs
         JOIN starts a ON a.source_id = shorter AND a.count = pairs.count
         JOIN starts b ON b.source_id = longer AND b.count = pairs.count
-        WHERE a.above IS NOT DISTINCT FROM b.above AND starts_with(b.last, rtrim(a.last, chr(65533)))
+        WHERE a.above IS NOT DISTINCT FROM b.above
+            AND if(is_whole, a.last = b.last, starts_with(b.last, rtrim(a.last, chr(65533))))
         GROUP BY shorter
     )
     UPDATE sources SET contained_in = longer FROM found WHERE source_id = shorter"""

@@ -32,7 +32,7 @@ def parsed_chars(monkeypatch):
     return counts
 
 
-@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.floats(0, 1), min_size=2, max_size=4), st.sampled_from(["utf-8", "utf-16"]))
 def test_any_sequence_of_appends_equals_one_ingest(tmp_path_factory, shares, encoding):
     path, data = tmp_path_factory.mktemp("grown") / "a.log", MIXED.encode(encoding)

@@ -170,6 +170,11 @@ def test_copies_and_shorter_versions_count_once_in_either_order(db, write, order
     assert rows(db, "SELECT count(*) FROM unique_runs") == [(2,)]
 
 
+def test_a_whole_last_line_is_not_the_start_of_another(db, write):
+    db.ingest(write(START + "exit 1\n", "a"), write(START + "exit 137\n", "b"))
+    assert rows(db, "SELECT count(contained_in) FROM sources") == [(0,)]
+
+
 def test_a_shorter_version_counts_again_once_the_longer_is_forgotten(db, write):
     db.ingest(write(START + requests(1), "a"), longer := write(START + requests(1) + requests(2), "b"))
     db.forget(longer)

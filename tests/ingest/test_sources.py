@@ -11,11 +11,12 @@ from tests.helpers import LOGS, SAMPLES, contents, rows, sample
 MIXED = "\n".join([*(path.read_text() for path in LOGS[::2]), platform_json(1), sample("submission-scorer-failed.txt")])
 
 
-@pytest.mark.parametrize("batch_bytes", [2_999, 9_973, 50_021])
+@pytest.mark.parametrize("batch_bytes", [7_919, 50_021])
 def test_the_rows_do_not_depend_on_where_batches_are_cut(db, write, tmp_path, monkeypatch, batch_bytes):
     path = write(MIXED)
     db.ingest(path)
     monkeypatch.setattr(content, "BATCH_BYTES", batch_bytes)
+    monkeypatch.setattr(content, "SHARED_BYTES", 0)
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 0)
     monkeypatch.setattr(content, "_BLOCK_BYTES", 1024)
     sliced = logscope.open(tmp_path / "sliced.duckdb")

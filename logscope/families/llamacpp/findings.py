@@ -245,10 +245,9 @@ def model_reload(run: LlamaRun) -> Iterator[Found]:
         message = f"Ollama loaded this model again because the context changed from {context} to {run.config.n_ctx}."
         yield Found(run.line_of("n_ctx"), message, advice, inferred=True)
     else:
-        message = f"Ollama loaded this model again (before: line {line}) after it was idle or evicted."
-        yield Found(
-            run.line_of("n_ctx"), message, "Raise keep_alive if the wait matters.", inferred=True, severity="note"
-        )
+        message = "Ollama loaded this model again after it was idle or evicted."
+        advice = "Raise keep_alive if the wait matters."
+        yield Found(run.line_of("n_ctx"), message, advice, evidence=[line], inferred=True, severity="note")
 
 
 @RULES.rule("debug_build")
