@@ -40,12 +40,12 @@ def stamp() -> tuple[object, ...]:
 
 def recall(question: Callable[Concatenate[Reader, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
     """`ask`, but the answer is kept until something is stored. For questions about all runs."""
-    return cast(T, _kept(stamp(), question, *arguments, **options))
+    return cast(T, _kept(stamp(), question, arguments, tuple(options.items())))
 
 
 @lru_cache(maxsize=64)
-def _kept(stamp: object, question: Any, *arguments: object, **options: object) -> object:
-    return ask(question, *arguments, **options)
+def _kept(stamp: object, question: Any, arguments: tuple[Any, ...], options: tuple[tuple[str, Any], ...]) -> object:
+    return ask(question, *arguments, **dict(options))
 
 
 def is_read_only() -> bool:

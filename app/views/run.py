@@ -19,14 +19,15 @@ def card(point: Point, *, is_root: bool = False) -> Html:
     return tag(
         "div",
         markup.row(
-            markup.badge(point.severity),
-            tag("b", f"{explanation.heading(point)}: {title}" if is_root else title),
-            link(f"Show line {point.line_no}", url.of_line(point.line_no)),
-            link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
+            markup.badge(point.severity), tag("b", f"{explanation.heading(point)}: {title}" if is_root else title)
         ),
         tag("p", point.message),
         tag("p", tag("b", "Advice: "), point.advice) if point.advice else None,
         tag("p", tag("b", "Note: "), point.note, kind="note") if point.note else None,
+        markup.row(
+            link(f"Show line {point.line_no}", url.of_line(point.line_no)),
+            link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
+        ),
         log.listing(run_id, evidence, wraps=True) if is_root else None,
         kind="card",
     )

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.steps import enter, follow, is_at, menu, sees, settled
+from tests.app.steps import enter, follow, is_at, sees, settled
 from tests.browser import server
 from tests.helpers import id_of, rows
 from tests.programs import program_folder
@@ -73,8 +73,9 @@ def test_a_running_replay_can_be_cancelled_after_the_dashboard_was_killed(page, 
     with server(stored.path) as (_, url):
         page.goto(f"{url}/failures")
         expect(page.get_by_role("button", name="Cancel")).to_be_in_viewport()
-        menu(page, "SQL")
-        sees(page, "Quick chart")
+        expect(page.get_by_role("heading", name="Failures")).to_be_in_viewport()
+        page.get_by_role("link", name="Example, line").first.click()
+        sees(page, "Wrap long lines")
         page.get_by_role("button", name="Cancel").click()
         expect(page.get_by_role("button", name="Cancel")).to_have_count(0)
         page.goto(f"{url}/replay?id={run_id}")
