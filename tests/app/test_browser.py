@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from logscope.app.charts import BLUE, RED
 from tests.app.steps import choose, enter, follow, is_at, menu, paste, sees, settled
 from tests.browser import server
-from tests.helpers import LOGS, SAMPLES, id_of, rows, sample, wait_until
+from tests.helpers import SAMPLES, id_of, rows, sample, wait_until
 
 pytestmark = pytest.mark.heavy
 FAILED = "submission-scorer-failed.txt"
@@ -52,7 +52,7 @@ def test_filters_survive_a_reload_and_each_back_undoes_one_step(page, url, store
     is_at(page, "", kind="pipeline")
     sees(page, "1 failed (33.3%)")
     page.go_back()
-    sees(page, f"{len(LOGS)} runs")
+    sees(page, f"{len(stored.runs())} runs")
     expect(page.get_by_role("combobox", name="Kind")).to_have_value("")
 
 

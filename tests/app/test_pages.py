@@ -9,12 +9,12 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 import logscope
-from logscope.answers.pages import one_run
+from logscope.answers.pages import one_run, serving
 from logscope.answers.pages.editor import EXAMPLES
 from logscope.app import families, replay_results
 from logscope.app.serve import environment
-from logscope.store.reader import Reader
-from tests.helpers import LOGS, ROOT, id_of, sample
+from logscope.store.reader import Reader, reading
+from tests.helpers import ROOT, id_of, sample
 
 PAGES = sorted(path.stem for path in (ROOT / "app/views").glob("[a-z]*.py"))
 FAILED = "submission-scorer-failed.txt"
@@ -122,8 +122,9 @@ def test_a_group_does_not_pass_one_members_figures_off_as_its_own(db, show):
 
 def test_long_lists_say_how_many_there_are(samples, show, monkeypatch):
     monkeypatch.setattr(one_run, "MOST_CHOICES", 10)
-    assert f"Rows 26 to {min(50, len(LOGS))} of {len(LOGS)}" in texts(show(samples, "overview", runs_page="2"))
-    assert f"10 of {len(LOGS)} runs are listed" in texts(show(samples, "run"))
+    count = len(samples.runs())
+    assert f"Rows 26 to {min(50, count)} of {count}" in texts(show(samples, "overview", runs_page="2"))
+    assert f"10 of {count} runs are listed" in texts(show(samples, "run"))
 
 
 def test_the_bench_chart_keeps_the_best_row_and_its_whole_label(db, show):
@@ -231,3 +232,17 @@ def test_a_title_claims_a_cure_only_for_a_failure_that_came_back(had_failed, ver
 def test_a_taken_port_is_named(db):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(logscope.LogscopeError, match="--port"):
         db.dashboard(port=taken.getsockname()[1])
+
+
+def test_a_serving_engine_opens_on_its_load_with_each_engine_apart(db, show):
+    line = (
+        "INFO 04-24 01:50:{}0 [loggers.py:259] Engine 00{}: Avg prompt throughput: 10.0 tokens/s, Avg generation "
+        "throughput: 20.0 tokens/s, Running: {} reqs, Waiting: 0 reqs, GPU KV cache usage: 6.1%, "
+        "Prefix cache hit rate: 0.0%\n"
+    )
+    log = "".join(line.format(second, engine, second + 10 * engine) for second in (1, 2) for engine in (0, 1))
+    (run_id,) = db.ingest_bytes("vllm.log", log.encode())
+    assert headings(show(db, "run")) == ["Running and waiting", "Throughput", "KV cache", "Log"]
+    with reading(db.path) as reader:
+        samples, _ = serving.load(reader, run_id)
+    assert samples.filter(series="running, engine 1")["value"].to_list() == [11, 12]

@@ -21,8 +21,8 @@ def reader(samples):
         yield reader
 
 
-def test_filters(reader):
-    assert fleet.totals(reader, Filters()).runs == len(LOGS)
+def test_filters(samples, reader):
+    assert fleet.totals(reader, Filters()).runs == len(samples.runs())
     assert fleet.totals(reader, Filters(kind="pipeline"))[:4] == (3, 1, 0, 3)
     day = Filters(first_day=date(2025, 2, 27), last_day=date(2025, 2, 27))
     assert fleet.runs(reader, day)["file", "root_cause"].rows() == [(FAILED, "stage error")]
@@ -62,7 +62,7 @@ def test_choosing_a_run(samples, reader):
     assert one_run.choices(reader, " scorer-FAILED  example ") == (caption, 1)
     assert (one_run.caption(reader, failed), one_run.caption(reader, "gone")) == (caption, {})
     like, total = one_run.choices(reader, "", like=failed)
-    assert "submission-" in next(iter(like.values())) and list(like)[-1] == failed and total == len(LOGS)
+    assert "submission-" in next(iter(like.values())) and list(like)[-1] == failed and total == len(samples.runs())
 
 
 def test_runs_of_equal_names_are_told_apart(db, write):
