@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from logscope.ingest import batch
+from logscope.ingest import batch, resume
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
 from tests.helpers import parsed, sample
@@ -79,6 +79,17 @@ def test_slices_give_the_rows_of_the_whole(monkeypatch):
     assert sorted(row for part in parts if "requests" in part for row in part["requests"].rows()) == sorted(
         parsed(text)["requests"].rows()
     )
+
+
+def test_what_is_remembered_does_not_grow_with_the_log(monkeypatch):
+    monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 500)
+    carry, sizes = Carry(Source("s", "test.log", 0)), []
+    for first, count in ((10_000, 200), (20_000, 4000)):
+        tasks = range(first, first + count)
+        text = "".join(served(n, n) + THROWN.format(400, f"No field {n}") + CANCEL.format(n) for n in tasks)
+        parse([Chunk(carry, text if sizes else READY + text, is_last=False)], Options())
+        sizes.append(len(resume.dumps(resume.ResumePoint(carry, "utf_8", (b"", 0), {}))))
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 def test_a_verbose_log_gives_the_wait_and_those_still_waiting():
