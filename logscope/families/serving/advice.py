@@ -23,6 +23,7 @@ _OUT_OF_MEMORY = {
     "serving": ("The GPU ran out of memory while it served requests.", (_SMALLER_BATCH,)),
     None: ("The GPU ran out of memory.", (_SMALLER_BATCH, "If it was in loading the weights: " + SMALLER_WEIGHTS)),
 }
+_OF_THE_HOST = ("bad_alloc", "running low on memory")
 _IN_A_SCRIPT = "In Python, a flag such as --max-model-len is the argument max_model_len."
 
 
@@ -33,13 +34,15 @@ def failures(run: ServingRun) -> Iterator[Finding]:
 def _refine(run: ServingRun, incident: Incident, answer: Answer) -> None:
     if refiner := _REFINERS.get(incident.telling.sign.rule):
         refiner(run, incident, answer)
+    if incident.telling.sign.rule == "exception" and (place := incident.root.fields.get("raised_in")):
+        answer.message = f"An exception was raised in or below {place}."
     if run.is_script and answer.fix:
         answer.advice += (_IN_A_SCRIPT,)
 
 
 def _out_of_memory(run: ServingRun, incident: Incident, answer: Answer) -> None:
-    if "bad_alloc" in incident.telling.text:
-        answer.advice = ("Free RAM or raise the container's limit.",)
+    if any(words in incident.telling.text for words in _OF_THE_HOST):
+        answer.message, answer.advice = "The machine ran out of RAM.", ("Free RAM, or raise the container's limit.",)
     else:
         answer.message, answer.advice = _OUT_OF_MEMORY[run.activity]
 

@@ -6,6 +6,7 @@ from logscope.runs.causes import CAUSES, naming
 from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
 SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
+_FEWER_GPUS = "Lower {tensor_parallel}, or check CUDA_VISIBLE_DEVICES and the container's GPUs."
 
 
 def known(rule: str, kind: str, message: str, *advice: str) -> Sign:
@@ -29,6 +30,8 @@ ENGINE_DEAD = Sign(
 SIGNS = by_rule(
     ENGINE_DEAD,
     naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.ECHO),
+    Sign("carried_error", "other", "Another process raised an exception.", rank=Rank.ECHO, quotes=True),
+    known("client_left", "other", "A client closed its connection before the answer.", "Check the client's timeout."),
     replace(CAUSES["oom_abort"], lasts_as="request"),
     _advised(
         "device_error",
@@ -91,11 +94,10 @@ SIGNS = by_rule(
         "A quantised layer, as it is split among the GPUs, has a size that its kernel cannot take.",
         "Try a lower {tensor_parallel}, {expert_parallel} for a mixture of experts, or unquantised weights.",
     ),
+    known("too_few_gpus", "bad_argument", "More GPUs were asked for than the process can see.", _FEWER_GPUS),
+    known("no_such_gpu", "device", "A worker was given a GPU that is not there, or that another has.", _FEWER_GPUS),
     known(
-        "too_few_gpus",
-        "device",
-        "More GPUs were asked for than the process can see.",
-        "Lower {tensor_parallel}, or check CUDA_VISIBLE_DEVICES and the container's GPUs.",
+        "bad_setting", "bad_argument", "A setting was refused.", "Change what the line names; --help has the values."
     ),
     known(
         "no_device",

@@ -13,12 +13,13 @@ from logscope.runs.family import Family, Fleet
 from logscope.runs.signs import Sign
 
 
-def serving_family(kind: str, run: type[ServingRun], signs: Mapping[str, Sign]) -> Family:
+def serving_family(kind: str, run: type[ServingRun], signs: Mapping[str, Sign], shapes: tuple[str, ...] = ()) -> Family:
     return Family(
         kind=kind,
         run=run,
         grammars=(f"{kind}/engine", "serving/common"),
         catch_alls=(f"{kind}/chatter", "serving/chatter"),
+        shapes=shapes,
         causes=(f"{kind}/failures", "serving/failures"),
         echoes=(f"{kind}/echoes", "serving/echoes"),
         own_signs=SIGNS | dict(signs),

@@ -109,8 +109,8 @@ def preempted_requests(run: ServingRun) -> Iterator[Found]:
     if seen.line:
         yield Found(
             seen.line,
-            f"The KV cache ran out, and running requests were put back in the queue {counted(seen.count, 'time')} "
-            "or more. Their work is done again.",
+            f"The KV cache ran out, and at least {counted(seen.count, 'running request')} went back to the queue. "
+            "Their work is done again.",
             run.program.say(_MORE_CACHE, "Or lower {max_running}.", "Or raise {admission}."),
             [seen.last_line],
             occurrences=max(1, seen.count),

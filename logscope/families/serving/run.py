@@ -21,6 +21,7 @@ from logscope.tables.core import HttpRequest, Request, Run, Stage
 from logscope.tables.define import assign, to_json
 
 DEATHS = ("engine_dead", "engine_vanished")
+_AFTERMATH = ("device", "timeout")  # the kinds of error that a worker meets when its peers are gone
 _ACTIVITIES = {
     "loading": re.compile(r"load_model|create_weights|load_weights|process_weights_after_loading"),
     "preparing": re.compile(r"profile_run|determine_\w+|_?capture\w*|_?dummy\w*run|compile_or_warm_up_model"),
@@ -32,6 +33,7 @@ _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 # Answers to requests that were already under way can follow a crash.
 _SUCCESSES_THAT_PROVE_LIFE = 5
 _TRACEBACK_REACH = 3
+_SHUTDOWN_REACH = 40
 
 
 class ServingRun(OpenRun):
@@ -50,6 +52,8 @@ class ServingRun(OpenRun):
         self.has_even_cache = False  # every layer keeps every token
         self.traced_activity: str | None = None  # what the first traceback's frames show the engine doing
         self._successes_since_error = 0
+        self._is_in_side_thread = False
+        self._own_frame: str | None = None
 
     def set(self, **values: Any) -> None:
         """The first value wins, so a draft model's figures do not replace the main one's."""
@@ -67,7 +71,7 @@ class ServingRun(OpenRun):
     @property
     def is_over(self) -> bool:
         """Whether the first line of a start would be another run's."""
-        return bool(self.is_ready or self.stop_line or self.incidents.has_given_up)
+        return bool(self.is_ready or (self.stop_line and self.startup.phases) or self.incidents.has_given_up)
 
     def begin(self, phase: str) -> None:
         self.startup.begin(phase, self.line, self.now_s)
@@ -83,12 +87,13 @@ class ServingRun(OpenRun):
 
     def launched(self) -> None:
         if not self.startup.phases:
+            self.stop_line = None
             self.startup.begin(LAUNCH, self.run.line_no, self.now_s)
         self._progressed()
 
     def _progressed(self) -> None:
         self.stage_name = self.startup.current
-        if not self._dying and self.stop_line is None:
+        if not self._dying and not self._is_stopping:
             self.incidents.survived(Weight.ERROR)
             self.traced_activity = None
 
@@ -98,7 +103,7 @@ class ServingRun(OpenRun):
         self.survived_start()
 
     def survived_start(self) -> None:
-        if not self._is_dead and self.stop_line is None:
+        if not self._is_dead and not self._is_stopping:
             self.incidents.survived()
             self.traced_activity = None
 
@@ -115,7 +120,7 @@ class ServingRun(OpenRun):
         if not self._dying or self._successes_since_error >= _SUCCESSES_THAT_PROVE_LIFE:
             if not self.is_ready:
                 self.ready()
-            elif not self._is_dead and self.stop_line is None:
+            elif not self._is_dead and not self._is_stopping:
                 self.incidents.survived()
 
     def new_request(self) -> Request:
@@ -127,7 +132,9 @@ class ServingRun(OpenRun):
     def answered(self, request: HttpRequest) -> None:
         self.is_server = True
         is_work, status = self.is_work(request), request.status
-        if self._dying or self.stop_line:
+        if self._is_stopping and is_work:
+            self._prolong()
+        if self._dying or self._is_stopping:
             self.rows.append(request)
         else:
             super().answered(request)
@@ -151,39 +158,62 @@ class ServingRun(OpenRun):
         return incident if incident and incident.weight >= Weight.GAVE_UP else None
 
     @property
+    def _is_stopping(self) -> bool:
+        """Requests still end for a while after a signal."""
+        began = self.incidents.stopping_at
+        return bool(self.stop_line) and began is not None and self.position - began <= _SHUTDOWN_REACH
+
+    @property
     def _is_dead(self) -> bool:
         return bool(self._dying and self._dying.has(*DEATHS))
 
     def on_error(
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
-        """All that follows a fatal error belongs to it, and the other processes' errors are its consequences."""
         if shape is SHAPES["complaint"] and level not in ERROR_LEVELS and not (cause and cause.rank == Rank.KNOWN):
             shape = None  # the libraries below complain all the time, and every real failure is an exception
-            if not (cause and cause.weight):
-                return
-        if dying := self._dying:
-            dying.last_position, self._successes_since_error = self.position, 0
-            sign = cause or shape
-            is_explained = dying.root.rank >= Rank.THROWN and dying.errors[-1].sign.rule in DEATHS
-            if is_explained and not (cause and cause.rank == Rank.KNOWN and cause.kind not in ("device", "timeout")):
-                return
-            if sign and sign.rule == "oom_killed" and dying.root.rank > Rank.ECHO:
-                return
-        if shape is None and cause is None and self.position - self._frame_position <= _TRACEBACK_REACH:
+        if self._is_in_side_thread and self.position - self._frame_position <= _TRACEBACK_REACH:
+            self._is_in_side_thread = shape is not SHAPES["exception"]
+        elif self._is_aftermath(shape, cause):
+            self._prolong()
+        elif shape is None and cause is None and self.position - self._frame_position <= _TRACEBACK_REACH:
             self.on_frame()  # a line of source, which has the level of its logged traceback
         else:
-            super().on_error(shape, cause, level, text, fields)
+            self._prolong()
+            super().on_error(shape, cause, level, text, {**fields, "raised_in": self._own_frame})
+            if shape is SHAPES["exception"]:
+                self._own_frame = None
+            if cause and cause.rule == "client_left" and not self._dying:
+                self.incidents.survived(Weight.ERROR)
 
-    def traced(self, function: str) -> None:
-        if self._dying and self._dying.root.rank >= Rank.THROWN and self.traced_activity:
-            return
-        found = (activity for activity, names in _ACTIVITIES.items() if names.fullmatch(function))
-        self.traced_activity = next(found, self.traced_activity)
+    def _is_aftermath(self, shape: Sign | None, cause: Sign | None) -> bool:
+        """Workers that lose their peers, to a shutdown or to another's exception, abort and time out."""
+        is_cause = bool(cause and cause.rank == Rank.KNOWN and cause.kind not in _AFTERMATH)
+        if self._is_stopping:
+            return not is_cause
+        if not (dying := self._dying):
+            return False
+        if shape and shape.rule == "oom_killed":
+            return dying.root.rank > Rank.ECHO
+        return not is_cause and dying.root.rank >= Rank.THROWN and dying.errors[-1].sign.rule in DEATHS
 
-    @on("ignored_at_exit")
-    def on_ignored_at_exit(self) -> None:
-        self.incidents.stopping(self.position)
+    def _prolong(self) -> None:
+        """However much stands between them, the errors of a death or a shutdown belong together."""
+        if self._dying:
+            self._dying.last_position, self._successes_since_error = self.position, 0
+        elif self._is_stopping:
+            self.incidents.stopping(self.position)
+
+    def traced(self, module: str, function: str) -> None:
+        """A frame in the engine's own code."""
+        self._own_frame = f"{function} ({module})"
+        if not (self._dying and self._dying.root.rank >= Rank.THROWN and self.traced_activity):
+            found = (activity for activity, names in _ACTIVITIES.items() if names.fullmatch(function))
+            self.traced_activity = next(found, self.traced_activity)
+
+    @on("side_thread_failed")
+    def on_side_thread_failed(self) -> None:
+        self._is_in_side_thread, self._frame_position = True, self.position
 
     @on("uvicorn_starting")
     def on_uvicorn_starting(self) -> None:

@@ -43,6 +43,7 @@ class SglangRun(ServingRun):
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
         self.has_limits = False
+        self.last_retraction = ""  # since the last load sample
         self.new_tokens = self.cached_tokens = 0  # since the last load sample
 
     @on("sglang_arguments")
@@ -152,7 +153,7 @@ class SglangRun(ServingRun):
             "cache_hit_rate": self.cached_tokens / prompt_tokens if prompt_tokens > 0 else None,
         }
         assign(sample, values)
-        self.new_tokens = self.cached_tokens = 0
+        self.new_tokens, self.cached_tokens, self.last_retraction = 0, 0, ""
         self._count_drafts(named, sample.running or 1)
         self.sampled(sample)
 
@@ -168,8 +169,11 @@ class SglangRun(ServingRun):
             self.load.add_drafts(self.line, running * named["accept rate"], running, length)
 
     @on("sglang_retracted")
-    def on_retracted(self, count: int) -> None:
-        self.load.preempted.add(self.line, max(1, count))
+    def on_retracted(self, text: str, count: int) -> None:
+        """Every rank logs it."""
+        if text != self.last_retraction:
+            self.load.preempted.add(self.line, max(1, count))
+        self.last_retraction = text
 
     @on("sglang_truncated")
     def on_truncated(self) -> None:
@@ -196,8 +200,8 @@ class SglangRun(ServingRun):
         self.on_load_test_arguments(settings)
 
     @on("sglang_frame")
-    def on_own_frame(self, function: str) -> None:
-        self.traced(function)
+    def on_own_frame(self, module: str, function: str) -> None:
+        self.traced(module, function)
 
     def on_error(
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]

@@ -4,4 +4,4 @@ from logscope.families.serving.family import serving_family
 from logscope.families.vllm.causes import SIGNS
 from logscope.families.vllm.run import VllmRun
 
-FAMILY = serving_family("vllm", VllmRun, SIGNS)
+FAMILY = serving_family("vllm", VllmRun, SIGNS, shapes=("vllm/shapes",))

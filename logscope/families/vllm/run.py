@@ -290,14 +290,17 @@ class VllmRun(ServingRun):
         for request in requests.split(","):
             self.traffic.ended(_client_request(request), "cancelled", self.line, self.now_s)
 
-    @on("vllm_stopping")
-    def on_stopping(self) -> None:
-        self.on_shutdown()
+    @on("shutdown", "vllm_stopping")
+    def on_stopping(self, text: str) -> None:
+        """V0's workers are sent SIGTERM when their engine ends, also where it ends with an exception."""
+        is_starting = self.startup.phases and not (self.engine_line or self.is_ready)
+        if not (is_starting and "died, exit code" in text):
+            self.on_shutdown()
 
     @on("vllm_frame")
     def on_own_frame(self, module: str, function: str) -> None:
         self.is_script |= module == "entrypoints/llm.py"
-        self.traced(function)
+        self.traced(module, function)
 
     def on_error(
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
