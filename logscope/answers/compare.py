@@ -29,7 +29,8 @@ class Comparison(Displayed):
 
     def regressions(self, percent: float) -> list[Change]:
         """What is slower by more than `percent`, beyond the noise. Load time, set by the disk cache, is left out."""
-        return [c for c in self.changes if c.verdict == "slower" and c.percent > percent and c.name != "load"]
+        gated = (change for change in self.changes if change.is_gated and change.name != "load")
+        return [change for change in gated if change.verdict == "slower" and change.percent > percent]
 
     def _display_lines(self) -> Iterator[str]:
         for letter, run in (("A", self.a), ("B", self.b)):

@@ -232,12 +232,21 @@ def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int
 
 def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
     """This depends on what else is stored, so it is worked out when asked and is no row of `findings`."""
-    query = f"""SELECT run_id, end_line_no, name, duration_s, p50_s, runs FROM stages JOIN stage_stats ON stage = name
+    by_model = [kind for kind, family in FAMILY_OF.items() if family.fleet.stages_by_model]
+    query = f"""WITH placed AS (
+            SELECT s.*, if(list_contains($2::VARCHAR[], kind), kind || ' ' || model, '') AS peers
+            FROM stages s JOIN runs USING (run_id)
+        ), usual AS (
+            SELECT name, peers, count(DISTINCT run_id) AS runs, median(duration_s) AS p50_s,
+                quantile_cont(duration_s, 0.9) AS p90_s
+            FROM placed SEMI JOIN unique_runs USING (run_id) GROUP BY ALL
+        )
+        SELECT run_id, end_line_no, name, duration_s, p50_s, runs FROM placed JOIN usual USING (name, peers)
         WHERE {WANTED} AND runs > {LEAST_RUNS_TO_COMPARE} AND duration_s >= p90_s
             AND duration_s > {UNUSUAL_FACTOR} * p50_s AND duration_s > p50_s + 1"""
     advice = "Use `logscope compare` against a usual run to see which step or setting differs."
     findings = []
-    for run_id, line, name, seconds, median, runs in reader.tuples(query, ids):
+    for run_id, line, name, seconds, median, runs in reader.tuples(query, [*ids, by_model]):
         usual = f"a median of {median:,.2f} s over {runs:,} stored runs"
         message = f"{name} was unusually slow: {seconds:,.2f} s, against {usual}."
         found = Found(line, message, advice, subject=name, signature=name)

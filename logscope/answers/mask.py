@@ -8,9 +8,9 @@ from logscope.families import FAMILIES
 from logscope.runs.family import cause_grammars, line_grammars
 from logscope.safe_text import printable
 
-# "BOS token = 1" is a vocabulary's, and "tokens" and "tokenizer" are no secrets.
+# "BOS token = 1" is a vocabulary's, "#token: 7," a count, and "tokens" and "tokenizer" are no secrets.
 _SECRET = (
-    r"(?:(?:api|access|secret|private|license)[-_ ]?key|(?<!sampled )token(?![a-z_]| += \d)|secret"
+    r"(?:(?:api|access|secret|private|license)[-_ ]?key|(?<!sampled )token(?![a-z_]| += \d|: \d{1,9},)|secret"
     r"|password|passwd|credential|authorization|account[-_ ]?id)[\w-]*"
 )
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
@@ -48,7 +48,7 @@ _MASKS = {
     r"(<\d{1,3}>1 \S+ )\S+": r"\1<host>",
     r"((?:\d\d:\d\d (?:[A-Z]{2,5}|[+-]\d+)|\d\.\d{6}[ >]*\]?) )[\w.-]+( [\w.@/()-]+(?:\[\d+\])?: )": r"\1<host>\2",
     r"(\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)? )(?!srv |slot )[\w.-]+( [\w.@/-]+(?:\[\d+\])?: )": r"\1<host>\2",
-    rf"(?<![\w.])(?:{_OCTET}\.){{3}}{_OCTET}(?!\w|\.\d)": "<address>",
+    rf"(?<![\w.])(?!0\.[1-9])(?:{_OCTET}\.){{3}}{_OCTET}(?!\w|\.\d)": "<address>",
     rf"(?i)(?<![\w:])(?:(?:{_HEX}:){{7}}{_HEX}|(?:{_HEX}:){{1,6}}(?::{_HEX}){{1,6}})(?![\w:])": "<address>",
     rf"\b(?:[a-z0-9-]+\.)+(?:{_DOMAINS})\b(?!\.?\w)": "<host>",
     r"\b(?:[a-z0-9-]+\.)+(?!(?:cc|cpp|cu|cuh|go|py|rs|js):)[a-z]{2,}(?=:\d{2,5}\b)": "<host>",

@@ -20,6 +20,12 @@ _REQUEST_TIMES = {
     "prompt": ("prompt_ms", "Time spent reading a request's prompt. It leaves out the wait for a slot."),
     "queue": ("queue_ms", "A request's wait for a slot, where the log shows it."),
 }
+_COUNT_BUCKETS = (0, 1, 4, 16, 64, 256, 1024)
+_LOADS = {
+    "running_requests": ("running", _COUNT_BUCKETS, "Requests being served"),
+    "waiting_requests": ("waiting", _COUNT_BUCKETS, "Requests in the queue"),
+    "kv_cache_usage_ratio": ("kv_used", (0.25, 0.5, 0.75, 0.9, 0.95), "The share of the KV cache in use"),
+}
 _FAMILIES = "(SELECT run_id, kind AS family FROM unique_runs)"
 _REQUESTS = f"requests JOIN {_FAMILIES} USING (run_id)"
 # The oldest names keep their labels, so that a new stage takes no counts from another series.
@@ -39,13 +45,17 @@ def metrics(reader: Reader) -> Iterator[Metric]:
     stages = HistogramMetricFamily(
         "logscope_stage_duration_seconds", "Stages and start-up phases that ended.", labels=["family", "stage"]
     )
-    yield _filled(reader, stages, f"SELECT family, stage, duration_s AS seconds FROM {_STAGES}", _STAGE_BUCKETS_S)
+    yield _filled(reader, stages, f"SELECT family, stage, duration_s AS value FROM {_STAGES}", _STAGE_BUCKETS_S)
     yield from _requests(reader)
     yield _tokens(reader)
     for name, (column, meaning) in _REQUEST_TIMES.items():
         times = HistogramMetricFamily(f"logscope_request_{name}_seconds", meaning, labels=["family"])
-        query = f"SELECT family, {column} / 1000 AS seconds FROM {_REQUESTS} WHERE outcome = 'ok'"
+        query = f"SELECT family, {column} / 1000 AS value FROM {_REQUESTS} WHERE outcome = 'ok'"
         yield _filled(reader, times, query, _REQUEST_BUCKETS_S)
+    for name, (column, bounds, meaning) in _LOADS.items():
+        loads = HistogramMetricFamily(f"logscope_{name}", f"{meaning}, at each load sample.", labels=["family"])
+        query = f"SELECT family, {column} AS value FROM load_samples JOIN {_FAMILIES} USING (run_id)"
+        yield _filled(reader, loads, query, bounds)
     yield _last_write(reader)
 
 
@@ -97,10 +107,10 @@ def _tokens(reader: Reader) -> Metric:
 
 
 def _filled(reader: Reader, metric: HistogramMetricFamily, query: str, bounds: Sequence[float]) -> Metric:
-    """`query` gives the labels, then `seconds`."""
-    buckets = ", ".join(f"count(*) FILTER (seconds <= {bound})" for bound in bounds)
-    counting = f"""SELECT * EXCLUDE (seconds), [{buckets}, count(*)], sum(seconds) FROM ({query})
-        WHERE seconds >= 0 GROUP BY ALL ORDER BY ALL"""
+    """`query` gives the labels, then `value`."""
+    buckets = ", ".join(f"count(*) FILTER (value <= {bound})" for bound in bounds)
+    counting = f"""SELECT * EXCLUDE (value), [{buckets}, count(*)], sum(value) FROM ({query})
+        WHERE value >= 0 GROUP BY ALL ORDER BY ALL"""
     names = [*map(floatToGoString, bounds), "+Inf"]
     for *labels, counts, total in reader.tuples(counting):
         metric.add_metric(list(map(printable, labels)), list(zip(names, counts, strict=True)), total)

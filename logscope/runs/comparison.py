@@ -29,6 +29,7 @@ class Change:
     note: str | None = None
     line_a: int | None = None  # of a bench row
     line_b: int | None = None
+    is_gated: bool = True  # False where a cache or the network decides the time
 
 
 def change(

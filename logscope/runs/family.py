@@ -38,6 +38,7 @@ class Fleet:
 
     setups: str | None = None
     speeds: str | None = None
+    stages_by_model: bool = False  # a stage is unusually slow only beside runs of the same model
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ _TEST_TIMES = {
 }
 # Each of a phase's two timestamps is cut to a whole second.
 _CLOCK_NOISE_S = 2.0
+_SET_BY_THE_DISK = ("launch", "load_")
 
 
 def columns(reader: Queries, run_id: str) -> dict[str, Any]:
@@ -44,14 +45,15 @@ def _start_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     def figures(run_id: str) -> dict[str, float]:
         found = {s.name: s.duration_s for s in reader.of_run(Stage, run_id) if s.duration_s is not None}
         found |= {f"{s.stage} / {s.name}": s.duration_s for s in reader.of_run(Step, run_id)}
-        return {name: seconds for name, seconds in sorted(found.items()) if not name.endswith(UNACCOUNTED)}
+        return {name: seconds for name, seconds in found.items() if not name.endswith(UNACCOUNTED)}
 
     a, b = map(figures, ids)
     for name in a:
         if name in b:
             for found in change(name, "s", Sample(a[name]), Sample(b[name])):
                 is_noise = abs(a[name] - b[name]) < _CLOCK_NOISE_S
-                yield replace(found, verdict="no_change") if is_noise else found
+                verdict = "no_change" if is_noise else found.verdict
+                yield replace(found, verdict=verdict, is_gated=not name.startswith(_SET_BY_THE_DISK))
 
 
 def _load_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:

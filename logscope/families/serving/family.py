@@ -38,6 +38,7 @@ def _fleet(kind: str) -> Fleet:
     """A server's rate depends on how many requests run, so only samples of a like and steady load are compared."""
     own = f"(SELECT run_id, model FROM runs WHERE kind = '{kind}')"
     return Fleet(
+        stages_by_model=True,
         setups=f"SELECT run_id, gpu, version AS build FROM serving_configs JOIN {own} USING (run_id)",
         speeds=f"""
             WITH steady AS (

@@ -99,7 +99,7 @@ def full_kv_cache(run: ServingRun) -> Iterator[Found]:
     full = run.load.full
     if full.count >= _LEAST_FULL_SAMPLES:
         message = f"The KV cache was at least {FULL_CACHE:.0%} full in {full.count:,} of {run.load.samples:,} samples."
-        yield Found(full.line, message, run.program.say(_MORE_CACHE), [full.last_line], occurrences=full.count)
+        yield Found(full.line, message, run.program.say(_MORE_CACHE), [full.last_line])
 
 
 @RULES.rule("saturated")

@@ -205,9 +205,11 @@ class VllmRun(ServingRun):
         self.step(INIT, "profiling", (seconds or 0) - inside)
 
     @on("vllm_cache_size")
-    def on_cache_size(self, grouped: str, concurrency: float | None) -> None:
+    def on_cache_size(self, grouped: str, context: str | None, concurrency: float | None) -> None:
         self.cache_line = self.cache_line or self.line
-        self.set(kv_cache_tokens=int(grouped.replace(",", "")), max_concurrency=concurrency)
+        self.set(kv_cache_tokens=int(grouped.replace(",", "")))
+        if context:
+            self.on_concurrency(context, concurrency)
         self.begin(INIT)
 
     @on("vllm_concurrency")
