@@ -54,7 +54,7 @@ class Incidents:
             return False
         if request.errors[0].sign.is_request and request.errors[0].rank == Rank.ECHO:
             return True
-        return self.unanswered > 0 and (error.rank <= Rank.LINE or error.sign is request.telling.sign)
+        return self.unanswered > 0 and (error.rank <= Rank.LINE or error.sign == request.telling.sign)
 
     def goes_on(self, position: int) -> None:
         """A frame of a traceback keeps its incident near."""

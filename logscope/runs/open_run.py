@@ -118,7 +118,7 @@ class OpenRun:
     def on_sequel(self, text: str) -> None:
         """The message after an error that ends in a colon."""
         error = self.incidents.latest()
-        if not error or error.position != self.position - 1 or error.sign is SHAPES["traceback_started"]:
+        if not error or error.position != self.position - 1 or error.sign == SHAPES["traceback_started"]:
             return
         if error.text.endswith(":") and error.weight > Weight.HINT:
             error.text, error.sequel_line = f"{error.text} {text.removesuffix(CUT_MARK)}", self.line
