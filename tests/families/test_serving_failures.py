@@ -211,6 +211,10 @@ NOT_FAILED = {
     + "Exception in thread Thread-1 (_report_usage_worker):\n"
     + "\n".join(traceback("cpuinfo", "f", "KeyError: 'x'"))
     + "\n",
+    "SIGTERM while it starts": VLLM
+    + "\n".join(traceback("vllm/v1", "handler", "KeyboardInterrupt: terminated"))
+    + "\n",
+    "tuning runs out of memory": VLLM + f"WARNING 03-10 09:00:01 [tuner.py:1] Skipping a tactic: {OOM}\n" + UP,
     "a client leaves": SGLANG + UP + "ValueError: Request is disconnected from the client side (type 3).\n",
 }
 REFUSED = {
@@ -220,12 +224,15 @@ REFUSED = {
         "--allow-auto-truncate",
     ),
 }
+OUTLIVED = (
+    VLLM + UP + errors(OOM) + 'INFO: 10.0.0.4:1 - "POST /v1/completions HTTP/1.1" 500\n' + UP.split("\n", 1)[1] * 6
+)
 
 
 @pytest.fixture(scope="module")
 def judged():
     """By the log's name: its runs, and its failures."""
-    logs = {name: text for name, (text, *_) in (FAILED | REFUSED).items()} | NOT_FAILED
+    logs = {name: text for name, (text, *_) in (FAILED | REFUSED).items()} | NOT_FAILED | {"outlived": OUTLIVED}
     tables = parse([Chunk(Carry(Source(name, name, 0)), text) for name, text in logs.items()], Options())
     runs = tables["runs"].select("run_id", "source_id", "outcome", family="kind")
     failures = tables["findings"].filter(severity="failure").join(runs, on="run_id")
@@ -256,3 +263,8 @@ def test_a_prompt_that_is_too_long_fails_its_request_alone(judged, name):
     (run,), (failure,) = judged(name)
     assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "context_overflow", "request")
     assert REFUSED[name][1] in failure["advice"]
+
+
+def test_running_out_of_memory_fails_only_the_request_where_the_server_goes_on(judged):
+    (run,), (failure,) = judged("outlived")
+    assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "oom", "request")

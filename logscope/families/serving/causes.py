@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from logscope.runs.causes import CAUSES, naming
+from logscope.runs.shapes import SHAPES
 from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
 SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
@@ -32,7 +33,8 @@ SIGNS = by_rule(
     naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.ECHO),
     Sign("carried_error", "other", "Another process raised an exception.", rank=Rank.ECHO, quotes=True),
     known("client_left", "other", "A client closed its connection before the answer.", "Check the client's timeout."),
-    replace(CAUSES["oom_abort"], lasts_as="request"),
+    # An error that looked fatal, and that the server outlived, still cost this request.
+    replace(SHAPES["http_5xx"], lasts_as="request"),
     _advised(
         "device_error",
         "Try {eager}, and another {attention_backend}.",

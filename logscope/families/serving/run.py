@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from logscope.families.serving import settings as reprs
@@ -10,7 +11,7 @@ from logscope.families.serving.load_tests import LoadTests
 from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
 from logscope.families.serving.traffic import Traffic
-from logscope.runs.errors import ERROR_LEVELS, Incident
+from logscope.runs.errors import ERROR_LEVELS, MILD_LEVELS, Incident
 from logscope.runs.open_run import OpenRun, on
 from logscope.runs.remedies import Program
 from logscope.runs.request_findings import settled
@@ -172,6 +173,8 @@ class ServingRun(OpenRun):
     ) -> None:
         if shape is SHAPES["complaint"] and level not in ERROR_LEVELS and not (cause and cause.rank == Rank.KNOWN):
             shape = None  # the libraries below complain all the time, and every real failure is an exception
+        if level in MILD_LEVELS and cause and cause.weight == Weight.GAVE_UP and cause.rule not in DEATHS:
+            cause = replace(cause, weight=Weight.SUSPECT)  # tuning kernels runs out of memory and goes on
         if self._is_in_side_thread and self.position - self._frame_position <= _TRACEBACK_REACH:
             self._is_in_side_thread = shape is not SHAPES["exception"]
         elif self._is_aftermath(shape, cause):
