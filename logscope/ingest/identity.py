@@ -148,7 +148,7 @@ def logs_of(pieces: Sequence[Piece], history: Sequence[Known], continues: Callab
 
 def _original(piece: Piece, later: Sequence[Piece]) -> Piece | None:
     """Rotation copies and compresses, so for a moment one file may hold what another begins with."""
-    if rotation.age(piece.label).is_live:
+    if not later or rotation.age(piece.label).is_live:
         return None
     return next((p for p in reversed(later) if p.content.starts_with(piece.content.size, piece.content.sha256)), None)
 

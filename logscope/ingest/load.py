@@ -91,6 +91,7 @@ class Loader:
                     done = self._done + sum(file.size for file in group)
                     self._group(name, group)
                     self._done = done
+                    self.known.pop(name, None)  # a name comes once, and a fleet has very many
                 self._flush()
             finally:
                 self._parsers.close()

@@ -88,14 +88,15 @@ class Reading:
 
     def _read(self, places: pl.Series, families: Sequence[Family]) -> None:
         texts, repeats = self._texts.at(places)
-        hits = [pl.DataFrame(schema=dict.fromkeys(("index", "match", "offset"), pl.UInt32))]
-        for rule, fields in self._engine(texts, self._grammars_of(families)) if len(texts) else ():
-            numbers = {"match": pl.lit(len(self.matches), pl.UInt32), "offset": pl.int_range(pl.len(), dtype=pl.UInt32)}
-            hits.append(fields.select("index", **numbers))
+        found = self._engine(texts, self._grammars_of(families)) if len(texts) else []
+        match, offset = (pl.repeat(None, len(texts), dtype=pl.UInt32, eager=True) for _ in range(2))
+        counting = pl.int_range(len(texts), dtype=pl.UInt32, eager=True)
+        for rule, fields in found:
+            indexes = fields.drop_in_place("index")
+            match.scatter(indexes, len(self.matches))
+            offset.scatter(indexes, counting.head(len(indexes)))
             owners = tuple(number for number, names in enumerate(self._names) if rule.grammar in names)
-            fields = fields.drop("index").hstack([texts.gather(fields["index"]).alias("text")])
-            self.matches.append(Match(rule.name, rule.marks, owners, len(fields), fields, rule.grammar))
-        found = pl.DataFrame({"text": texts}).with_row_index()
-        found = found.join(pl.concat(hits), on="index", how="left", maintain_order="left")
-        self.match.scatter(places, found["match"].gather(repeats))
-        self.offset.scatter(places, found["offset"].gather(repeats))
+            columns = fields.to_dict() | {"text": texts.gather(indexes)}
+            self.matches.append(Match(rule.name, rule.marks, owners, len(indexes), pl.DataFrame(columns), rule.grammar))
+        self.match.scatter(places, match.gather(repeats))
+        self.offset.scatter(places, offset.gather(repeats))

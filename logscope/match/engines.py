@@ -82,8 +82,15 @@ def _with_first(texts: pl.DataFrame, rules: list[Rule], tried: dict[int, pl.Lazy
 def _captured(rule: Rule, rows: pl.LazyFrame) -> pl.LazyFrame:
     if not rule.groups:
         return rows.select("index")
-    groups = rows.select("index", pl.col("text").str.extract_groups(rule.regex)).unnest("text")
-    return groups.select("index", **{f: _typed(rule, f, pl.coalesce(g)) for f, g in rule.groups.items()})
+    groups, fields = _capturing(rule)
+    return rows.select("index", groups).unnest("text").select("index", *fields)
+
+
+@cache
+def _capturing(rule: Rule) -> tuple[pl.Expr, list[pl.Expr]]:
+    """Kept, since building the first compiles the regex."""
+    fields = [_typed(rule, field, pl.coalesce(groups)).alias(field) for field, groups in rule.groups.items()]
+    return pl.col("text").str.extract_groups(rule.regex), fields
 
 
 def _typed(rule: Rule, field: str, text: pl.Expr) -> pl.Expr:

@@ -33,6 +33,9 @@ class Rule:
     literals: list[str]  # a matching line holds one of these; empty where nothing is certain
     note: str = ""  # what the `//!` lines above it say
 
+    def __hash__(self) -> int:
+        return hash(self.regex)
+
     @property
     def marks(self) -> frozenset[str]:
         return frozenset(mark.strip() for mark in self.note.partition(":")[0].split(","))

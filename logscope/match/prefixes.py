@@ -1,6 +1,6 @@
 """Clean a line and peel its prefixes off, keeping their stream, time and level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -21,11 +21,11 @@ _LEADING_STAMP = (
     r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) [ 0-9][0-9] "
     r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]{1,9})?)[ \t]"
 )
-_LEADING_UPTIME = r"^([0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3})( [DIWE] )"
+_LEADING_UPTIME = r"^[0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [DIWE] "
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}
 # What each field of grammars/prefixes.lark tells.
 _MEANINGS = {
-    "message": ("rest", "cell", "call", "words", "record", "vllm_line"),
+    "message": ("rest", "cell", "call", "words", "record", "vllm_line", "bolded"),
     "stream": ("stream", "pod", "port", "process", "log_stream", "backend"),
     "stamp": ("time", "syslog_time", "github_time", "aws_time", "month_time", "seconds_since_1970", "since_1970"),
     "clock": ("clock",),
@@ -74,9 +74,9 @@ def _without_leading_times(texts: pl.Series) -> tuple[pl.Series, pl.Series, pl.S
     stamps = texts.str.extract(_LEADING_STAMP, 0)
     zeroed = stamps.str.replace_many(list("123456789"), ["0"]).fill_null("")
     rest = texts.str.strip_prefix(stamps.fill_null("")) if stamps.count() else texts
-    uptimes = rest.str.extract(_LEADING_UPTIME, 1)
+    uptimes = rest.str.extract(_LEADING_UPTIME, 0).str.head(-len(" I "))
     if uptimes.count():
-        rest = rest.str.replace(_LEADING_UPTIME, "0.00.000.000${2}")
+        rest = ("0.00.000.000" + rest.str.strip_prefix(uptimes)).fill_null(rest)
     return zeroed + rest if stamps.count() else rest, parse_time(stamps.str.strip_chars_end()), _seconds(uptimes)
 
 
@@ -142,15 +142,8 @@ def parse_level(level: pl.Series) -> pl.Series:
 
 def parse_time(stamps: pl.Series) -> pl.Series:
     """UTC where the stamp names its offset, else the time as written."""
-    times = pl.repeat(None, len(stamps), dtype=pl.Datetime("us"), eager=True)
-    open_places = stamps.str.contains("[1-9]").arg_true()
-    for spelling in _spellings(pl.col("stamp")):
-        if open_places.is_empty():
-            break
-        found = stamps.gather(open_places).to_frame("stamp").select(spelling).to_series()
-        times.scatter(open_places, found)
-        open_places = open_places.filter(found.is_null())
-    return times
+    is_zeroed = ~stamps.str.contains("[1-9]").fill_null(True)
+    return _first_read(stamps.set(is_zeroed, None).alias("stamp"), _spellings(pl.col("stamp")), pl.Datetime("us"))
 
 
 def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
@@ -174,11 +167,24 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
 def _seconds(clocks: pl.Series) -> pl.Series:
     """llama.cpp's minutes.seconds.milli.micro since the start, hours:minutes:seconds of the day, or seconds."""
     clock = pl.col("clock")
-    digits = clock.str.replace_many([".", ":"], [""]).cast(pl.Int64, strict=False)
-    uptime = (digits // 10**8 * 60_000_000 + digits % 10**8) / 1e6
-    of_day = digits // 10_000 * 3600 + digits // 100 % 100 * 60 + digits % 100
-    others = pl.coalesce(clock.cast(pl.Float64, strict=False), uptime)
-    places = clocks.is_not_null().arg_true()
-    given = clocks.gather(places).to_frame("clock")
-    seconds = given.select(pl.when(clock.str.contains(":", literal=True)).then(of_day).otherwise(others)).to_series()
-    return pl.repeat(None, len(clocks), dtype=pl.Float64, eager=True).scatter(places, seconds)
+
+    def number(digits: pl.Expr) -> pl.Expr:
+        return digits.cast(pl.Int64, strict=False)
+
+    whole = number(clock.str.head(-11)) * 60 + number(clock.str.slice(-10, 2))
+    uptime = (whole * 1_000_000 + number(clock.str.slice(-7, 3)) * 1000 + number(clock.str.tail(3))) / 1e6
+    of_day = number(clock.str.head(2)) * 3600 + number(clock.str.slice(3, 2)) * 60 + number(clock.str.tail(2))
+    spellings = (pl.when(clock.str.slice(-4, 1) == ".").then(uptime), clock.cast(pl.Float64, strict=False), of_day)
+    return _first_read(clocks.alias("clock"), spellings, pl.Float64())
+
+
+def _first_read(texts: pl.Series, spellings: Iterable[pl.Expr], dtype: pl.DataType) -> pl.Series:
+    """Each spelling is tried only on the texts that no earlier one could read."""
+    values, places = pl.repeat(None, len(texts), dtype=dtype, eager=True), texts.is_not_null().arg_true()
+    for spelling in spellings:
+        if places.is_empty():
+            break
+        found = texts.gather(places).to_frame().select(spelling.cast(dtype)).to_series()
+        values.scatter(places, found)
+        places = places.filter(found.is_null())
+    return values

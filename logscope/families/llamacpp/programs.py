@@ -1,6 +1,7 @@
 """The words of llama.cpp's programs, and of those that wrap it, for each setting that advice names."""
 
 import re
+from functools import lru_cache
 
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs.remedies import PLAIN_WORDS, Program
@@ -167,9 +168,14 @@ def program_of(run: LlamaRun) -> Program:
     # People give llama.cpp the files that its hosts fetched, so a path tells only where llama.cpp shows no sign.
     clues = [run.run.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
     clues += [] if is_its_own else [config.model_path or ""]
-    if host := next((host for host, words in _HOST_WORDS.items() if any(map(words.search, clues))), None):
+    if host := next((host for host in _HOST_WORDS if any(host in _hosts_named(clue) for clue in clues)), None):
         return _HOSTS[host]
     return Program(_LLAMA_CPP | _of_this_build(run)) if is_its_own else _UNKNOWN_HOST
+
+
+@lru_cache(maxsize=1024)
+def _hosts_named(clue: str) -> set[str]:
+    return {host for host, words in _HOST_WORDS.items() if words.search(clue)}
 
 
 def _of_this_build(run: LlamaRun) -> dict[str, str]:
