@@ -6,7 +6,7 @@ import pytest
 
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
-from tests.helpers import sample
+from tests.helpers import parsed, sample
 
 VLLM = "INFO 03-10 09:00:00 [api_server.py:1] vLLM API server version 0.11.0\n"
 SGLANG = "[2026-03-10 09:00:00] server_args=ServerArgs(model_path='m', tp_size=2)\n"
@@ -268,3 +268,8 @@ def test_a_prompt_that_is_too_long_fails_its_request_alone(judged, name):
 def test_running_out_of_memory_fails_only_the_request_where_the_server_goes_on(judged):
     (run,), (failure,) = judged("outlived")
     assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "oom", "request")
+
+
+def test_an_absurd_figure_is_left_out_of_the_advice():
+    (failure,) = parsed(FAILED["vllm free"][0].replace("31.44", "1e308"))["findings"].to_dicts()
+    assert failure["fix"] is None and "Free memory" in failure["message"]

@@ -55,7 +55,7 @@ def _cache_below_context(run: ServingRun, incident: Incident, answer: Answer) ->
 
 def _memory_taken(run: ServingRun, incident: Incident, answer: Answer) -> None:
     free, total = incident.figure("free_gib"), incident.figure("total_gib")
-    if free is None or not total:
+    if free is None or total is None or total <= 0 or not 0 <= free <= total:
         return
     answer.message += f" {free:g} of {total:g} GiB were free."
     share = math.floor(100 * free / total) / 100
@@ -66,7 +66,7 @@ def _memory_taken(run: ServingRun, incident: Incident, answer: Answer) -> None:
 
 def _no_cache_pool(run: ServingRun, incident: Incident, answer: Answer) -> None:
     share, needed = incident.figure("fraction") or run.config.memory_fraction, incident.figure("needed")
-    if needed and needed < 0.98:
+    if needed and 0 < needed < 0.98:
         share = math.floor(100 * needed + 1) / 100
         answer.advice = (f"Set {{memory_fraction:{share}}} or more.", "Or: " + SMALLER_WEIGHTS)
         answer.fix = {"memory_fraction": share}
