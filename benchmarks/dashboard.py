@@ -41,10 +41,11 @@ def ready_after(started: float, page: Page, title: str) -> float:
 def one_round(page: Page, url: str, database: Path) -> list[float]:
     """Each page loaded by its address, and then each reached from the menu.
 
-    The database is touched before each, so that the app has no answer ready.
+    The database is touched before each, so that the app has no answer ready. From the menu, Compare has no runs yet.
     """
     taken = []
-    for title, path in PAGES.items():
+    a, b = logscope.open(database).runs(kind="pipeline")["run_id"][:2]
+    for title, path in (PAGES | {"Compare": f"compare?a={a}&b={b}"}).items():
         page.goto("about:blank")
         database.touch()
         started = time.perf_counter()
