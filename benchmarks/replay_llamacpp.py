@@ -18,9 +18,9 @@ from logscope.replay.llamacpp import programs
 from tests.models import smol_gguf
 from tests.replay.recording import BUILDS, completion, folder, scaled
 
-LENGTHS = ((8, 24), (24, 16), (48, 12), (16, 32), (32, 24))  # of the prompt and of the answer
+LENGTHS = ((8, 16), (16, 12), (32, 8), (12, 20), (24, 14))  # of the prompt and of the answer
 FACTORS = {"As recorded": 1, "Times × 2": 2, "Times ÷ 2": 1 / 2, "Times × 1.5": 1.5, "Times ÷ 1.5": 1 / 1.5}
-BUDGET_S = 15
+BUDGET_S = 10
 
 
 @contextmanager
