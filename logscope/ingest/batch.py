@@ -266,6 +266,8 @@ def _line_tables(
     for number, line_no in forms.broken_json(lines).items():
         if "broken JSON" not in (chunks[number].carry.source.notice or ""):
             forms.tell(chunks[number].carry.source, f"line {line_no} is cut or broken JSON, whose entries are not read")
+    for number in forms.with_hidden_messages(lines):
+        forms.tell(chunks[number].carry.source, "journalctl left out messages as blob data; save it again with --all")
     for number, prefix in forms.unknown_prefixes(lines).items():
         notice = f"most lines are unknown and begin like {prefix!r}; if a wrapper put that there, cut it off"
         forms.tell(chunks[number].carry.source, notice)

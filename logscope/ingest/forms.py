@@ -61,6 +61,12 @@ def broken_json(lines: pl.DataFrame) -> dict[int, int]:
     return dict(broken.group_by("chunk").agg(pl.col("line_no").min()).rows())
 
 
+def with_hidden_messages(lines: pl.DataFrame) -> list[int]:
+    """The chunks in which journalctl has put a size in place of a message, which may be the one that matters."""
+    unknown = lines.select("chunk", "bare", "rule").filter(pl.col("rule").is_null())
+    return unknown.filter(pl.col("bare").str.contains(r"^\[[0-9.]+[BKM] blob data\]$"))["chunk"].unique().to_list()
+
+
 def unknown_prefixes(lines: pl.DataFrame) -> dict[int, str]:
     """For each chunk that begins with mostly unknown lines, what most of them share behind the known prefixes."""
     is_unknown = pl.col("rule").is_null()

@@ -234,6 +234,11 @@ def test_an_export_that_is_cut_short_is_named():
     assert "line 1 is cut or broken JSON" in parsed(EXPORTS["grafana json"](ENTRIES)[:-500])["sources"]["notice"].item()
 
 
+def test_messages_that_journalctl_left_out_are_named():
+    text = EXPORTS["journal"]([*ENTRIES[:20], (ENTRIES[20][0], "[33B blob data]")])
+    assert "--all" in parsed(text)["sources"]["notice"].item()
+
+
 def test_a_chat_in_json_is_not_log_text():
     chat = {"role": "assistant", "timestamp": iso(START), "content": "main: llama backend init"}
     assert parsed(json.dumps(chat) + "\n")["runs"].is_empty()
