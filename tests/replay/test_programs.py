@@ -100,9 +100,9 @@ def test_bench_rows_need_only_the_model(db, write, tiny_model, build, form):
 def served(tiny_model, spawn, tmp_path):
     """A server's log of a shared prefix, two requests at once, a prompt that is too long, and one more."""
 
-    def record(build):
+    def record(build, slots=("-c", 512, "-np", 2)):
         port, log = free_port(), tmp_path / "server.log"
-        options = ("-c", 512, "-np", 2, "-t", 1, "--no-context-shift", "--port", port)
+        options = (*slots, "-t", 1, "--no-context-shift", "--port", port)
         with log.open("w") as file:
             server = spawn(folder(build) / "llama-server", "-m", tiny_model, *options, stdout=file, stderr=file)
         wait_until(lambda: b"all slots are idle" in log.read_bytes())
@@ -114,7 +114,7 @@ def served(tiny_model, spawn, tmp_path):
         statuses = [ask(words(60), 4), ask(f"{words(60)} {words(7, 3)}", 5)]
         with ThreadPoolExecutor() as pool:
             statuses += pool.map(ask, (words(30, 5), words(31, 9)), (100, 101))
-        assert [*statuses, ask(words(400), 4), ask(words(11, 12), 6)] == [200, 200, 200, 200, 400, 200]
+        assert [*statuses, ask(words(600), 4), ask(words(11, 12), 6)] == [200, 200, 200, 200, 400, 200]
         server.terminate()
         server.wait()
         return log
@@ -126,7 +126,7 @@ def served(tiny_model, spawn, tmp_path):
 def test_a_servers_traffic_is_replayed_whole_and_its_failed_request_is_cured(db, tiny_model, served, build):
     log, options = served(build), {"model": tiny_model, "llama_cpp": folder(build)}
     planned = [(item["prompt_tokens"], item["depth"]) for item in db.plan(log, **options)["items"]]
-    assert planned[:2] == [(60, 0), (7, 60)] and planned[4] == (400, 0) and len(planned) == 6
+    assert planned[:2] == [(60, 0), (7, 60)] and planned[4] == (600, 0) and len(planned) == 6
     result = db.replay(log, try_fix=True, **options)
     assert (result.verdict, result.after_fix.verdict) == ("reproduced", "not_reproduced")
     counts = [(m.logged, m.replayed) for m in result.measures if m.name.endswith("_tokens")]
@@ -221,3 +221,11 @@ def test_one_run_of_each_group_of_failures(db, write, tiny_model):
     dated = run("replay", *options, "--since", "2000-01-01").stdout.splitlines()
     assert dated[-4] == "Left out for having no date: 2 runs with a failure." and "not_replayable" in dated[-1]
     assert run("replay", *options, "--since", "1h").stdout.endswith("No failure to replay.\n")
+
+
+def test_a_server_with_its_default_slots_keeps_their_one_context(db, tiny_model, served):
+    log, options = served(9222, slots=("-c", 512)), {"model": tiny_model, "llama_cpp": folder()}
+    settings = db.plan(log, **options)["settings"]
+    assert (settings["n_ctx"], settings["n_slots"], settings["kv_unified"]) == (512, 4, True)
+    result = db.replay(log, try_fix=True, **options)
+    assert (result.verdict, result.fix, result.after_fix.verdict) == ("reproduced", "n_ctx = 1024", "not_reproduced")

@@ -40,6 +40,7 @@ class Serving(Loading):
         self.tasks = Tasks(self.config, self.requests)
         self.python_server = PythonServer(self.requests)
         self.is_router = False
+        self.is_unified = False  # the slots share one context
         self.is_started_by_hand = False  # the next run is a command that somebody typed, or another paste
         self._stamp: tuple[int, datetime | None] = (0, None)  # the last line with a `timestamp=`, and its date
         self._answered_incident: Incident | None = None
@@ -87,10 +88,16 @@ class Serving(Loading):
         if size and unified:
             self.set("n_ctx", size if unified == "true" else size * number)
 
+    @on("slots_unified")
+    def on_slots_unified(self) -> None:
+        self.is_unified = True
+
     @on("slot_created")
     def on_slot_created(self, size: int) -> None:
         self.set("tool", "server")
         self.set("n_ctx_slot", size)
+        if self.is_unified:
+            self.set("n_ctx", size)
 
     @on("task_started")
     def on_task_started(self, slot: int, task: int, child: int | None = None) -> None:
