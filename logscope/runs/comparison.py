@@ -10,7 +10,7 @@ from logscope.runs.stats import Sample, difference_margin
 # Two single runs of one command differ by up to this factor.
 SINGLE_RUN_NOISE = 1.35
 _LAST_DIGIT = 0.0101
-# Within the noise, a change is none if it is this small, or if its whole interval is within twice this.
+# A change is none if it is this small and no less sure than single runs, or if its whole interval is within twice this.
 _SMALL_PERCENT = 5
 
 
@@ -54,9 +54,10 @@ def change(
     else:
         is_noise = gap <= margin
     is_narrow = low is not None and high is not None and max(-low, high) <= 2 * _SMALL_PERCENT
+    is_vague = margin is not None and gap > 0 and margin > (SINGLE_RUN_NOISE - 1) * a.mean
     if not is_noise:
         verdict = "slower" if percent > 0 else "faster"
-    elif abs(percent) < _SMALL_PERCENT or is_narrow or (margin is None and gap <= _LAST_DIGIT):
+    elif (abs(percent) < _SMALL_PERCENT and not is_vague) or is_narrow or (margin is None and gap <= _LAST_DIGIT):
         verdict = "no_change"
     else:
         verdict, note = "inconclusive", note or ("one run on each side" if margin is None else None)

@@ -32,9 +32,11 @@ def test_two_single_runs_have_the_noise_of_single_runs(db, write, ms, verdict, s
     assert run("compare", a, b, "--fail-if-slower", 5, "--db", db.path).returncode == status
 
 
-def test_a_large_change_in_large_noise_is_not_no_change(db, write):
-    a, b = write(bench(([21.0, 24.8], {})), "a"), write(bench(([9.9, 15.9], {})), "b")
+@pytest.mark.parametrize("rates", [[9.9, 15.9], [19.0, 26.0]])
+def test_large_noise_is_not_no_change(db, write, rates):
+    a, b = write(bench(([21.0, 24.8], {})), "a"), write(bench((rates, {})), "b")
     assert [change.verdict for change in db.compare(a, b).changes] == ["inconclusive"]
+    assert [change.verdict for change in db.compare(a, a).changes] == ["no_change"]
 
 
 def test_bench_rows_match_whatever_folder_and_label_the_model_has(db, write):
