@@ -29,8 +29,11 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
     crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.telling else []
     caveats = [*plan.caveats, *plan.doubts, *crowding]
     if (plan.doubts and outcome.verdict in _DIRECTIONS) or (crowding and outcome.verdict == "slower"):
-        outcome = Outcome("inconclusive", f"{outcome.reason} But the replay's own conditions may be the cause.")
+        figures = outcome.reason.partition(": ")[2]
+        outcome = Outcome("inconclusive", f"The replay's own conditions may be why it is {outcome.verdict}: {figures}")
     said = [*evidence.gaps, *evidence.other_work, *(other.reason for other in evidence.outcomes)]
+    if evidence.differences and evidence.timings and outcome.verdict != "not_comparable":
+        said.append(f"Where a timing is not comparable: {'; '.join(evidence.differences)}.")
     if evidence.peak_mib:
         said.append(f"Peak resident memory: {evidence.peak_mib:,} MiB.")
     return ReplayResult(

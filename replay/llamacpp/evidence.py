@@ -23,7 +23,8 @@ _SIZE_KEYS = {"n_ctx", "type_k", "type_v", "n_slots", "kv_unified"}
 
 def of_run(plan: LlamaPlan, run: Logged, measured: Measured, ending: Ending, tokens_off: int = 0) -> Evidence:
     log = models.read_ending(ending)
-    differences = hardware.of_engine(run.hardware, log.hardware, on_gpu=plan.device != "cpu" and run.used_gpu)
+    on_gpu = run.had_gpu and plan.has_gpu and not plan.hides_gpu
+    differences = hardware.of_engine(run.hardware, log.hardware, on_gpu=on_gpu)
     items = [replace(item, differences=[*item.differences, *differences]) for item in plan.items]
     found = of_items(items, measured, tokens_off)
     found.peak_mib, own = ending.peak_mib, log.failure if ending.code or measured.errors else None

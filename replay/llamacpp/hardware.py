@@ -35,6 +35,11 @@ class Hardware:
         return {name.lower().replace("mtl", "metal") for name in _GPU_BACKENDS.findall(" ".join(named))}
 
     @property
+    def saw_gpu(self) -> bool:
+        """At the default verbosity, a Vulkan build shows its GPU only as free device memory."""
+        return bool(self.config.gpu or self.config.n_gpus or self.config.gpu_free_mib or self.gpu_backends)
+
+    @property
     def shows_device(self) -> bool:
         """Old builds list no back ends among their features, and say `BLAS = 1` for any GPU."""
         config = self.config
@@ -48,7 +53,7 @@ def of_machine(logged: Hardware, here: Machine) -> list[str]:
     """What differs whatever the engine."""
     config, found = logged.config, []
     if not logged.shows_device:
-        found.append("the log does not show its device")
+        found.append("the log does not show its device (newer builds print it with -lv 4)")
     if config.n_cpus and config.n_cpus not in (here.cores, os.cpu_count()):
         found.append(f"the log's machine has {config.n_cpus} CPUs and this one {here.cores}")
     # llama-bench lists BLAS libraries in front of the CPU.

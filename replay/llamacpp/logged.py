@@ -52,8 +52,19 @@ class Logged:
             return True
         if self.bench:
             return any(work.bench_layers(row) for row in self.bench)
-        may_have = config.gpu_layers is None and (config.gpu or config.n_gpus or self.hardware.gpu_backends)
+        may_have = config.gpu_layers is None and self.hardware.saw_gpu
         return bool(config.gpu_layers or may_have) and not self.has("gpu_unused")
+
+    @property
+    def had_gpu(self) -> bool:
+        """Even with no layer on it, a GPU takes the large batches."""
+        return self.used_gpu or self.hardware.saw_gpu
+
+    @property
+    def wants_gpu(self) -> bool:
+        """A log that hides its device gets the build's default, unless its failure may lie in the device."""
+        is_indifferent = not self.failure or self.failure.kind == "context_overflow"
+        return self.used_gpu or (is_indifferent and not self.hardware.shows_device)
 
     @property
     def failed_on_other_file(self) -> bool:

@@ -34,7 +34,7 @@ def make(
     model = models.given(request.model) if request.model else models.find(logged.model_path, logged.path)
     inspection = inspect(model)
     facts = inspection.facts
-    device = models.device_for(request.device, facts, wanted=bool(logged.used_gpu or changes.get("gpu_layers")))
+    device = models.device_for(request.device, facts, wanted=bool(logged.wants_gpu or changes.get("gpu_layers")))
     if changes.get("gpu_layers") and device == "cpu":
         raise LogscopeError(f"gpu_layers needs a GPU, and none is in use. For one, run: {facts.gpu_fix}")
     if model:
@@ -62,7 +62,7 @@ def make(
         notes=notes,
         extra_tokens=facts.extra_tokens,
         has_gpu=facts.has_gpu,
-        hides_gpu=device == "cpu" and (request.device == "cpu" or not (config.gpu or config.n_gpus)),
+        hides_gpu=device == "cpu" and (request.device == "cpu" or not logged.had_gpu),
     )
     settle(plan, logged)
     _add_prompt(plan, logged)

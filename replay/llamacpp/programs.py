@@ -45,7 +45,7 @@ def _plan(run: logged.Logged, request: Request) -> LlamaPlan:
         key for item in made.items for key in program.arguments(_usable(program, made.settings | item.settings))[1]
     }
     if refused := (lacking | _unusable(program)) & set(made.changes):
-        raise LogscopeError(f"--set {min(refused)}: {program.path} has no flag for it")
+        raise LogscopeError(f"{min(refused)}: {program.path} has no flag for it")
     made.notes += [f"Not matched: {key}, for which this build has no flag." for key in sorted(lacking)]
     return replace(made, program=program.path)
 

@@ -20,6 +20,7 @@ from logscope.tables.define import convert
 _PLACES_TENSORS = re.compile(r"\s(-n?cmoe|--(n-)?cpu-moe|-ot|--override-tensor)\b")
 _KINDS: dict[str, type] = {key: get_args(kind)[0] for key, kind in get_type_hints(Settings).items()}
 SETTINGS: dict[str, type] = _KINDS | {"prompt": str, "prompt_tokens": int, "memory_mib": int, "timeout_s": float}
+_OFTEN_UNSHOWN = ("n_batch", "n_ubatch", "flash_attn", "type_k", "type_v")
 _SAMPLERS_OFF = {"mirostat": 0, "tfs_z": 1, "dry_multiplier": 0, "xtc_probability": 0, "top_n_sigma": -1}
 
 
@@ -30,6 +31,8 @@ def settle(plan: LlamaPlan, logged: Logged) -> None:
     differences = hardware.of_machine(logged.hardware, plan.machine) if plan.machine else []
     if logged.has("experts_on_cpu") or _PLACES_TENSORS.search(config.command or ""):
         differences.append("the log kept experts or other tensors on the CPU, which a replay does not")
+    if logged.had_gpu and not logged.used_gpu and (plan.hides_gpu or not plan.has_gpu):
+        differences.append("the log's build had a GPU for large batches, and this replay has none")
     for item in plan.items:
         item.settings, item.differences = base | item.settings, [*item.differences, *differences]
         _fit_threads(item, config, plan.notes)
@@ -40,9 +43,12 @@ def settle(plan: LlamaPlan, logged: Logged) -> None:
         item.concurrency = min(item.concurrency, max(item.settings.n_slots or 1, 1))
     _share(plan)
     plan.notes += [f"Changed from the log: {key} = {value}." for key, value in plan.changes.items()]
+    unshown = [key for key in _OFTEN_UNSHOWN if getattr(plan.settings, key) is None]
+    if unshown and not logged.bench:
+        plan.notes.append(f"Not in the log, so at the engine's default: {', '.join(unshown)}. --set supplies them.")
     if not plan.failure and not (config.n_cpus or config.cpu or config.gpu):
         plan.caveats.append("the log names no CPU or GPU, so this machine is assumed")
-    if plan.device != "cpu" and logged.used_gpu and not (logged.bench or config.gpu_layers or changed.gpu_layers):
+    if plan.device != "cpu" and logged.wants_gpu and not (logged.bench or config.gpu_layers or changed.gpu_layers):
         plan.doubts.append("the log does not say how many layers were on the GPU, so all are (--set gpu_layers=N)")
     plan.notes = list(dict.fromkeys(plan.notes))
 
@@ -55,7 +61,8 @@ def _stated(plan: LlamaPlan, logged: Logged) -> Settings:
     stated = asdict(logged.config) | sampler
     usable = {key: value for key, value in stated.items() if key == "seed" or abs(convert(value, float) or 0) < 2**31}
     settings = Settings(**{key: convert(usable.get(key), kind) for key, kind in _KINDS.items()})
-    return replace(settings, gpu_layers=(logged.config.gpu_layers or 999) if logged.used_gpu else 0)
+    is_offloaded = logged.used_gpu or (logged.wants_gpu and plan.device != "cpu")
+    return replace(settings, gpu_layers=(logged.config.gpu_layers or 999) if is_offloaded else 0)
 
 
 def _with_context(settings: Settings, plan: LlamaPlan, logged: Logged) -> Settings:

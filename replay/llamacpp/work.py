@@ -26,6 +26,10 @@ _BENCH_NEUTRAL = {
     "split_mode": "layer",
     "devices": "auto",
     "no_op_offload": 0,
+    "cpu_mask": "0x0",
+    "main_gpu": 0,
+    "no_host": 0,
+    "repack": 1,
 }
 
 
@@ -91,6 +95,7 @@ def _bench_item(row: BenchResult, stated: dict[str, Any]) -> Item:
     threads, layers = row.n_threads, bench_layers(row)
     item.settings = Settings(n_ctx=item.length, n_threads=threads, n_threads_batch=threads, gpu_layers=layers, **own)
     odd = [key for key, usual in _BENCH_NEUTRAL.items() if stated.get(key, usual) != usual]
+    odd += ["tensor_split"] if "/" in str(stated.get("tensor_split")) else []
     item.differences = [f"the log has {key} = {stated[key]}, which a replay does not set" for key in odd]
     return item
 

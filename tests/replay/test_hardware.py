@@ -5,7 +5,8 @@ import platform
 import pytest
 
 from logscope.replay import machine
-from logscope.replay.llamacpp import hardware, models
+from logscope.replay.llamacpp import builds, hardware, models
+from tests.replay.recording import folder
 
 SSE3 = "system_info: n_threads = 2 (n_threads_batch = 2) / 2 | CPU : SSE3 = 1 | LLAMAFILE = 1 | \n"
 TIMES = """llama_perf_context_print: prompt eval time =     236.44 ms /     5 tokens
@@ -62,7 +63,7 @@ def test_a_mac_knows_its_own_chip(monkeypatch):
 
 
 def test_a_log_that_does_not_show_its_device():
-    assert hardware.of_machine(of(TIMES), machine.describe()) == ["the log does not show its device"]
+    assert hardware.of_machine(of(TIMES), machine.describe())[0].startswith("the log does not show its device")
 
 
 @pytest.mark.heavy
@@ -76,6 +77,30 @@ def test_a_log_that_does_not_show_its_device():
 def test_what_a_replay_cannot_set_up_is_a_difference(db, write, tiny_model, line, words):
     plan = db.plan(write(cuda(1).replace(SSE3, line + SSE3) + TIMES), model=tiny_model, device="cpu")
     assert words in "; ".join(plan["items"][0]["differences"])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (cuda(1).replace("33/33", "0/33"), "had a GPU for large batches"),
+        (
+            f"common_params_fit_impl: projected to use 5 MiB of device memory vs. 900 MiB of free memory\n{SSE3}",
+            "a GPU",
+        ),
+    ],
+)
+def test_a_gpu_that_the_log_only_hints_at_is_a_difference(db, write, tiny_model, text, words):
+    result = db.replay(write(text + TIMES), model=tiny_model, llama_cpp=folder(), repeats=1)
+    assert result.verdict == "not_comparable" and words in result.reason
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("text", "device", "layers"), [("", "vulkan", 999), (SSE3, "cpu", 0)])
+def test_a_log_that_hides_its_device_gets_the_builds_gpu(db, write, tiny_model, monkeypatch, text, device, layers):
+    monkeypatch.setattr(builds, "gpu_kind", lambda _: "vulkan")
+    plan = db.plan(write(text + TIMES), model=tiny_model, llama_cpp=folder())
+    assert (plan["device"], plan["settings"]["gpu_layers"], plan["hides_gpu"]) == (device, layers, not layers)
 
 
 @pytest.mark.parametrize(

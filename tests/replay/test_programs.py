@@ -29,6 +29,7 @@ def test_a_default_log_is_replayed_with_the_build_that_wrote_it(db, write, tiny_
     assert result.verdict != "not_comparable" and "after 2 repeats" in result.reason
     assert str(folder(build)) in result.engine and any(note.startswith("Buffers") for note in result.notes)
     assert ("could not be checked" in result.reason) == (build == 9222)
+    assert any("default: n_ubatch, flash_attn, type_k" in note for note in result.notes) == (build == 9222)
 
 
 def test_a_timing_verdict_from_the_command_line_on_the_core_install(db, write, tiny_model, monkeypatch):
@@ -94,6 +95,14 @@ def test_bench_rows_need_only_the_model(db, write, tiny_model, build, form):
     assert all(m.replayed > 0 and m.verdict != "not_comparable" for m in rates)
     other = db.replay(log, model=tiny_model, llama_cpp=folder(sum(BUILDS) - build), repeats=1)
     assert other.verdict == "not_comparable" and "instruction set" in other.reason
+
+
+def test_a_bench_row_with_a_setting_that_is_not_applied_says_so(db, write, tiny_model):
+    tests = ("-p", 8, "-n", 0, "-t", 1, "-r", 1, "--no-host", "0,1")
+    log = write(output_of(folder() / "llama-bench", "-m", tiny_model, *tests))
+    result = db.replay(log, model=tiny_model, llama_cpp=folder(), repeats=1)
+    assert [measure.verdict == "not_comparable" for measure in result.measures] == [False, True]
+    assert any("not comparable: the log has no_host = 1" in note for note in result.notes)
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ _LONG_NAMES = {
     "embd": "embeddings",
     "dev": "devices",
     "ncmoe": "n_cpu_moe",
+    "noh": "no_host",
+    "rpk": "repack",
 }
 _RESULT_KEYS = {"avg_ns", "stddev_ns", "avg_ts", "stddev_ts", "samples_ns", "samples_ts", "t/s", "test"}
 _TOKEN_KEYS = {"pp": "n_prompt", "tg": "n_gen", "d": "n_depth"}
