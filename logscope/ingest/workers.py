@@ -14,6 +14,9 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import IO
+
+import polars as pl
 
 from logscope.errors import StoreError
 from logscope.ingest.batch import Carry, Chunk, Options, parse
@@ -25,6 +28,8 @@ from logscope.tables.define import Tables
 _MOST_JOBS = 8
 # Starting a worker costs about as much as parsing half of this.
 _LEAST_BYTES_A_JOB = 12 << 20
+# The next batch needs the same memory again, so Polars' allocator should not hand it back in between.
+_WORKER_SETTINGS = {"POLARS_MAX_THREADS": "1", "_RJEM_MALLOC_CONF": "dirty_decay_ms:10000"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +75,7 @@ class Parsers:
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"POLARS_MAX_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=os.environ | _WORKER_SETTINGS | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             pipesize=1 << 20,
             start_new_session=True,  # Ctrl-C is for this process, which ends its workers
         )
@@ -83,23 +88,38 @@ class Parsers:
         try:
             pickle.dump((files, options), worker.stdin)
             worker.stdin.flush()
-            tables: Tables = pickle.load(worker.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            return _received(worker.stdout)
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:
             raise StoreError(
                 f"a parsing process ended with status {worker.wait()}. What is stored is whole, and the same command "
                 "completes the work; if memory ran out, add --jobs 1"
             ) from error
         finally:
             self._idle.put(worker)
-        return tables
+
+
+def _send(tables: Tables, pipe: IO[bytes]) -> None:
+    """As Arrow streams, since pickling a frame copies it twice. The names close it, to show that it is whole."""
+    pickle.dump(len(tables), pipe)
+    pipe.flush()
+    for rows in tables.values():
+        rows.write_ipc_stream(pipe)
+    pickle.dump(list(tables), pipe)
+    pipe.flush()
+
+
+def _received(pipe: IO[bytes]) -> Tables:
+    from pyarrow import ipc  # slow to import, and Polars' own reader does not stop at a stream's end
+
+    frames = [pl.DataFrame(ipc.open_stream(pipe).read_all()) for _ in range(pickle.load(pipe))]
+    return dict(zip(pickle.load(pipe), frames, strict=True))
 
 
 def _serve() -> None:
     gc.disable()  # a batch makes millions of objects and no cycles
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+    with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
-            pickle.dump(parse_files(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            _send(parse_files(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
             gc.collect(0)
     os._exit(0)
 
