@@ -23,19 +23,17 @@ class Errors:
         self._is_wanted = is_wanted & ~self.shapes.marked("harmless")
         self.causes = Reading(texts, self._is_wanted, cause_grammars, engine)
         self._levels = levels
+        self._has_error_level = self._is_wanted & levels.is_in(ERROR_LEVELS).fill_null(False)
 
     def _weights(self, reading: Reading) -> pl.Series:
         return reading.trait(lambda match: int(sign.weight) if (sign := _sign(match)) else None, pl.Int8)
-
-    def _has_error_level(self) -> pl.Series:
-        return self._is_wanted & self._levels.is_in(ERROR_LEVELS).fill_null(False)
 
     def is_error(self) -> pl.Series:
         """Whether a message says enough to be a run where no family's opener is near."""
         shape, cause = (self._weights(reading).fill_null(0) for reading in (self.shapes, self.causes))
         is_mild = self._levels.is_in(MILD_LEVELS).fill_null(False)
         is_plain = (shape > Weight.SUSPECT) | ((shape == Weight.SUSPECT) & self._levels.is_null())
-        return self._has_error_level() | (cause >= Weight.SUSPECT) | (shape == Weight.DIED) | (is_plain & ~is_mild)
+        return self._has_error_level | (cause >= Weight.SUSPECT) | (shape == Weight.DIED) | (is_plain & ~is_mild)
 
     def rules(self) -> tuple[pl.Series, pl.Series]:
         """The rule of each message that is a known cause, and of each that has a shape."""
@@ -43,7 +41,7 @@ class Errors:
         shape = self.shapes.trait(
             lambda match: match.rule if _weight(match) >= Weight.ERROR or "harmless" in match.marks else None, pl.String
         )
-        return cause, shape.zip_with(shape.is_not_null() | ~self._has_error_level(), pl.Series(["error_line"]))
+        return cause, shape.zip_with(shape.is_not_null() | ~self._has_error_level, pl.Series(["error_line"]))
 
     def wanted(self, places: pl.DataFrame, events: list[Event]) -> pl.DataFrame:
         """The messages that may be errors, and those that may go on from one. Adds their events to `events`."""
@@ -54,7 +52,7 @@ class Errors:
             cause=self.causes.match.head(count),
             cause_offset=self.causes.offset.head(count),
             is_error=(
-                self._weights(self.shapes).is_not_null() | (self._weights(self.causes) > 0) | self._has_error_level()
+                self._weights(self.shapes).is_not_null() | (self._weights(self.causes) > 0) | self._has_error_level
             ).head(count),
         ).filter(pl.col("family").is_not_null(), pl.col("message") != "")
         # What stood before a slice's first message is known only to the open run.

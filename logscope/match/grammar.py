@@ -129,6 +129,11 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().splitlines()[0]
 
 
+def _either(regexes: list[str]) -> str:
+    """With no needless group, since every batch compiles its rules again."""
+    return regexes[0] if len(regexes) == 1 else f"(?:{'|'.join(regexes)})"
+
+
 class _Compiler:
     """Lark's own productions, turned into regular expressions."""
 
@@ -189,10 +194,11 @@ class _Compiler:
             first = {field for _, found in starts for field in found}
             if first & later:
                 raise ValueError(f"cannot be compiled: the field {min(first & later)} repeats; give each its own name")
-            branches.append(f"(?:{'|'.join(regex for regex, _ in starts)}){tail}")
+            branches.append(_either([regex for regex, _ in starts]) + tail)
             fields |= first | later
-        optional = "?" if () in sequences else ""
-        return (f"(?:{gap}(?:{'|'.join(branches)})){optional}" if branches else ""), fields
+        if not branches:
+            return "", fields
+        return (f"(?:{gap}{_either(branches)})?" if () in sequences else gap + _either(branches)), fields
 
     def _terminal(self, name: str) -> str:
         pattern = self.patterns[name]

@@ -17,10 +17,12 @@ class Program:
         return " ".join(self._worded(sentences))
 
     def _worded(self, sentences: Iterable[str]) -> Iterable[str]:
-        settings = {name: _Setting(word, self.joiner) for name, word in self.words.items()}
         for sentence in sentences:
             with suppress(KeyError):
-                yield sentence.format_map(settings)
+                yield sentence.format_map(self)
+
+    def __getitem__(self, setting: str) -> "_Setting":
+        return _Setting(self.words[setting], self.joiner)
 
 
 @dataclass(frozen=True, slots=True)
