@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
-from logscope.ingest import bulk, forms, order, wrapping
+from logscope.ingest import bulk, forms, order, unknown_wrappers, wrapping
 from logscope.ingest.events import Events
 from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
 from logscope.ingest.supervisors import Processes, with_subjects
@@ -16,7 +16,7 @@ from logscope.match.engines import ENGINES, Engine
 from logscope.match.grammar import Grammar
 from logscope.match.prefixes import NO_YEAR
 from logscope.records.documents import MAX_DOCUMENT_CHARS
-from logscope.records.layouts import PowerShell, Spreadsheet, Table, layout_of
+from logscope.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
 from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
 from logscope.runs.open_run import CUT_MARK
 from logscope.runs.stalls import stalls
@@ -64,6 +64,7 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         last.carry.held += last.text
         return parse(chunks[:-1], options) if chunks[:-1] else {}
     beginning = [number for number, chunk in enumerate(chunks) if not chunk.carry.source.line_count]
+    held = last.carry.held
     lines, messages = _read(chunks, beginning, engine)
     frame = _with_years(chunks, messages.frame).with_columns(line_no=lines["line_no"].gather(messages.frame["row"]))
     frame = _in_order(chunks, beginning, frame, messages)
@@ -75,6 +76,12 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     frame = _with_positions(frame.filter(pl.col("row") < len(lines)), streams)
     assembly = assemble(streams, events.in_order(frame))
     frame = _with_runs(frame.with_columns(events.rules(frame)), assembly)
+    plain = [number for number in beginning if chunks[number].carry.form == forms.Form()]
+    if wrappers := unknown_wrappers.proven(frame, lines, plain, engine):
+        for number, chunk in enumerate(chunks):
+            vars(chunk.carry).update(vars(Carry(chunk.carry.source, form=forms.Form(wrappers.get(number)))))
+        last.carry.held = held
+        return parse(chunks, options)
     for chunk in chunks:
         carry = chunk.carry
         carry.streams = {name: stream for name, stream in carry.streams.items() if stream.runs}
@@ -101,14 +108,16 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
 def _read(chunks: Sequence[Chunk], beginning: list[int], engine: Engine) -> tuple[pl.DataFrame, Messages]:
     """`beginning` lists the chunks that hold their source's first line."""
     for carry, text in ((chunks[number].carry, chunks[number].text) for number in beginning):
-        carry.form, carry.source.notice = forms.Form(layout_of(carry.held + text, RECORD_RULES)), None
+        carry.source.notice = None
+        if not isinstance(carry.form.layout, Prefixed):
+            carry.form = forms.Form(layout_of(carry.held + text, RECORD_RULES))
     lines, known = _split(chunks), [chunk.carry.form for chunk in chunks]
     from_terminal = [number for number in beginning if isinstance(known[number].layout, PowerShell | None)]
     for number, width in wrapping.widths(lines, from_terminal, engine).items() if from_terminal else ():
         known[number].width = width
     entries = forms.entries(lines, known, engine)
     for number, (_, found) in entries.items():
-        for notice in {entry.notice for entry in found if entry.notice}:
+        for notice in forms.doubts(known[number], found):
             forms.tell(chunks[number].carry.source, notice)
     return lines, from_lines(lines.select("chunk", "row", "message"), entries, engine)
 
@@ -119,13 +128,6 @@ def _in_order(chunks: Sequence[Chunk], beginning: list[int], frame: pl.DataFrame
     unordered = messages.unordered_chunks & set(beginning)
     for number in doubtful - unordered:
         forms.tell(chunks[number].carry.source, "its time steps back once; if it is newest first, reverse it (tac)")
-    for number in beginning:
-        is_table = isinstance(chunks[number].carry.form.layout, Table)
-        times = frame.filter(pl.col("message") != "", chunk=number)["outer_at"] if is_table else None
-        if times is not None and 0 < len(times) == times.null_count():
-            forms.tell(
-                chunks[number].carry.source, "its times are in no known form, so its rows are read as they stand"
-            )
     last = len(chunks) - 1
     if not chunks[last].is_last and last in backwards | unordered:
         # Shown only where it grows too long to be held back.
@@ -224,8 +226,9 @@ def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.Data
 
 
 def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
+    is_message = (pl.col("message") != "") & pl.col("record").ne_missing(-1)  # not the JSON around an entry
     before = pl.Series([stream.messages for stream in streams], dtype=pl.Int64).gather(frame["key"])
-    frame = frame.with_columns(position=(pl.col("message") != "").cum_sum().over("key") + before)
+    frame = frame.with_columns(position=is_message.cum_sum().over("key") + before)
     for key, count in frame.group_by("key").agg(pl.col("position").max()).iter_rows():
         streams[key].messages = count
     return frame
@@ -266,9 +269,9 @@ def _line_tables(
     for number, line_no in forms.broken_json(lines).items():
         if "broken JSON" not in (chunks[number].carry.source.notice or ""):
             forms.tell(chunks[number].carry.source, f"line {line_no} is cut or broken JSON, whose entries are not read")
-    for number in forms.with_hidden_messages(lines):
-        forms.tell(chunks[number].carry.source, "journalctl left out messages as blob data; save it again with --all")
-    for number, prefix in forms.unknown_prefixes(lines).items():
+    for number, notice in forms.left_out(lines):
+        forms.tell(chunks[number].carry.source, notice)
+    for number, prefix in unknown_wrappers.suspected(lines).items():
         notice = f"most lines are unknown and begin like {prefix!r}; if a wrapper put that there, cut it off"
         forms.tell(chunks[number].carry.source, notice)
     for number, count, unknown in lines.group_by("chunk").agg(pl.len(), pl.col("rule").null_count()).iter_rows():

@@ -1,7 +1,5 @@
 """How a source was saved. That is judged once, by its first slice, and the user is told what stays in doubt."""
 
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,14 +8,18 @@ import polars as pl
 from logscope.ingest import wrapping
 from logscope.ingest.messages import RECORD_RULES
 from logscope.match.engines import Engine
+from logscope.match.prefixes import parse_time
 from logscope.records.documents import OPENS_DOCUMENT
-from logscope.records.layouts import Entry, Layout
+from logscope.records.layouts import Entry, Layout, Table
 from logscope.tables.core import Source
 
-_LINES_SAMPLED = 200
-_LEAST_UNKNOWN_LINES = 5
-_MOST_UNKNOWN_SHARE = 0.7
-_SHORTEST_PREFIX, _LONGEST_PREFIX = 4, 100
+_STAMPS_TRIED = 20
+_NARROWEST_PAGER = 60
+_ENDS_IN_A_TAG = r"<[^<>]*>+$| [-=]*>+$"
+_SIGNS = {
+    r"^\[[0-9.]+[BKM] blob data\]$": "journalctl left out messages as blob data; save it again with --all",
+    r"^Hint: Some lines were ellipsized": "systemctl shortened its long lines; save it again with --full",
+}
 
 
 @dataclass
@@ -44,6 +46,14 @@ def entries(lines: pl.DataFrame, forms: Sequence[Form], engine: Engine) -> dict[
     return found
 
 
+def doubts(form: Form, found: list[Entry]) -> set[str]:
+    notices = {entry.notice for entry in found if entry.notice}
+    stamps = [entry.stamp for entry in found[:_STAMPS_TRIED] if entry.stamp] if isinstance(form.layout, Table) else []
+    if stamps and not parse_time(pl.Series(stamps)).count():
+        notices.add("its times are in no known form, so its rows are read as they stand")
+    return notices
+
+
 def _texts(lines: pl.DataFrame, chunk: int) -> tuple[int, list[str]]:
     first, end = (int(lines["chunk"].search_sorted(number)) for number in (chunk, chunk + 1))
     return first, lines["message"][first:end].to_list()
@@ -61,31 +71,17 @@ def broken_json(lines: pl.DataFrame) -> dict[int, int]:
     return dict(broken.group_by("chunk").agg(pl.col("line_no").min()).rows())
 
 
-def with_hidden_messages(lines: pl.DataFrame) -> list[int]:
-    """The chunks in which journalctl has put a size in place of a message, which may be the one that matters."""
+def left_out(lines: pl.DataFrame) -> list[tuple[int, str]]:
+    """The chunks that lack text which their programs wrote, and may be what matters, each with its notice."""
     unknown = lines.select("chunk", "bare", "rule").filter(pl.col("rule").is_null())
-    return unknown.filter(pl.col("bare").str.contains(r"^\[[0-9.]+[BKM] blob data\]$"))["chunk"].unique().to_list()
+    chunks = {notice: unknown.filter(pl.col("bare").str.contains(sign))["chunk"] for sign, notice in _SIGNS.items()}
+    chunks["a pager cut its long lines off at '>'; save it again with --no-pager"] = _cut_by_a_pager(lines)
+    return [(chunk, notice) for notice, found in chunks.items() for chunk in found.unique()]
 
 
-def unknown_prefixes(lines: pl.DataFrame) -> dict[int, str]:
-    """For each chunk that begins with mostly unknown lines, what most of them share behind the known prefixes."""
-    is_unknown = pl.col("rule").is_null()
-    sampled = lines.select("chunk", "line_no", "rule", "bare").filter(
-        pl.col("line_no") <= _LINES_SAMPLED, pl.col("rule").ne_missing("blank")
-    )
-    is_obscure = (is_unknown.sum() >= _LEAST_UNKNOWN_LINES) & (is_unknown.mean() > _MOST_UNKNOWN_SHARE)
-    unknown = sampled.filter(is_unknown & is_obscure.over("chunk")).group_by("chunk")
-    starts = unknown.agg(pl.col("bare").str.head(_LONGEST_PREFIX))
-    return {chunk: prefix for chunk, texts in starts.rows() if (prefix := _shared_prefix(texts))}
-
-
-def _shared_prefix(texts: list[str]) -> str | None:
-    """As one of the lines has it; in the others its numbers may differ."""
-    examples = {re.sub(r"[0-9]+", "0", text): text for text in texts}
-    shapes = sorted(examples)
-    most = len(shapes) * 3 // 4
-    shared = max(map(os.path.commonprefix, zip(shapes, shapes[most:], strict=False)), key=len)
-    if len(shared.strip()) < _SHORTEST_PREFIX or len(shapes) < _LEAST_UNKNOWN_LINES:
-        return None
-    example = next(text for shape, text in examples.items() if shape.startswith(shared))
-    return "".join(re.findall(r"[0-9]+|.", example, re.DOTALL)[: len(shared)])
+def _cut_by_a_pager(lines: pl.DataFrame) -> pl.Series:
+    """less ends each line that is wider than the terminal with a >, so those have one length."""
+    text = pl.col("text")
+    ended = lines.select("chunk", "text").filter(text.str.ends_with(">")).filter(~text.str.contains(_ENDS_IN_A_TAG))
+    widths = ended.group_by("chunk", width=text.str.len_chars()).len()
+    return widths.filter(pl.col("len") >= 2, pl.col("width") >= _NARROWEST_PAGER)["chunk"]

@@ -8,15 +8,21 @@ import polars as pl
 
 from logscope.families import FAMILIES
 from logscope.match.engines import Engine
+from logscope.match.grammar import Grammar
 from logscope.match.prefixes import peel
 from logscope.records.layouts import Entry
 from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
+CATCH_ALLS = {name for family in FAMILIES for name in family.catch_alls}
 _NARROWEST, _WIDEST = 40, 320
 # A copy drops the spaces at a row's end, so a row that is this much shorter may have reached the edge too.
 _MOST_DROPPED_SPACES = 8
+_LONGEST_RUN_OF_SPACES = 40
+_LEAST_PREFIXED_SHARE = 0.75
+_RULE_LINE = r"[-=*#_~+]+"
+_OTHER_WORDS = "and then, "
 _MOST_LINES_TRIED = 2000
-_START_CHARS = 8
+_START_CHARS, _OWN_START_CHARS = 8, 12
 _TAGS = re.compile(r"(\((?!Ray|pid)[^()]* pid=[0-9]+\) )?(\([^()]*pid=[^()]+\) )?")
 _COLOUR_CHARS = (11, 7)  # of a program's own tag, and of Ray's
 _OWN_START = re.compile(r"[a-z0-9]+_[a-z0-9_]+: |(main|error|warning|srv|slot)\b[: ]|Traceback |```")
@@ -63,6 +69,7 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("line_no") <= _MOST_LINES_TRIED, pl.col("chunk") == pl.col("chunk").shift(-1))
         .join(likely, on="chunk", maintain_order="left")
         .filter((text.str.len_chars() == pl.col("width")) | text.str.starts_with("("))
+        .filter(~text.str.contains(f"^{_RULE_LINE}$"))
         .filter(below != "", start != start_below, ~below.str.contains(f"^(?:{_OWN_START.pattern})"))
     )
     is_full = [len(row) == _edge(row, width) for row, width in rows["message", "width"].iter_rows()]
@@ -74,21 +81,10 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
 
 
 def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:
-    pairs = [pair for pair in pairwise(lines) if _may_be_full(*pair, width) and re.search("[A-Za-z]", pair[1])]
-    known = _known({line for pair in pairs for line in pair}, engine)
-    return _joined(lines, width, {pair for pair in pairs if known.issuperset(pair)})
-
-
-def _joined(lines: list[str], width: int, apart: set[tuple[str, str]]) -> Iterator[Entry]:
-    """`apart` has the pairs of rows of which each is a line by itself."""
-    # What stands below a short row is certain to be a line's start, and so is whatever begins like it.
-    starts = {_start(line) for above, line in pairwise(["", *lines]) if not _may_be_full(above, line, width)}
-    first = 0
-    for place, (line, below) in enumerate(pairwise([*lines, ""])):
-        if below and _may_be_full(line, below, width):
-            is_start = _start(below) in starts or _OWN_START.match(below) or (line, below) in apart
-            if not is_start:
-                continue
+    sequels, first = _sequels(lines, width, engine), 0
+    for place, line in enumerate(lines):
+        if place + 1 in sequels:
+            continue
         is_whole = place + 1 < len(lines)
         if place > first or not is_whole:
             text = "".join(row.ljust(_edge(row, width)) for row in lines[first:place]) + line
@@ -96,10 +92,53 @@ def _joined(lines: list[str], width: int, apart: set[tuple[str, str]]) -> Iterat
         first = place + 1
 
 
+def _sequels(lines: list[str], width: int, engine: Engine) -> set[int]:
+    """The rows that go on with the line above."""
+    pairs = dict(enumerate(pairwise(lines), 1))
+    doubtful = {place: pair for place, pair in pairs.items() if pair[1] and _may_be_full(*pair, width)}
+    # What stands below a short row is certain to be a line's start, and so is whatever begins like it.
+    certain = [line for place, line in enumerate(lines) if line and place not in doubtful]
+    prefixed = max(_prefixed(lines, engine), key=lambda rows: len(rows.intersection(certain)))
+    is_prefixed = sum(line in prefixed for line in certain) >= _LEAST_PREFIXED_SHARE * len(certain)
+    if is_prefixed:
+        doubtful |= {n: pair for n, pair in pairs.items() if _is_within_spaces(*pair, width)}
+        doubtful = {place: pair for place, pair in doubtful.items() if pair[1] not in prefixed}
+    else:
+        starts = set(map(_start, certain))
+        doubtful = {n: pair for n, pair in doubtful.items() if _start(pair[1]) not in starts}
+        doubtful = {n: pair for n, pair in doubtful.items() if not _OWN_START.match(pair[1])}
+    worded = {pair for pair in doubtful.values() if re.search("[A-Za-z]", pair[1])}
+    known = _known({line for pair in worded for line in pair}, engine)
+    rows = {text for _, below in worded for text in (below, _OTHER_WORDS + below)}
+    exact = matched(rows, [grammar for grammar in _grammars() if grammar.name not in CATCH_ALLS], engine)
+
+    def are_apart(above: str, below: str) -> bool:
+        # Where a break is all but sure, it takes a rule that matches the row from its start, and only from there.
+        if is_prefixed or len(above) == _edge(above, width):
+            return above in known and below in exact and _OTHER_WORDS + below not in exact
+        return above in known and below in known
+
+    return {place for place, pair in doubtful.items() if pair not in worded or not are_apart(*pair)}
+
+
+def _prefixed(lines: list[str], engine: Engine) -> list[set[str]]:
+    """Those that begin with a time, and those that begin with a process's name."""
+    rows = peel(pl.DataFrame({"text": lines}).with_columns(message="text"), engine)
+    has_time = pl.col("outer_at").is_not_null() | pl.col("clock_s").is_not_null()
+    return [set(rows.filter(kind)["text"]) for kind in (has_time, pl.col("stream") != "")]
+
+
 def _may_be_full(line: str, below: str, width: int) -> bool:
-    """PowerShell breaks between words, and leaves the space."""
+    """PowerShell breaks between words, and leaves the space. A rule line goes on only in more of itself."""
+    if re.fullmatch(_RULE_LINE, line) and below[:1] != line[0]:
+        return False
     room = len(below.partition(" ")[0]) if line.endswith(" ") else 0
     return _edge(line, width) - max(room, _MOST_DROPPED_SPACES) <= len(line) <= width
+
+
+def _is_within_spaces(line: str, below: str, width: int) -> bool:
+    """Whether the edge may have fallen in a long run of spaces, as between aligned columns."""
+    return below.startswith(" ") and width - _LONGEST_RUN_OF_SPACES <= len(line) <= width
 
 
 def _edge(line: str, width: int) -> int:
@@ -110,17 +149,21 @@ def _edge(line: str, width: int) -> int:
 
 
 def _start(line: str) -> str:
-    return re.sub(r"[0-9]", "0", line[:_START_CHARS])
+    return re.sub(r"[0-9]", "0", line[:_OWN_START_CHARS])
 
 
 def _known(texts: set[str], engine: Engine) -> set[str]:
-    """Those that a rule matches."""
+    return matched(texts, _grammars(), engine)
+
+
+def _grammars() -> list[Grammar]:
+    return [*line_grammars(FAMILIES), *shape_grammars(FAMILIES), *cause_grammars(FAMILIES)]
+
+
+def matched(texts: set[str], grammars: list[Grammar], engine: Engine) -> set[str]:
+    """Those that a rule matches, behind their prefixes."""
     if not texts:
         return set()
     messages = peel(pl.DataFrame({"text": list(texts)}).with_columns(message="text"), engine)
-    return {
-        text
-        for grammars in (line_grammars(FAMILIES), shape_grammars(FAMILIES), cause_grammars(FAMILIES))
-        for _, fields in engine(messages["message"], grammars)
-        for text in messages["text"].gather(fields["index"])
-    }
+    found = engine(messages["message"], grammars)
+    return {text for _, fields in found for text in messages["text"].gather(fields["index"])}

@@ -11,8 +11,9 @@ MAX_PREFIXES = 8
 # A stamp without a year is parsed into this one (a leap year) until the file's date settles it.
 NO_YEAR = 4
 
-_UNSEEN = r"[\x1b\x08\x1e\u{feff}\u{200b}]"
-_ANSI = r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|" + _UNSEEN
+# Syslog, pagers and browsers spell a colour's escape out.
+_UNSEEN = r"[\x1b\x08\x1e\u{feff}\u{200b}]|(?:\^\[|#033|[\u{fffd}␛←])\[[0-9;]*[mK]"
+_ANSI = r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\(B|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|" + _UNSEEN
 # Backticks that open or close a Markdown code span on the log's own line.
 _BACKTICKS = r"^`{1,3} ?([^`]*[^`a-z][^`]*?) ?`{0,3}$|^([^`]*[^` ]) ?`{1,3}$"
 # Both are certain to be peeled by grammars/shared/prefixes.lark.
@@ -155,13 +156,14 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
     yield read(stamp, "%+")
     iso = stamp.str.replace(r"^(\d{4})[-/](\d\d)[-/](\d\d)(?:T| - | )", "${1}-${2}-${3}T").str.replace(",", ".")
     yield read(iso, "%Y-%m-%dT%H:%M:%S%.f")
-    yield read(iso.str.replace("Z$| UTC$", "+00:00").str.replace(" ", ""), "%Y-%m-%dT%H:%M:%S%.f%z")
+    yield read(iso.str.replace("Z$| UTC$", "+00:00").str.replace(" ", ""), "%Y-%m-%dT%H:%M:%S%.f%#z")
     yield read(f"{NO_YEAR:04d}-" + stamp, "%Y-%m-%d %H:%M:%S%.f")
     yield read(f"{NO_YEAR:04d} " + stamp, "%Y %b %d %H:%M:%S%.f")
     # Since 1970, in seconds or any thousandth of them: the first ten digits are the seconds.
     digits = stamp.str.extract(r"^([0-9]{10}(?:\.[0-9]+|(?:[0-9]{3}){0,3}))$").str.replace(".", "", literal=True)
     yield digits.str.pad_end(16, "0").str.head(16).cast(pl.Int64).cast(pl.Datetime("us"))
     yield read(stamp.str.replace(" @", ""), "%b %d, %Y %H:%M:%S%.f")  # Kibana
+    yield read(stamp.str.replace(", ", " ").str.replace(",", "."), "%d.%m.%Y %H:%M:%S%.f")
 
 
 def _seconds(clocks: pl.Series) -> pl.Series:

@@ -6,8 +6,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 # In lower case, letters only, the likeliest first.
-_MESSAGES = ("message", "msg", "line", "log", "logmessage", "logentry", "textpayload", "content", "raw", "body", "text")
-_TIMES = ("tsns", "timestamp", "time", "date", "datetime", "ts", "timegenerated", "eventtime", "logtime", "generatedat")
+_MESSAGES = (
+    *("message", "msg", "line", "log", "logmessage", "logentry", "logline", "logtext", "logs", "eventmessage"),
+    *("textpayload", "content", "raw", "body", "text"),
+)
+_TIMES = (
+    *("tsns", "timestamp", "time", "date", "datetime", "ts", "dt", "timegenerated", "timecreated", "eventtime"),
+    *("logtime", "logdate", "generatedat", "createdat", "loggedat", "receivedat", "timestampms", "timems"),
+)
 _ORIGINS = (
     ("host", "hostname", "instance"),
     ("service", "servicename", "app", "unit", "job"),
@@ -25,7 +31,7 @@ class Fields(NamedTuple):
 
 @lru_cache(maxsize=256)
 def fields_among(names: tuple[str, ...]) -> Fields:
-    plain = {re.sub(r"[^a-z]", "", name.lower()).removesuffix("utc"): name for name in names}
+    plain = {re.sub(r"\(.*\)|[^a-z]", "", name.lower()).removesuffix("utc"): name for name in names}
 
     def first(wanted: Iterable[str]) -> str | None:
         return next((plain[name] for name in wanted if name in plain), None)
@@ -40,4 +46,5 @@ def stream_of(labels: Mapping[str, Any]) -> str:
 
 
 def journal_stream(entry: Mapping[str, Any]) -> str:
-    return f"/{entry.get('SYSLOG_IDENTIFIER') or entry.get('_COMM')}[{entry.get('_PID')}]"
+    name, pid = entry.get("SYSLOG_IDENTIFIER") or entry.get("_COMM"), entry.get("_PID") or entry.get("SYSLOG_PID")
+    return f"/{name or 'process'}[{pid}]" if pid else f"/{name}" if name else ""

@@ -10,7 +10,7 @@ from logscope.records.fields import fields_among, journal_stream, stream_of
 
 _HEAD_CHARS = 1 << 16
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARS = 12, 4096
-_HEADER = re.compile(r'[\w @.()\[\]/"-]*+[,;\t|][\w @.()\[\]/",;\t|-]*+')
+_HEADER = re.compile(r'[\w @.+()\[\]/"-]*+[,;\t|][\w @.+()\[\]/",;\t|-]*+')
 _CRI_LINE = re.compile(r"(\d{4}-\S+) (stdout|stderr) ([PF])(?: (.*))?", re.DOTALL)
 _VERBOSE_HEAD = re.compile(r"\S+ \d{4}-\d\d-\d\d \S+ \S+ \[s=[0-9a-f]+;.*\bt=([0-9a-f]{1,14})\b.*\]")
 _JOURNAL_FIELD = re.compile(r"(?: {4})?([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)
@@ -19,6 +19,10 @@ _LONGEST_POWERSHELL_RECORD = 24
 _GROUPED_DIGITS = re.compile(r"\d{1,3}([.,]\d{3})+")
 _GROUPED_TWICE = re.compile(r"\d{1,3}([.,]\d{3}){2,}")
 _BENCH_DECIMALS = 6
+STAMP = re.compile(
+    r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|\d\d\.\d\d\.\d{4},? |[A-Z][a-z]{2} [ \d]?\d )?\d\d:\d\d:\d\d(?:[.,]\d+)?"
+    r"(?:Z| ?[+-]\d\d:?\d\d)?|\b1\d{12}\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +47,7 @@ class Table:
     def entries(self, lines: list[str]) -> Iterator[Entry]:
         fields = fields_among(self.header)
         column = self.header.index(fields.message or "")
+        day = next((name for name in self.header if name.lower() == "date"), None)
         for places, cells in _records(lines, self.delimiter):
             surplus, is_whole = len(cells) - len(self.header), places.stop < len(lines)
             if surplus < 0:
@@ -55,7 +60,10 @@ class Table:
             if cells[column].strip() == fields.message or not cells[column].strip("-: "):
                 yield Entry(places, is_whole=is_whole)
             else:
-                yield Entry(places, cells[column], row[fields.time or ""].strip(), stream_of(row), is_whole)
+                stamp = row[fields.time or ""].strip()
+                if day and stamp[2:3] == ":":  # only the time of day
+                    stamp = f"{row[day].strip()} {stamp}"
+                yield Entry(places, cells[column], stamp, stream_of(row), is_whole)
 
 
 @dataclass(frozen=True)
@@ -101,8 +109,12 @@ class JournalFields:
 
     def entries(self, lines: list[str]) -> Iterator[Entry]:
         starts = [n for n, line in enumerate(lines) if line.startswith("__CURSOR=") or _VERBOSE_HEAD.fullmatch(line)]
-        for start, end in zip(starts, [*starts[1:], len(lines)], strict=False):
-            fields, place = _journal_fields(lines[start:end])
+        spans = list(zip(starts, [*starts[1:], len(lines)], strict=False))
+        found = [_journal_fields(lines[start:end]) for start, end in spans]
+        # journald looks a command's name up late, so a process's first and last entries may have another, or none.
+        names = {f.get("_PID"): f[key] for key in ("_COMM", "SYSLOG_IDENTIFIER") for f, _ in found if key in f}
+        for (start, end), (fields, place) in zip(spans, found, strict=True):
+            fields["_COMM"] = names.get(fields.get("_PID"), "")
             head = _VERBOSE_HEAD.fullmatch(lines[start])
             stamp = str(int(head[1], 16)) if head else fields.get("__REALTIME_TIMESTAMP")
             places = [*range(start + place, end), *range(start, start + place)]
@@ -131,7 +143,25 @@ class PowerShell:
                 yield Entry([place])
 
 
-Layout = Table | Spreadsheet | PartialLines | JournalFields | PowerShell
+@dataclass(frozen=True)
+class Prefixed:
+    """Lines behind a prefix that no grammar knows. Only a time in it is kept."""
+
+    pattern: str
+    example: str
+
+    def rest_of(self, line: str) -> str:
+        return line[prefix.end() :] if (prefix := re.match(self.pattern, line)) else line
+
+    def entries(self, lines: list[str]) -> Iterator[Entry]:
+        notice = f"its lines begin like {self.example!r}, which is no known wrapper; they are read with that cut off"
+        for place, prefix in enumerate(map(re.compile(self.pattern).match, lines)):
+            if prefix:
+                stamp = STAMP.search(prefix[0])
+                yield Entry([place], lines[place][prefix.end() :], stamp[0] if stamp else None, notice=notice)
+
+
+Layout = Table | Spreadsheet | PartialLines | JournalFields | PowerShell | Prefixed
 
 
 def layout_of(text: str, record_keys: Collection[str]) -> Layout | None:

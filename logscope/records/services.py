@@ -8,7 +8,12 @@ from typing import Any
 from logscope.records.fields import fields_among, journal_stream, stream_of
 
 # Where an answer keeps its entries: CloudWatch, Datadog, Loki, Elasticsearch, Splunk, Google and the platform.
-_HOLDERS = ("logs", "events", "logEvents", "results", "result", "data", "attributes", "hits", "_source", "entries")
+_HOLDERS = (
+    *("logs", "events", "logEvents", "results", "result", "data", "attributes", "content"),
+    *("hits", "_source", "entries", "rows", "records", "items"),
+)
+# A collector such as Fluent Bit sends JSON, which these keys then hold as an object.
+_PAYLOADS = ("@message", "message", "jsonPayload")
 
 
 @dataclass(slots=True)
@@ -73,6 +78,8 @@ def _journal_text(message: Any) -> str | None:
 
 def _of_any_service(entry: dict[str, Any]) -> Wrapped | None:
     """A service's own level is left out: Datadog and others call all that goes to stderr an error."""
+    if payload := next((key for key in _PAYLOADS if isinstance(entry.get(key), dict)), None):
+        entry = {key: value for key, value in entry.items() if key != payload} | entry[payload]
     fields = fields_among(tuple(entry))
     if not fields.message or not isinstance(text := entry[fields.message], str):
         return None

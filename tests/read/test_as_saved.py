@@ -62,6 +62,9 @@ PREFIXES = {
 FORMS = PREFIXES | {
     "github job with a colon": each("CI / test: cpu (3.11)\tUNKNOWN STEP\t2026-12-24T07:01:35.1234567Z {}"),
     "colours": each("\x1b[32m{}\x1b[0m"),
+    "colours spelt out": each("^[[32m{}#033[0m\ufffd[K"),
+    "colours of tput": each("\x1b(B\x1b[m{}"),
+    "a colour with no escape": each("[0m{}"),
     "trailing spaces": each("{}  \t"),
     "blank lines": each("{}\n"),
     "collapsed": lambda text: re.sub(" +", " ", text),

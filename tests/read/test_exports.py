@@ -3,16 +3,15 @@
 import csv
 import io
 import json
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
-import logscope
 from logscope.ingest import batch
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
-from tests.helpers import parsed, run, sample
+from tests.helpers import parsed, sample
 from tests.read.test_as_saved import figures
 
 TEXT = sample("b5649-cli-ok.log") + sample("b5649-cli-oom.log")
@@ -68,6 +67,9 @@ EXPORTS = {
     ),
     "grafana csv": table(["labels", "Time", "Line", "tsNs"], lambda at, text: ["{}", "x", text, f"{ms(at)}000000"]),
     "kibana csv": table(["message", "@timestamp"], lambda at, text: [text, f"{at:%b %d, %Y @ %T.%f}"], delimiter=";"),
+    "sql csv": table(["id", "created_at", "log_line"], lambda at, text: [1, f"{at:%F %T.%f}+00", text]),
+    "german csv": table(["Time (UTC+0)", "Message"], lambda at, text: [f"{at:%d.%m.%Y %T,%f}", text], delimiter=";"),
+    "date and time apart": table(["Date", "Time", "Message"], lambda at, text: [f"{at:%F}", f"{at:%T.%f}", text]),
     "tabs": table(["time", "msg"], lambda at, text: [iso(at), text], delimiter="\t"),
     "markdown": lambda e: "| @timestamp | @message |\n| --- | --- |\n" + lines(lambda at, t: f"| {iso(at)} | {t} |")(e),
     "grafana text": lines(lambda at, text: f"{ms(at)}\t{iso(at)}\t{text}"),
@@ -79,6 +81,13 @@ EXPORTS = {
         lambda all: {"results": all},
         lambda at, text: [{"field": "@timestamp", "value": f"{at:%F %T.%f}"}, {"field": "@message", "value": text}],
     ),
+    "cloudwatch with fluent bit": document(
+        list, lambda at, text: {"@timestamp": f"{at:%F %T.%f}", "@message": {"stream": "stderr", "log": text}}
+    ),
+    "datadog api v1": document(
+        lambda all: {"logs": all}, lambda at, text: {"id": "A", "content": {"timestamp": iso(at), "message": text}}
+    ),
+    "google": document(list, lambda at, text: {"jsonPayload": {"message": text}, "timestamp": iso(at), "a": {"b": 1}}),
     "datadog api": document(
         lambda all: {"data": all},
         lambda at, text: {"type": "log", "attributes": {"timestamp": iso(at), "status": "error", "message": text}},
@@ -133,6 +142,26 @@ def test_slices_change_nothing(form, step, monkeypatch):
         )
 
 
+@pytest.mark.parametrize("form", ["cloudwatch events", "logcli jsonl", "google", "datadog csv"])
+@pytest.mark.parametrize("name", ["vllm-weights-too-big.log", "report-cuda-oom-python-traceback.log"])
+def test_an_export_of_a_python_program(name, form):
+    entries = [(at, text) for (at, _), text in zip(ENTRIES, sample(name).splitlines(), strict=False)]
+    exported, whole = parsed(EXPORTS[form](entries[::-1])), parsed(sample(name))
+    assert exported["findings"]["kind", "message"].rows() == whole["findings"]["kind", "message"].rows()
+    assert exported["runs"]["model", "outcome"].rows() == whole["runs"]["model", "outcome"].rows()
+
+
+def test_a_table_whose_times_may_be_read_in_two_ways_is_named():
+    text = table(["time", "message"], lambda at, text: [f"01/02/2026 {at:%T}", f"{iso(at)} {text}"])(ENTRIES)
+    assert "times are in no known form" in parsed(text)["sources"]["notice"].item()
+
+
+def test_a_process_stays_one_where_the_journal_lacks_its_name(clean):
+    entries = EXPORTS["journal verbose"](ENTRIES).split("_PID=8\n")
+    text = "_PID=8\n".join([*entries[:5], *(entry + "_COMM=llama\n    " for entry in entries[5:-5]), *entries[-5:]])
+    assert figures(parsed(text)) == figures(clean)
+
+
 def test_an_entry_of_several_lines_stays_in_order_when_the_entries_are_turned_round(clean):
     texts = TEXT.splitlines()
     entries = [(ENTRIES[n][0], "\n".join(texts[n : n + 5])) for n in range(0, len(texts), 5)][::-1]
@@ -181,6 +210,22 @@ def test_a_terminal_copy(name, width):
     wrapped, whole = (figures(parsed(text)) for text in (hard_wrapped(sample(name), width), sample(name)))
     for kind in ("runs", "timings", "bench_results", "findings"):
         assert wrapped[kind] == whole[kind]
+
+
+@pytest.mark.parametrize("prefix", ["", "llama-1  | ", "Dec 20 07:01:35 box llama[8]: "])
+@pytest.mark.parametrize("name", ["b5649-cli-oom.log", "vllm-server-traffic.log", "submission-scorer-failed.txt"])
+def test_a_terminal_copy_in_which_a_rule_matches_both_halves_of_a_line(name, prefix):
+    text = "".join(f"{prefix}{line}\n" for line in sample(name).splitlines())
+    wrapped, whole = parsed(hard_wrapped(text, 100)), parsed(text)
+    assert {kind: len(wrapped[kind]) for kind in figures(whole)} == {kind: len(whole[kind]) for kind in figures(whole)}
+
+
+def test_a_rule_line_is_not_a_full_row():
+    rule = "=" * 74
+    text = f"{rule}\n== Starting ==\n{rule}\n{rule}\nthe reason: out of memory\n{rule}\nit ends: bad_alloc\n"
+    for log in (text, hard_wrapped(sample("b5649-cli-ok.log"), 74) + f"{rule}\nbye now\n"):
+        rules = parsed(log)["lines"].with_columns(below=pl.col("rule").shift(-1)).filter(text=rule)
+        assert len(rules) and "wrapper" not in rules["below"].to_list()
 
 
 def test_a_line_of_its_own_below_a_nearly_full_row_is_not_swallowed():
@@ -239,6 +284,18 @@ def test_messages_that_journalctl_left_out_are_named():
     assert "--all" in parsed(text)["sources"]["notice"].item()
 
 
+def test_lines_that_a_pager_or_systemctl_has_shortened_are_named():
+    journal = EXPORTS["journal"](ENTRIES)
+    paged = "".join(line + "\n" if len(line) <= 100 else line[:99] + ">\n" for line in journal.splitlines())
+    assert "--no-pager" in parsed(paged)["sources"]["notice"].item()
+    hint = "Hint: Some lines were ellipsized, use -l to show in full.\n"
+    assert "--full" in parsed(journal + hint)["sources"]["notice"].item()
+    tokens = "".join(
+        f"load: control token: 12800{n} is '<|reserved_special_token_{n}|>' or <|eot_id|>\n" for n in range(5)
+    )
+    assert parsed(TEXT + tokens)["sources"]["notice"].item() is None
+
+
 def test_a_chat_in_json_is_not_log_text():
     chat = {"role": "assistant", "timestamp": iso(START), "content": "main: llama backend init"}
     assert parsed(json.dumps(chat) + "\n")["runs"].is_empty()
@@ -258,11 +315,3 @@ def test_rates_that_a_spreadsheet_has_mangled_are_restored_with_a_notice():
     tables = parsed("".join(";".join(record) + "\n" for record in (header, *records)))
     assert figures(tables) == figures(parsed(sample("b9222-bench.csv")))
     assert "11.160.603 is read as 11.160603" in tables["sources"]["notice"].item()
-
-
-def test_an_unknown_wrapper_is_shown(write, db, caplog):
-    path = write("".join(f"<<node7 #{n}>> {line}\n" for n, line in enumerate(sample("b5649-cli-ok.log").splitlines())))
-    assert "begin like '<<node7 #" in run("ingest", path, "--db", db.path).stderr
-    with suppress(logscope.LogscopeError):  # it may find no run
-        db.explain(path)
-    assert "begin like '<<node7 #" in caplog.text
