@@ -15,10 +15,11 @@ _SECRET = (
 )
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
 _KEYS = r"""[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*"""  # up to the next name=value
+_THEN = r"""(?:\\?["'], ?\\?|[ \t]+|=)"""  # between an option and its value: in a command, or in a list of arguments
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-f]{1,4}"
 _DOMAINS = "com|net|org|io|ai|dev|cloud|local|internal|lan|corp|edu|example|gov|app|uk|de|fr|nl|ch|eu|us|ca|jp|cn|ru|br"
-_HOMES = r"/home[0-9]?|/Users|[A-Z]:[\\/]+Users|(?<![\w.])(?:/run)?/media|/scratch[0-9]?(?:/users?)?"
+_HOMES = r"/home[0-9]?|/Users|[A-Z]:[\\/]+Users|(?<![\w.])(?:/run)?/media|/scratch[0-9]?(?:/users?|/gpfs)?"
 _HOME = re.compile(rf"""(?i)((?:{_HOMES})[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]+)""")
 _BYTES = re.compile(r'("MESSAGE" ?: ?)\[([0-9, ]+)\]?')
 _TOKEN_STARTS = (
@@ -33,18 +34,20 @@ _MASKS = {
     r"(?m)^(\s*\d+: )?.*\S.*( \[end of text\])": r"\1<prompt>\2",
     r"""(://[^\s'"?]*)\?[^\s'"]+""": r"\1?<key>",
     # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
-    rf"""(--api[-_]key[ =])(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
+    rf"""(--api[-_]key{_THEN})(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
     r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
-    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Key) )?{_KEYS}""": r"\1<key>",
-    r"""((?:--hf[-_]token|-hft|Bearer)[ =]["']?)[^\s"',;&]+""": r"\1<key>",
-    r"""(?i)([?&](?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
+    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Api-Key|Key) +)?{_KEYS}""": r"\1<key>",
+    rf"""((?:--(?:hf[-_])?token|--password|-hft|Bearer){_THEN}["']?)[^\s"',;&]+""": r"\1<key>",
+    r"""(?i)([?&](?:amp;)?(?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
     rf"\b(?:{_TOKEN_STARTS})[A-Za-z0-9_.-]{{12,}}|ssh-(?:rsa|ed25519) \S+": "<key>",
     r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\barn:aws\S+": "<id>",
     r"""\b([a-z][a-z0-9+]*://)[^/\s'"]+""": r"\1<host>",
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
-    r"""((?:\b(?:host(?:name)?|_HOSTNAME)["']?(?:[=:] ?| : )|--host[ =])["']?)[^\s'",]+""": r"\1<host>",
+    rf"""((?:\b(?:host(?:name)?|node_?name|_HOSTNAME)\\?["']?(?:[=:] ?| : )|--host{_THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
     r"""(\b_(?:MACHINE|BOOT)_ID"? ?[=:] ?"?)[0-9a-f]+""": r"\1<id>",
-    r"""((?:--rpc[ =]|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
+    rf"""((?:--rpc{_THEN}|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
+    r"(?i)(\bconnect(?:ed|ing|ion)? to )[\w.-]+(?=:\d{2,5}\b)|(?<![\w.<-])[a-z][\w.-]*(?=:5005\d\b)": r"\1<host>",
+    r"(\bLinux )\S+( \d+\.\d+\S* #)": r"\1<host>\2",
     r"(<\d{1,3}>1 \S+ )\S+": r"\1<host>",
     r"((?:\d\d:\d\d (?:[A-Z]{2,5}|[+-]\d+)|\d\.\d{6}[ >]*\]?) )[\w.-]+( [\w.@/()-]+(?:\[\d+\])?: )": r"\1<host>\2",
     r"(\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-][\d:]+)? )(?!srv |slot )[\w.-]+( [\w.@/-]+(?:\[\d+\])?: )": r"\1<host>\2",
