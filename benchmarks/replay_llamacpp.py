@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count, islice, product
 from pathlib import Path
 from statistics import median
@@ -15,27 +16,35 @@ import logscope
 from benchmarks.measure import heading, row
 from logscope.replay import machine
 from logscope.replay.llamacpp import programs
+from logscope.replay.llamacpp.plans import Measured
+from logscope.replay.supervise import Ending
 from tests.models import smol_gguf
 from tests.replay.recording import BUILDS, completion, folder, scaled
 
 LENGTHS = ((8, 16), (16, 12), (32, 8), (12, 20), (24, 14))  # of the prompt and of the answer
-FACTORS = {"As recorded": 1, "Times × 2": 2, "Times ÷ 2": 1 / 2, "Times × 1.5": 1.5, "Times ÷ 1.5": 1 / 1.5}
-BUDGET_S = 10
+# Each copy of a log: the factor on its times, the right verdict, and the share of the logs that must get it.
+COPIES = {
+    "As recorded": (1, "confirmed", 17 / 20),
+    "Times × 2": (2, "faster", 1),
+    "Times ÷ 2": (1 / 2, "slower", 1),
+    "Times × 1.5": (1.5, "faster", 14 / 20),
+    "Times ÷ 1.5": (1 / 1.5, "slower", 14 / 20),
+}
+VERDICTS = ("confirmed", "faster", "slower", "inconclusive", "not_comparable")
+BUDGET_S = 14  # of real runs, for each log
 
 
 @contextmanager
 def shared_runs() -> Iterator[Callable[[], None]]:
-    """A log's changed copies ask for the same work, so their nth repeats are one real run. It yields a rewind."""
-    real, runs, turns = programs.run_once, list[Any](), count()
+    """A log's copies ask for the same work, so their nth repeats are one real run. It yields a rewind."""
+    real, runs, turns = programs.run_once, list[tuple[Measured, Ending]](), count()
 
-    def run_once(*arguments: Any) -> Any:
-        turn = next(turns)
-        if turn < len(runs):
-            return runs[turn]
-        measured, ending = real(*arguments)
-        if not ending.trouble:
-            runs.append((measured, ending))
-        return measured, ending
+    def run_once(*arguments: Any) -> tuple[Measured, Ending]:
+        if (turn := next(turns)) == len(runs):
+            if sum(ending.seconds for _, ending in runs) > BUDGET_S:
+                return Measured(), replace(runs[-1][1], stopped_for="time")
+            runs.append(real(*arguments))
+        return runs[turn]
 
     def rewind() -> None:
         nonlocal turns
@@ -49,30 +58,30 @@ def main(logs: int = 20) -> None:
     model, cases = smol_gguf("Q8_0"), list(islice(product(LENGTHS, BUILDS, (machine.cores(), 1)), logs))
     # All are recorded first, so that minutes lie between a log and its replay.
     texts = [completion(model, build=build, prompt=p, answer=a, threads=threads) for (p, a), build, threads in cases]
-    verdicts, tolerances = {title: Counter[str]() for title in FACTORS}, list[float]()
+    verdicts, tolerances = {title: Counter[str]() for title in COPIES}, list[float]()
     with tempfile.TemporaryDirectory() as scratch:
         database = logscope.open(Path(scratch, "bench.duckdb"))
-        paths = {
-            (n, title): Path(scratch, f"{n}-{k}.log") for n in range(len(texts)) for k, title in enumerate(FACTORS)
-        }
+        paths = {(n, title): Path(scratch, f"{n}-{k}.log") for n in range(len(texts)) for k, title in enumerate(COPIES)}
         for (number, title), path in paths.items():
-            path.write_text(scaled(texts[number], FACTORS[title]))
-        database.ingest(scratch)
+            path.write_text(scaled(texts[number], COPIES[title][0]))
+        database.ingest(*paths.values())
         for number, (_, build, _) in enumerate(cases):
-            options: dict[str, Any] = {"model": model, "llama_cpp": folder(build), "budget": BUDGET_S}
+            options: dict[str, Any] = {"model": model, "llama_cpp": folder(build)}
             database.plan(paths[number, "As recorded"], **options)  # inspects the model, which is no repeat
             with shared_runs() as rewind:
-                for title, factor in FACTORS.items():
+                for title, (factor, right, _) in COPIES.items():
                     rewind()
                     result = database.replay(paths[number, title], **options)
                     verdicts[title][result.verdict] += 1
                     if factor == 1:
                         tolerances.append(result.measures[0].tolerance or 0)
-                        print(cases[number], result.verdict, result.reason, file=sys.stderr)
-    names = ("confirmed", "faster", "slower", "inconclusive", "not_comparable")
-    heading("Logs", *names)
-    for title, counts in verdicts.items():
-        row(title, *(counts[name] for name in names))
+                    if factor == 1 or result.verdict != right:
+                        print(cases[number], title, result.verdict, result.reason, file=sys.stderr)
+    heading("Logs", *VERDICTS, "Target")
+    for title, (_, right, share) in COPIES.items():
+        counts, least = verdicts[title], round(share * len(cases))
+        is_met = counts[right] >= least and not any(counts[wrong] for wrong in {"faster", "slower"} - {right})
+        row(title, *(counts[name] for name in VERDICTS), f"{least} {right}: {'met' if is_met else 'missed'}")
     print(f"\nTolerance: median ×{median(tolerances):.2f}, at most ×{max(tolerances):.2f}")
 
 

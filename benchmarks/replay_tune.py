@@ -18,15 +18,18 @@ def main(tries: int = 20) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         database, log = logscope.open(Path(scratch, "bench.duckdb")), Path(scratch, "one-thread.log")
         log.write_text(completion(model, build=BUILD, prompt=4, answer=5, threads=1))
-        heading("Against a log of one thread", "Tries", "Winners named", "Ratios")
-        for threads, count in ((2, TRUE_TRIES), (1, tries)):
+        heading("Against a log of one thread", "Tries", "Winners named", "Ratios", "Target")
+        for threads, count, wanted in ((2, min(TRUE_TRIES, tries), "all"), (1, tries, "at most 1 in 20")):
             results = [
                 database.tune(log, tries={"n_threads": [threads]}, model=model, llama_cpp=folder(BUILD))
                 for _ in range(count)
             ]
-            ratios = [result.trials[0].ratio or 0 for result in results]
+            ratios = [ratio for result in results if (ratio := result.trials[0].ratio)]
+            assert len(ratios) == count, "a trial that did not run would pass for no winner"
             winners = sum(result.best is not None for result in results)
-            row(f"`--try n_threads={threads}`", count, winners, f"{min(ratios):.2f} to {max(ratios):.2f}")
+            is_met = winners == count if threads > 1 else 20 * winners <= count
+            spread, target = f"{min(ratios):.2f} to {max(ratios):.2f}", f"{wanted}: {'met' if is_met else 'missed'}"
+            row(f"`--try n_threads={threads}`", count, winners, spread, target)
 
 
 if __name__ == "__main__":
