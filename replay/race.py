@@ -16,7 +16,7 @@ LEAST_GAIN = 0.97  # a smaller one is not worth a change
 _NO_CHANGE_WITHIN = 1.05
 _LEAST_ROUNDS, _MOST_PICKING_ROUNDS, _MOST_FRESH_ROUNDS = 3, 6, 12
 _HOPELESS = 1.2  # the low end of an interval from only two rounds
-_PICKING_SHARE = 0.6
+_PICKING_SHARE, _SPARE_SHARE = 0.6, 0.1
 _SLACK = 0.1  # a worker gives up a little before its time ends
 
 
@@ -59,7 +59,8 @@ class Runner:
             return "faster"
         if low >= 1 / _NO_CHANGE_WITHIN and high <= _NO_CHANGE_WITHIN:
             return "no_change"
-        return "slower" if low > (1 if len(self.logs) >= _LEAST_ROUNDS else _HOPELESS) else "inconclusive"
+        least_loss = 1 / LEAST_GAIN if len(self.logs) >= _LEAST_ROUNDS else _HOPELESS
+        return "slower" if low > least_loss else "inconclusive"
 
 
 def pick(baseline: Runner, runners: list[Runner], budget: Budget) -> None:
@@ -79,7 +80,9 @@ def confirm(baseline: Runner, runners: list[Runner], budget: Budget) -> Runner |
         finalists.pop()
     if not finalists:
         return None
-    rounds = min(_rounds_needed(finalists[0]), _rounds_that_fit(baseline, finalists, budget))
+    # A few rounds can understate the noise, so more are taken where they cost little.
+    fitting = _rounds_that_fit(baseline, finalists, budget)
+    rounds = min(max(_rounds_needed(finalists[0]), int(_SPARE_SHARE * fitting)), fitting, _MOST_FRESH_ROUNDS)
     for runner in finalists:
         runner.logs, runner.is_fresh = [], True
     for number in range(1, rounds + 1):
@@ -93,7 +96,7 @@ def confirm(baseline: Runner, runners: list[Runner], budget: Budget) -> Runner |
 def _rounds_needed(runner: Runner) -> int:
     """Enough for the gain seen so far to stand four standard errors clear of none."""
     seen = Sample.of(runner.logs)
-    return min(max(math.ceil((4 * seen.deviation / seen.mean) ** 2), _LEAST_ROUNDS + 2), _MOST_FRESH_ROUNDS)
+    return max(math.ceil((4 * seen.deviation / seen.mean) ** 2), _LEAST_ROUNDS + 2)
 
 
 def _rounds_that_fit(baseline: Runner, runners: list[Runner], budget: Budget) -> int:

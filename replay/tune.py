@@ -229,4 +229,4 @@ def _reason(best: _Entry | None, entries: list[_Entry]) -> str:
         return "What looked faster did not prove so in fresh rounds. Keep the logged settings."
     if any(each.runner.looks_faster or not (each.runner.interval or each.runner.error) for each in entries):
         return "The budget ended before anything was proved; raise --budget or try fewer settings."
-    return "Nothing was faster than the logged settings."
+    return "Nothing proved faster than the logged settings."

@@ -152,6 +152,8 @@ def _timings(timed: list[tuple[Item, Figures]], notes: list[str]) -> list[Timed]
     has_phases = all(figures.prompt_ms is not None for _, figures in timed)
     if not has_phases:
         notes.append("The server gives no timings, so whole requests were timed from outside, waiting included.")
+        # A program's own total can hold its load, and its wait for the user.
+        timed = [(replace(item, logged=Figures(total_ms=item.logged.work_ms)), figures) for item, figures in timed]
     phases = ("prompt_ms", "eval_ms") if has_phases else ("total_ms",)
     each = [[t for pair in timed if (t := _one(phase, *pair)).logged and t.samples[0]] for phase in phases]
     of = f"all {len(timed)}" if len(timed) > 1 else None

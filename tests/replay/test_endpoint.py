@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -74,6 +75,11 @@ def test_only_the_keys_that_a_server_rejects_are_left_out(db, stand_in):
 def test_only_an_overflow_reproduces_an_overflow(db, stand_in, status, error, verdict):
     stand_in.rule = lambda body: (status, {"error": error}) if len(body["prompt"]) > 500 else None
     assert db.replay(TOO_LONG, endpoint=stand_in.url).verdict == verdict
+
+
+def test_a_logged_total_that_holds_a_wait_is_not_what_is_compared(db, write, stand_in):
+    log = write(re.sub(r"total time = *[\d.]+", "total time = 99000.00", sample(OK.name)))
+    assert round(by_name(db.replay(log, endpoint=stand_in.url, repeats=1))["total_ms"].logged) == 1775
 
 
 def test_prefixes_are_shared_within_a_slot(stand_in):

@@ -26,6 +26,14 @@ def test_the_best_of_many_equals_is_seldom_named():
     assert sum(raced([1] * 9, seed)[0] is not None for seed in range(200)) <= 10
 
 
+def test_an_equal_is_seldom_called_slower():
+    assert sum(raced([1, 1], seed)[1][0].verdict == "slower" for seed in range(400)) <= 20
+
+
+def test_cheap_rounds_find_a_gain_in_heavy_noise():
+    assert sum(raced([1, 0.55], seed, noise=0.3)[0] is not None for seed in range(200)) >= 190
+
+
 def test_a_real_gain_is_found_and_a_clear_loser_stops_early():
     winner, (fast, same, slow) = raced([1, 0.6, 1, 3])
     assert winner is fast and fast.interval[0] < 0.6 < fast.interval[1]
