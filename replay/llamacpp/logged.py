@@ -48,7 +48,7 @@ class Logged:
     @property
     def used_gpu(self) -> bool:
         config = self.config
-        if _ON_GPU.search(self.errors):
+        if _ON_GPU.search(self.errors) or (self.failure and self.failure.kind == "device"):
             return True
         if self.bench:
             return any(work.bench_layers(row) for row in self.bench)

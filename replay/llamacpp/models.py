@@ -134,10 +134,10 @@ def differences(config: LlamaConfig, metadata: dict[str, str | None], file: Engi
     return unequal(pairs)
 
 
-def doubt_about(model: str, logged_path: str | None, file: LlamaConfig) -> str | None:
+def doubt_about(model: str, logged_path: str | None, file_type: str | None = None) -> str | None:
     """Where a log shows no shapes, a quantisation in the file's name is all that there is to go by."""
     theirs = _quantisation(logged_path)
-    ours = _quantisation(model) or _quantisation(file.file_type)
+    ours = _quantisation(model) or _quantisation(file_type)
     if not theirs or not ours or theirs.startswith(ours) or ours.startswith(theirs):
         return None
     return f"the logged file's name gives the quantisation {theirs}, and this model's is {ours}"

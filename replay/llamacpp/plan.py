@@ -43,6 +43,8 @@ def make(
     items = _bench_items(logged, model, facts, notes) if logged.work == "bench" else _requests(logged, is_server, notes)
     if failure:
         _check_failure(failure, logged, model, device)
+        if failure.kind not in (*_ABOUT_THE_FILE, "context_overflow") and all(item.is_timed for item in items):
+            notes.append("The log gives no length for any work that failed, so a load and a short request stand in.")
         items = work.with_failure(items, failure, config, changes)
     if not items:
         raise NotReplayable("The log has no failure, and no timing block or bench row with token counts.")
@@ -140,7 +142,7 @@ def _add_model(plan: LlamaPlan, logged: Logged, file: models.EngineLog) -> None:
     is_checked = bool(logged.bench or theirs.tensor_types or "general.file_type" in logged.metadata)
     if not is_checked and not file.failure and plan.failure not in _ABOUT_THE_FILE:
         plan.caveats.append("the model could not be checked against the log")
-    if doubt := models.doubt_about(plan.model, logged.model_path, ours):
+    if doubt := models.doubt_about(plan.model, logged.model_path, ours.file_type):
         (plan.caveats if is_checked else plan.doubts).append(doubt)
 
 

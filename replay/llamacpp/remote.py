@@ -7,11 +7,11 @@ from logscope.errors import LogscopeError
 from logscope.replay import endpoint, judge, machine
 from logscope.replay.endpoint import Batch, Call
 from logscope.replay.engine import SPENT, Budget, Engine
-from logscope.replay.llamacpp import evidence, hardware, logged, plan, work
+from logscope.replay.llamacpp import evidence, hardware, logged, models, plan, work
 from logscope.replay.llamacpp.plans import Figures, Item, Measured
 from logscope.replay.plans import Cost, Plan
 from logscope.replay.request import NotReplayable, Request
-from logscope.replay.results import Evidence
+from logscope.replay.results import Evidence, Outcome
 from logscope.runs.findings import counted
 
 
@@ -30,7 +30,10 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
     if unusable := set(changes) - {"timeout_s", "prompt_tokens"}:
         raise LogscopeError(f"--set {min(unusable)}: a running server has its own settings; only timeout_s applies")
     overflow = run.failure if run.failure and run.failure.rule == "prompt_too_long" else None
-    items = work.with_failure(run.requests, overflow, run.config, changes) if overflow else run.requests
+    # What may have brought the logged server down is not sent to the user's.
+    items = [item for item in run.requests if item.is_timed or overflow or not run.failure]
+    if overflow:
+        items = work.with_failure(items, overflow, run.config, changes)
     if run.failure and not overflow and request.fingerprint:
         raise NotReplayable("Of a run's failures, only a prompt that was too long can be sent to an endpoint.")
     if not items:
@@ -113,14 +116,25 @@ def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidenc
     # A server is sent text, which can be a token off for each request.
     found = evidence.of_items(planned.items, done, tokens_off=1)
     found.notes += [f"Sent to {planned.endpoint} ({sent.model}), whose memory cannot be seen from here.", *sent.notes]
+    if doubt := models.doubt_about(sent.model, run.model_path):
+        found.other_work.append(f"The work was not the log's: {doubt}.")
     if planned.failure:
         error = next(reversed(done.errors.values()), None)
         cause = "context_overflow" if done.overflowed else error and "another error"
         unfinished = None if all(item.name in done.items for item in planned.items) else SPENT
-        found.outcomes.append(
-            judge.ending("The prompt", logged=planned.failure, cause=cause, error=error, unfinished=unfinished)
-        )
+        ended = judge.ending("The prompt", logged=planned.failure, cause=cause, error=error, unfinished=unfinished)
+        found.outcomes.append(_cut_short(planned.items, done) or ended)
     return found
+
+
+def _cut_short(items: list[Item], done: Measured) -> Outcome | None:
+    """Ollama drops a part of a prompt that does not fit, and answers."""
+    for item in items:
+        kept = done.items[item.name][0].prompt_tokens if item.name in done.items else None
+        if kept and kept < item.prompt_tokens - 1:
+            lengths = f"from {item.prompt_tokens:,} to {kept:,} tokens"
+            return Outcome("inconclusive", f"The prompt did not fit here either, but the server cut it {lengths}.")
+    return None
 
 
 ENGINE = Engine(

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, replace
 
 from logscope.families.llamacpp.tables import LlamaConfig, Timing
 from logscope.replay.llamacpp.plans import Figures, Item
-from logscope.replay.llamacpp.work import usable_count
+from logscope.replay.llamacpp.work import can_be_sent, usable_count
 from logscope.replay.plans import from_data
 from logscope.runs.findings import counted
 from logscope.store.reader import Reader
@@ -13,7 +13,8 @@ from logscope.tables.core import Finding, Request
 MOST_REQUESTS = 32
 _MOST_SLOTS = 256
 _TIMED = "run_id = $1 AND (prompt_ms > 0 AND prompt_tokens > 0 OR eval_ms > 0 AND eval_tokens > 0)"
-_AROUND = "run_id = ? AND line_no <= ? AND end_line_no >= ? QUALIFY row_number() OVER (ORDER BY line_no) <= 1000"
+_AROUND = """run_id = ? AND line_no <= ? AND (end_line_no >= ? OR outcome = 'unfinished')
+    QUALIFY row_number() OVER (ORDER BY line_no) <= 1000"""
 _BUDGET_SHARE = 0.7
 
 
@@ -48,9 +49,9 @@ def _with_requests(
 ) -> list[Item]:
     """The table of requests tells when each began, and holds those that gave no timings."""
     items = [_timed(timing, config) for timing in timings]
-    if not items:
+    lines = [item.line_no for item in items] + ([failure.line_no] if failure and can_be_sent(failure) else [])
+    if not lines:
         return []
-    lines = [item.line_no for item in items] + ([failure.line_no] if failure else [])
     rows = reader.rows(Request, _AROUND, [config.run_id, max(lines), min(lines)])
     by_task: dict[int | None, Request] = {row.task: row for row in rows if row.task is not None}
     if any(timing.task not in by_task for timing in timings):
@@ -87,9 +88,10 @@ def _slot(number: int | None) -> int | None:
 
 
 def _untimed(row: Request, failure: Finding | None) -> Item | None:
-    """A cancelled request did its part of the work. A refused one is sent where its length is the failure."""
+    """A cancelled request did its part of the work. Any other is sent where it can be the failure's cause."""
     is_overflow = row.outcome == "refused" and failure is not None and failure.rule == "prompt_too_long"
-    if not row.input_tokens or not (is_overflow or row.outcome == "cancelled"):
+    was_in_flight = row.outcome in ("failed", "unfinished") and failure is not None and can_be_sent(failure)
+    if not row.input_tokens or not (is_overflow or was_in_flight or row.outcome == "cancelled"):
         return None
     cached = usable_count(row.cached_tokens)
     return Item(

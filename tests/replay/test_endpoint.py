@@ -82,6 +82,12 @@ def test_a_logged_total_that_holds_a_wait_is_not_what_is_compared(db, write, sta
     assert round(by_name(db.replay(log, endpoint=stand_in.url, repeats=1))["total_ms"].logged) == 1775
 
 
+def test_a_served_model_of_another_quantisation_gives_no_timing_verdict(db, stand_in):
+    stand_in.models = ["smollm2:135m-q8_0"]
+    result = db.replay(OK, endpoint=stand_in.url)
+    assert result.verdict == "inconclusive" and "quantisation Q4_K_M, and this model's is Q8_0" in result.reason
+
+
 def test_prefixes_are_shared_within_a_slot(stand_in):
     calls = [Call(50, 2, slot=0), Call(40, 2, slot=1), Call(5, 2, slot=0, cached_tokens=30)]
     endpoint.send(
@@ -203,3 +209,5 @@ def test_ollamas_short_answers_do_not_make_it_faster(db, write, ollama):
     result = db.replay(log, endpoint=ollama, model="brief")
     assert result.verdict == "inconclusive" and "answers ended early" in result.reason
     assert by_name(result)["prompt_tokens"].replayed == 5 and any("(brief:latest)" in note for note in result.notes)
+    cut = db.replay(TOO_LONG, endpoint=ollama, model="brief")
+    assert cut.verdict == "inconclusive" and "cut it from 691 to 256 tokens" in cut.reason

@@ -114,4 +114,4 @@ def test_a_log_that_hides_its_device_gets_the_builds_gpu(db, write, tiny_model, 
     ],
 )
 def test_quantisations_in_file_names(logged, given, is_doubted):
-    assert bool(models.doubt_about(given, logged, of("").config)) == is_doubted
+    assert bool(models.doubt_about(given, logged)) == is_doubted

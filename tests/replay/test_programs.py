@@ -142,6 +142,22 @@ def test_a_servers_traffic_is_replayed_whole_and_its_failed_request_is_cured(db,
     assert counts == [(139, 139), (216, 216)]
 
 
+@pytest.mark.parametrize(("tokens", "before"), [(60, []), (600, [60, 7])])
+def test_the_request_in_flight_when_a_server_died_is_sent_again(db, write, tiny_model, served, tokens, before):
+    text = served(5649).read_text(errors="replace")
+    opening = text[: text.index("\n", text.index(f"n_prompt_tokens = {tokens}\n"))]
+    log, options = write(f"{opening}\nSegmentation fault (core dumped)\n"), {"llama_cpp": folder(5649)}
+    lengths = [item["prompt_tokens"] for item in db.plan(log, model=tiny_model, **options)["items"]]
+    assert lengths[: len(before)] == before and lengths[-2] == tokens
+
+
+def test_a_gpus_failure_is_not_tried_on_the_cpu(db, write, tiny_model):
+    log = write(
+        f"{completion(tiny_model).partition('sampler seed')[0]}\nNative API returns: 20 (UR_RESULT_ERROR_DEVICE_LOST)\n"
+    )
+    assert "happened on a GPU" in db.plan(log, model=tiny_model, llama_cpp=folder())["not_replayable"]
+
+
 @each_build
 def test_a_prompt_that_is_too_long_at_the_default_verbosity(db, write, tiny_model, build):
     log = write(completion(tiny_model, build=build, prompt=300))
