@@ -6,6 +6,7 @@ from datetime import datetime
 
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
+from logscope.store.schema import with_copies
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class CrashLoop:
 def folded(reader: Reader, run_ids: Sequence[str]) -> dict[str, CrashLoop | None]:
     """The runs to explain, each with its loop. Of several starts of one loop only the first remains."""
     query = f"""SELECT run_id, first_run_id, starts, first_line_no, last_line_no, first_started_at, last_started_at
-        FROM crash_loops JOIN runs USING (run_id) WHERE {WANTED} ORDER BY line_no"""
+        FROM {with_copies("crash_loops")} JOIN runs USING (run_id) WHERE {WANTED} ORDER BY line_no"""
     found: dict[str, CrashLoop | None] = dict.fromkeys(run_ids)
     shown = set()
     for run_id, *row in reader.tuples(query, [list(run_ids)]):

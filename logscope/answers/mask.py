@@ -16,6 +16,7 @@ _SECRET = (
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
 _KEYS = r"""[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*"""  # up to the next name=value
 _THEN = r"""(?:\\?["'], ?\\?|[ \t]+|=)"""  # between an option and its value: in a command, or in a list of arguments
+_HOST_KEYS = "(?:host(?:name)?|node_?name|_HOSTNAME)"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-f]{1,4}"
 _DOMAINS = "com|net|org|io|ai|dev|cloud|local|internal|lan|corp|edu|example|gov|app|uk|de|fr|nl|ch|eu|us|ca|jp|cn|ru|br"
@@ -43,7 +44,7 @@ _MASKS = {
     r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\barn:aws\S+": "<id>",
     r"""\b([a-z][a-z0-9+]*://)[^/\s'"]+""": r"\1<host>",
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
-    rf"""((?:\b(?:host(?:name)?|node_?name|_HOSTNAME)\\?["']?(?:[=:] ?| : )|--host{_THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
+    rf"""((?:\b{_HOST_KEYS}\\?["']?(?:[=:] ?| : )|--host{_THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
     r"""(\b_(?:MACHINE|BOOT)_ID"? ?[=:] ?"?)[0-9a-f]+""": r"\1<id>",
     rf"""((?:--rpc{_THEN}|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
     r"(?i)(\bconnect(?:ed|ing|ion)? to )[\w.-]+(?=:\d{2,5}\b)|(?<![\w.<-])[a-z][\w.-]*(?=:5005\d\b)": r"\1<host>",

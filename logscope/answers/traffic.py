@@ -7,7 +7,7 @@ from typing import Any
 
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
-from logscope.store.schema import literal
+from logscope.store.schema import literal, with_copies
 
 OUTCOMES = ("ok", "refused", "failed", "cancelled", "unfinished")
 _MOST_REASONS = 5
@@ -92,9 +92,10 @@ def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
     served = [row[0] for row in reader.tuples(f"SELECT DISTINCT run_id FROM requests WHERE {WANTED}", [list(run_ids)])]
     if not served:
         return {}
-    query = f"SELECT run_id, requests, {', '.join([*OUTCOMES, *_SPREADS, *_FIGURES])} FROM request_stats"
+    columns = ", ".join([*OUTCOMES, *_SPREADS, *_FIGURES])
+    query = f"SELECT run_id, requests, {columns} FROM {with_copies('request_stats')}"
     found = {run_id: _traffic(row) for run_id, *row in reader.tuples(f"{query} WHERE {_among(served)}")}
-    query = f"""SELECT run_id, {_columns(Reason)} FROM request_errors WHERE {_among(served)}
+    query = f"""SELECT run_id, {_columns(Reason)} FROM {with_copies("request_errors")} WHERE {_among(served)}
         QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY requests DESC, line_no) <= {_MOST_REASONS}
         ORDER BY requests DESC, line_no"""
     for run_id, *row in reader.tuples(query):
@@ -104,7 +105,8 @@ def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
     for run_id, row in reader.tuples(query, [min(map(_least_slow_ms, found.values()))]):
         found[run_id].slowest.append(Slow(*row))
     if busy := [run_id for run_id, traffic in found.items() if traffic.requests >= _LEAST_FOR_STEPS]:
-        query = f"SELECT run_id, {_columns(Step)} FROM request_steps WHERE {_among(busy)} ORDER BY start_s"
+        query = f"""SELECT run_id, {_columns(Step)} FROM {with_copies("request_steps")}
+            WHERE {_among(busy)} ORDER BY start_s"""
         for run_id, *row in reader.tuples(query):
             found[run_id].steps.append(Step(*row))
     return found

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -15,14 +16,22 @@ FORMAT_VERSION = 2
 RESUME_POINTS = "logscope_resume_points"
 
 # In a views.sql: the view's meaning, a line for each column's, and the statement.
-_VIEW = re.compile(r"-- (.*)\n((?:--   .*\n)*)(CREATE VIEW (\w+) AS[^;]*);")
+_VIEW = re.compile(r"-- (.*)\n((?:--   .*\n)*)CREATE VIEW (\w+) AS([^;]*);")
+# An answer about one run needs these views' rows for a copy too, so their queries are written for every run.
+_OF_EACH_RUN = ("request_stats", "request_steps", "request_errors", "crash_loops")
 
 
 class View(NamedTuple):
     name: str
     comment: str
-    statement: str
+    query: str
     columns: dict[str, str]  # their meanings
+
+    @property
+    def statement(self) -> str:
+        if self.name in _OF_EACH_RUN:
+            return f"CREATE VIEW {self.name} AS FROM ({self.query}) WHERE run_id IN (SELECT run_id FROM unique_runs)"
+        return f"CREATE VIEW {self.name} AS{self.query}"
 
 
 def literal(text: str) -> str:
@@ -36,9 +45,15 @@ def views() -> list[View]:
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
     text = text.replace("{setups}", " UNION ALL ".join(f"({f.fleet.setups})" for f in FAMILIES if f.fleet.setups))
     return [
-        View(name, comment, statement, dict(re.findall(r"--   (\w+): (.*)", columns)))
-        for comment, columns, statement, name in _VIEW.findall(text)
+        View(name, comment, query, dict(re.findall(r"--   (\w+): (.*)", columns)))
+        for comment, columns, name, query in _VIEW.findall(text)
     ]
+
+
+@cache
+def with_copies(view_name: str) -> str:
+    """A subquery that stands for the view, with the runs that it leaves out as copies."""
+    return next(f"({view.query})" for view in views() if view.name == view_name)
 
 
 def comments(table: Table, kind: str) -> list[str]:
@@ -91,8 +106,9 @@ def create_views(connection: duckdb.DuckDBPyConnection) -> None:
 
 
 def _view_statements() -> Iterator[str]:
-    for name, comment, statement, columns in views():
-        yield statement.replace("CREATE", "CREATE OR REPLACE", 1)
+    for view in views():
+        name, comment, _, columns = view
+        yield view.statement.replace("CREATE", "CREATE OR REPLACE", 1)
         yield f"COMMENT ON VIEW {name} IS {literal(comment)}"
         yield from (f'COMMENT ON COLUMN {name}."{column}" IS {literal(text)}' for column, text in columns.items())
 

@@ -10,7 +10,7 @@ import pytest
 import logscope
 from logscope.ingest import batch
 from logscope.ingest.watch import Watcher
-from tests.helpers import contents, rows, sample
+from tests.helpers import contents, rows, run, sample
 from tests.programs import logrotate
 
 LINES = sample("b9222-server-parallel.log").splitlines(keepends=True)
@@ -168,6 +168,23 @@ def test_copies_and_shorter_versions_count_once_in_either_order(db, write, order
     assert rows(db, "SELECT count(*), (SELECT count(*) FROM speeds) FROM unique_runs") == [(1, 12)]
     db.ingest(write(START + requests(1)[:-900] + requests(3), "e"))  # goes another way
     assert rows(db, "SELECT count(*) FROM unique_runs") == [(2,)]
+
+
+def test_no_view_counts_a_copy_and_a_copy_is_still_explained_in_full(db, write):
+    def in_views():
+        names = rows(db, "SELECT view_name FROM duckdb_views() WHERE NOT internal AND view_name <> 'run_setups'")
+        return {name: len(rows(db, f"FROM {name}")) for (name,) in names}
+
+    texts = [sample("vllm-server-traffic.log"), START + requests(1), sample("b5649-cli-oom.log") * 3]
+    originals = [write(text, f"a/{number}.log") for number, text in enumerate(texts)]
+    db.ingest(originals)
+    before = in_views()
+    copies = [write(text, f"b/{number}.log") for number, text in enumerate(texts)]
+    db.ingest(copies)
+    assert in_views() == before and all(before[name] for name in ("request_errors", "request_steps", "crash_loops"))
+    for original, copy in zip(originals, copies, strict=True):
+        said = [run("explain", path, "--db", db.path).stdout for path in (original, copy)]
+        assert said[0].count("\n") == said[1].count("\n")
 
 
 def test_a_whole_last_line_is_not_the_start_of_another(db, write):

@@ -63,7 +63,8 @@ def test_an_export_is_plain_parquet_and_opens_read_only(samples, exported):
     assert (
         len(pl.read_parquet(f"{exported.path}/stages"))
         == duckdb.sql(f"SELECT count(*) FROM '{exported.path}/stages/*.parquet'").fetchall()[0][0]
-        == 20
+        == len(samples.sql("FROM stages"))
+        > 0
     )
     assert exported.explain(SAMPLES / "b5649-cli-oom.log")[0].root_cause.kind == "oom"
     with pytest.raises(logscope.LogscopeError, match="read-only"):
