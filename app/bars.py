@@ -42,7 +42,7 @@ class Scale:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
             ticks = [10.0**power for power in powers[:: len(powers) // 6 + 1]]
         else:
-            rough = self.high / 4 - self.low / 4
+            rough = max(self.high / 4 - self.low / 4, 1e-300)
             step = next(step for n in (1, 2, 5, 10) if (step := n * 10 ** math.floor(math.log10(rough))) >= rough)
             ticks = [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
         return track(*(tag("span", f"{n:,.6g}", kind="tick", style=f"left:{self.place(n):.2f}%") for n in ticks))
@@ -57,7 +57,8 @@ def _chart(rows: Iterable[tuple[object, Html, str]], scale: Scale, title: str, c
         cell for name, marks, figure in (*rows, ("", scale.axis(), ""))
         for cell in (tag("span", name, kind="name"), marks, tag("span", figure))
     ]  # fmt: skip
-    return tag("div", tag("div", *cells, kind="chart"), markup.aside(f"{title}. {cut or ''}".strip()))
+    # What is left out is said first, since the foot of a long chart is out of sight.
+    return tag("div", cut and markup.aside(cut), tag("div", *cells, kind="chart"), markup.aside(f"{title}."))
 
 
 def _name(row: Row, column: str, address: Address | None) -> object:

@@ -7,12 +7,15 @@ import polars as pl
 import streamlit as st
 
 from logscope.answers.pages import cuts, serving
+from logscope.app import markup
 from logscope.app.tables import label
 
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
 MOST_POINTS = 2000
 HEIGHT = 300
-_LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1)
+# A legend does not wrap, and a phone has room for this many names.
+_LEGEND_COLUMNS = 3
+_LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1, columns=_LEGEND_COLUMNS, offset=4)
 _OUTCOMES = {
     "ok": (BLUE, "circle"),
     "unfinished": (ORANGE, "square"),
@@ -22,10 +25,10 @@ _OUTCOMES = {
 }
 
 
-def _show(chart: Any, cut: str | None = None, height: int = HEIGHT) -> None:
-    st.altair_chart(chart, width="stretch", height=height)
-    if cut:
-        st.caption(cut)
+def _show(chart: Any, *remarks: str | None, height: int = HEIGHT, series: int = 1) -> None:
+    st.altair_chart(chart, width="stretch", height=height + 20 * ((series - 1) // _LEGEND_COLUMNS))
+    if any(remarks):
+        markup.show(markup.aside(" ".join(filter(None, remarks))))
 
 
 def _type(dtype: pl.DataType) -> str:
@@ -44,7 +47,7 @@ def _tips(frame: pl.DataFrame) -> list[alt.Tooltip]:
 def _x(frame: pl.DataFrame, name: str, title: str) -> alt.X:
     """Dates and times lie on a continuous axis too."""
     if frame.schema[name].is_temporal():
-        formats = {"hours": "%H:%M", "minutes": "%H:%M", "seconds": "%H:%M:%S", "milliseconds": "%M:%S.%L"}
+        formats = {"hours": "%H:%M", "minutes": "%H:%M", "seconds": "%H:%M:%S", "milliseconds": "%H:%M:%S.%L"}
         return alt.X(f"{name}:T", title=title, axis=alt.Axis(format=formats), scale=alt.Scale(padding=8))
     axis = alt.Axis(tickMinStep=1) if frame.schema[name].is_integer() else alt.Axis()
     return alt.X(f"{name}:Q", title=title, axis=axis, scale=alt.Scale(zero=False))
@@ -61,13 +64,13 @@ def _series(frame: pl.DataFrame, name: str) -> tuple[alt.Color, alt.Shape]:
 
 
 def _marks(base: alt.Chart, rows: pl.DataFrame) -> alt.Chart:
-    """What did not end well is larger and on top, or a crowd would hide it."""
+    """What did not end well is larger, and the worse lies on top, or a crowd would hide it."""
     size = 60 if len(rows) < 200 else 30
     marks: alt.Chart = base.mark_point(filled=True, size=size, opacity=1)
     if "outcome" not in rows.columns:
         return marks
-    marks = marks.transform_calculate(is_bad="datum.outcome == 'ok' ? 0 : 1")
-    return marks.encode(order="is_bad:Q", size=alt.condition("datum.is_bad", alt.value(130), alt.value(size)))
+    marks = marks.transform_calculate(gravity=f"indexof({list(_OUTCOMES)}, datum.outcome)")
+    return marks.encode(order="gravity:Q", size=alt.condition("datum.gravity", alt.value(130), alt.value(size)))
 
 
 def points(
@@ -82,26 +85,25 @@ def points(
     x_title, y_title = titles or (label(x), label(y))
     placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite()).sort(x, maintain_order=True)
     rows, cut = cuts.thinned(placed, [y], MOST_POINTS, within=series)
-    if len(placed) < len(frame):
-        cut = f"{len(frame) - len(placed):,} of {len(frame):,} lack a figure and have no point. {cut or ''}"
+    lacking = len(frame) - len(placed)
+    left_out = f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None
     y_axis = alt.Axis(tickMinStep=1) if frame.schema[y].is_integer() else alt.Axis()
     colour, shape = _series(rows, series) if series else (alt.value(BLUE), alt.value("circle"))
     base = alt.Chart(rows).encode(
         x=_x(rows, x, x_title), y=alt.Y(f"{y}:Q", title=y_title, axis=y_axis), color=colour, tooltip=_tips(rows)
     )
     dots = _marks(base, rows).encode(shape=shape)
-    if line == "step-after":
-        _show(base.mark_line(interpolate=line), cut)
-    else:
-        _show(base.mark_line() + dots if line else dots, cut)
+    chart = base.mark_line(interpolate=line) if line == "step-after" else base.mark_line() + dots if line else dots
+    _show(chart, left_out, cut, series=max(1, rows[series].n_unique()) if series else 1)
 
 
 def timeline(requests: pl.DataFrame, axis: str) -> None:
     """A bar for each request, a thin line while it waits, and a mark at its end, which shows also the briefest."""
     placed = requests.drop_nulls("begin").with_columns(span=(pl.col("end") - pl.col("begin")).cast(pl.Float64))
     rows, cut = cuts.thinned(placed, ["span"], MOST_POINTS, within="outcome")
-    if len(placed) < len(requests):
-        cut = f"{len(requests) - len(placed):,} of {len(requests):,} have no time in the log and no bar. {cut or ''}"
+    lacking = len(requests) - len(placed)
+    left_out = f"{lacking:,} of {len(requests):,} have no time in the log and no bar." if lacking else None
+    only_ends = None if placed["span"].max() else "Each mark is an answer; the log does not say when its request began."
     tips = ["request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "line_no"]
     rows = serving.with_lanes(rows).select(*tips, "slot", "lane", "begin", "served", "end")
     lanes = rows.sort("slot", nulls_last=True, maintain_order=True)["lane"].unique(maintain_order=True).to_list()
@@ -116,12 +118,15 @@ def timeline(requests: pl.DataFrame, axis: str) -> None:
         base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x=_x(rows, "served", axis), x2="end"),
         _marks(base, rows).encode(x=_x(rows, "end", axis), shape=shape),
     )
-    _show(chart, cut, height=min(400, max(200, 130 + 40 * len(lanes))))
+    height = min(360, max(180, 120 + 40 * len(lanes)))
+    _show(chart, left_out, only_ends, cut, height=height, series=rows["outcome"].n_unique())
 
 
 def loading_curve(frames: pl.DataFrame) -> None:
     starts_again = (pl.col("elapsed_s").diff() < 0).fill_null(False)
-    marked = frames.drop("bars").with_columns(is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum())
+    marked = frames.drop("bar", "bars").with_columns(
+        is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum()
+    )
     rows, cut = cuts.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
         x=alt.X("elapsed_s:Q", title="Elapsed (s)"),
@@ -133,6 +138,6 @@ def loading_curve(frames: pl.DataFrame) -> None:
         stalls.mark_point(shape="triangle", filled=True, size=140, color=RED, opacity=1),
         stalls.mark_text(align="right", dx=-8, dy=-12, color=RED).encode(text="stall:N"),
     )
-    if frames["bars"][0] > 1:
-        cut = f"1 of {frames['bars'][0]:,} progress bars is shown: the longest. {cut or ''}"
-    _show(chart, cut)
+    name, count = frames["bar", "bars"].row(0)
+    others = f"1 of {count:,} progress bars is shown: the longest." if count > 1 else None
+    _show(chart, name and f"{name}.", others, cut)

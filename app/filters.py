@@ -35,4 +35,7 @@ def show() -> fleet.Filters:
         hint, bound = "Runs whose log has no date are left out.", url.bound(name, _day(name))
         box.date_input(name.capitalize(), None, date.min, date.max, help=hint, format="YYYY-MM-DD", **bound)
     kind, outcome, model, gpu = chosen
-    return fleet.Filters(kind, outcome, model, gpu, _day("from"), _day("to"))
+    first, last = _day("from"), _day("to")
+    if first and last and first > last:
+        raise LogscopeError(f"From, {first}, is after To, {last}")
+    return fleet.Filters(kind, outcome, model, gpu, first, last)

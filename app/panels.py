@@ -21,6 +21,7 @@ class Panel:
     is_main: bool = False  # it goes before the shared charts
     is_wide: bool = False
     is_folded: bool = False
+    caveat: str | None = None
 
     @property
     def has_data(self) -> bool:
@@ -32,6 +33,8 @@ class Panel:
                 st.subheader(self.title)
             if drawn := self.draw(self.rows):
                 markup.show(drawn)
+            if self.caveat:
+                markup.show(markup.aside(self.caveat))
 
 
 def table(title: str, rows: pl.DataFrame) -> Panel:

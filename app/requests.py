@@ -9,16 +9,18 @@ from logscope.app import charts, ui
 from logscope.app.panels import Panel, table
 
 _LISTED = ("request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "slot")
+_ROUNDED = "The log gives whole seconds, so requests that are less than a second apart can seem to overlap."
 
 
 def _charts(requests: pl.DataFrame, axis: str) -> list[Panel]:
+    caveat = _ROUNDED if serving.has_whole_seconds(requests) else None
     latency = partial(charts.points, x="begin", y="latency_s", series="outcome", titles=(axis, "Latency (s)"))
     load = partial(charts.points, x="place", y="in_flight", line="step-after", titles=(axis, "Requests in flight"))
     timed = requests.select("begin", "request", "outcome", "latency_s", "line_no")
     return [
-        Panel("Requests", requests, partial(charts.timeline, axis=axis), ["begin"]),
+        Panel("Requests", requests, partial(charts.timeline, axis=axis), ["begin"], caveat=caveat),
         Panel("Latency of each request", timed, latency, ["begin", "latency_s"]),
-        Panel("Load", serving.in_flight(requests), load, least_rows=3),
+        Panel("Load", serving.in_flight(requests), load, least_rows=3, caveat=caveat),
     ]
 
 

@@ -37,6 +37,7 @@ def serve(database: str, host: str, port: int, allow_writes: bool) -> None:
         "server.headless": True,
         "server.fileWatcherType": "none",
         "runner.magicEnabled": False,
+        "runner.postScriptGC": False,  # a full collection after every page and every look for new data
         "browser.gatherUsageStats": False,
         "logger.hideWelcomeMessage": True,  # which would look this machine's address up on the internet
         "client.toolbarMode": "viewer",

@@ -26,6 +26,7 @@ _UNITS = {
 }
 _NAMES = {
     "line_no": "Line",
+    "root_cause": "Failure",
     "depth": "Context (tokens)",
     "eval_ms": "Generation (ms)",
     "eval_tokens": "Generated tokens",
@@ -45,13 +46,9 @@ def label(column: str) -> str:
 
 def written(value: object) -> str:
     if isinstance(value, float):
-        return (
-            f"{value:,.0f}"
-            if 1000 <= abs(value) < 1e15
-            else f"{value:.2f}"
-            if 1 <= abs(value) < 1000
-            else f"{value:.3g}"
-        )
+        if 1000 <= abs(value) < 1e15:
+            return f"{value:,.0f}"
+        return f"{value:.2f}" if 1 <= abs(value) < 1000 else f"{value:.3g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     if isinstance(value, datetime):

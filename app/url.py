@@ -14,7 +14,7 @@ _PAGING = "page"  # the end of each parameter that holds a list's page
 
 
 def get(name: str, default: str = "") -> str:
-    return st.query_params.get(name, default)
+    return _current().get(name, default)
 
 
 def number(name: str, default: int, least: int, most: int) -> int:
@@ -25,6 +25,15 @@ def number(name: str, default: int, least: int, most: int) -> int:
 def imply(**parameters: str) -> None:
     """What the page shows though its URL does not say so. It is written with the user's next step."""
     st.session_state["implied"] = parameters
+
+
+def hold() -> None:
+    """The next drawing is no step of the user's, so it shows what this one implied, and no newer run."""
+    st.session_state["held"] = st.session_state.get("implied", {})
+
+
+def begin() -> None:
+    imply(**st.session_state.pop("held", {}))
 
 
 def _current() -> dict[str, str]:

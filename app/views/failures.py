@@ -33,7 +33,8 @@ def card(group: Row, periods: fleet.Periods, *, is_open: bool = False) -> Html:
         markup.row(
             markup.badge("failure", group["kind"].replace("_", " ")),
             tag("b", counted(group["runs"], "run")),
-            " to ".join(days),
+            " to ".join(days)
+            + (f" (the {group['dated']:,} with a date)" if 0 < group["dated"] < group["runs"] else ""),
             trend if days and len(periods.starts) > 1 else None,
             link(f"Example, line {group['line_no']}", url.of_run(group["run_id"], group["line_no"])),
             link("Close", url.here(group=None, runs_page=None)) if is_open else link("All runs", address),

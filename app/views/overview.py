@@ -23,7 +23,7 @@ def changes(found: Digest) -> Html:
     def change(item: Item) -> Html:
         is_failure = item.change.endswith("_failure")
         tone = item.change.replace("new_", "").replace("rising_", "").partition("_")[0]
-        group = link("All runs", url.to("failures", group=item.subject)) if is_failure else None
+        group = link("All runs", url.to("failures", group=item.subject, **filters.kept())) if is_failure else None
         said = tag(
             "td",
             tag("p", item.message),

@@ -28,7 +28,7 @@ def card(point: Point, *, is_root: bool = False) -> Html:
             link(f"Show line {point.line_no}", url.of_line(point.line_no)),
             link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
         ),
-        log.listing(run_id, evidence, wraps=True) if is_root else None,
+        log.listing(run_id, evidence, wraps=True, marked=[point.line_no]) if is_root else None,
         kind="card",
     )
 
@@ -70,6 +70,9 @@ markup.show(
         ),
         tag("b", explanation.name),
         explanation.kind,
+        explanation.model if explanation.model != explanation.name else None,
+        explanation.gpu,
+        tables.written(explanation.started_at),
         link("Compare", url.to("compare", a=run_id)),
         link("Replay", url.to("replay", id=run_id)),
     ),
@@ -94,7 +97,7 @@ if explanation.traffic:
 
 if len(checks := ui.ask(one_run.checks, run_id)):
     wrong = (checks["verdict"] == "mismatch").sum()
-    title = f"Checks: {explanation.checks_ok:,} figures add up" + (f", {wrong:,} do not" if wrong else "")
+    title = f"Checks: {explanation.checks_ok:,} ok" + (f", {wrong:,} not adding up" if wrong else "")
     with st.expander(title, expanded=bool(wrong)):
         markup.show(tables.of_run(checks, "checks"))
 

@@ -96,6 +96,7 @@ def test_an_unknown_run_is_named_and_no_other_is_shown(samples, show, page, para
 def test_a_link_with_nonsense_is_answered_in_words(samples, show):
     assert "has no line 9,999" in texts(show(samples, "run", id=id_of(samples, FAILED), line="9999", page="x"))
     assert "is no date" in texts(show(samples, "overview", to="soon"))
+    assert "is after To" in texts(show(samples, "overview", to="2026-03-01", **{"from": "2026-03-05"}))
     assert "No run passes these filters" in texts(show(samples, "overview", gpu="none such"))
     assert "has the failure in this link" in texts(show(samples, "failures", group="gone"))
 
@@ -109,7 +110,10 @@ def test_the_overview_leads_with_the_digest_and_keeps_a_stage_that_always_fails(
     assert headings(app)[:3] == ["What changed", "All runs", "Stages"]
     assert "New failure" in texts(app)
     assert "Broken 1 1 (100%) 0 no duration logged Fine 3 0 (0%) 3 2.00 2.00" in texts(app)
-    assert "Broken 1 1" not in texts(show(db, "overview", gpu="A"))
+    on_one_gpu = show(db, "overview", gpu="A")
+    assert "Broken 1 1" not in texts(on_one_gpu)
+    (changes,) = (element.proto.body for element in on_one_gpu.get("html") if "New failure" in element.proto.body)
+    assert 'gpu=A">All runs' in changes
 
 
 def test_a_group_does_not_pass_one_members_figures_off_as_its_own(db, show):
@@ -146,7 +150,7 @@ def test_compare_sets_apart_what_only_one_log_gives(samples, show):
 
 def test_the_sql_chart_adds_nothing_up(samples, show):
     query = "FROM (VALUES ('m', 'x', 3), ('m', 'y', 3), ('n', 'x', 5)) t(model, build, rate)"
-    assert "m · x 3.00 m · y 3.00 n · x 5.00" in texts(show(samples, "sql", query=query))
+    assert "m · x 3 m · y 3 n · x 5" in texts(show(samples, "sql", query=query))
     many = texts(show(samples, "sql", query="SELECT 'row ' || range, if(range = 70, 1000, range) FROM range(100)"))
     assert "row 70 1,000" in many and "40 of 100 are shown" in many
 
@@ -170,6 +174,22 @@ def test_a_failed_query_is_not_run_again_by_a_click_on_schema(samples, show, mon
     assert asked.count("SELECT nope") == 1 and "p50_s" in texts(app) and "nope" in texts(app)
     app.button[0].click().run()
     assert asked.count("SELECT nope") == 2
+
+
+def test_a_query_is_run_again_on_the_way_back_to_it(db, show):
+    query = "SELECT 'runs' AS what, count(*) AS stored FROM runs"
+    app = show(db, "sql", query=query)
+    app.switch_page("views/add.py").run()
+    db.ingest_bytes("a.txt", sample(FAILED).encode())
+    app.switch_page("views/sql.py").query_params.update(query=query)
+    assert app.run().dataframe[0].value["stored"].tolist() == [1]
+
+
+def test_a_groups_dates_are_not_given_as_those_of_its_undated_runs(db, show):
+    broken = ("Running pipeline stage Broken", "clean up pipeline due to error=OSError('no space')")
+    db.ingest_bytes("dated.log", submission(1, 5, *broken))
+    db.ingest_bytes("undated.log", "".join(f"{line}\n" for line in broken).encode())
+    assert "2 runs 2026-03-05 (the 1 with a date)" in texts(show(db, "failures"))
 
 
 def test_different_pastes_get_different_names_and_a_repeat_says_so(db, show):

@@ -1,7 +1,7 @@
 """What the pages show, without Streamlit."""
 
 import re
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import pairwise
 
 import polars as pl
@@ -25,7 +25,9 @@ def test_filters(samples, reader):
     assert fleet.totals(reader, Filters()).runs == len(samples.runs())
     assert fleet.totals(reader, Filters(kind="pipeline"))[:4] == (3, 1, 0, 3)
     day = Filters(first_day=date(2025, 2, 27), last_day=date(2025, 2, 27))
-    assert fleet.runs(reader, day)["file", "root_cause"].rows() == [(FAILED, "stage error")]
+    assert fleet.runs(reader, day)["file", "root_cause"].rows() == [
+        (FAILED, "stage error in OfflineFamilyFriendlyScorer")
+    ]
     assert fleet.runs(reader, Filters(kind="logits", outcome="failed")).is_empty()
     assert "b9222-bench.md" in fleet.runs(reader, Filters(model="llama 256M Q4_K - Medium"))["file"]
 
@@ -163,6 +165,28 @@ def test_requests_lie_on_the_clock_or_else_on_the_lines(samples, reader):
     for rows in (timed, untimed):
         load = serving.in_flight(rows)["in_flight"]
         assert (load.max(), load[-1]) == (rows["slot"].n_unique(), 0)
+
+
+def test_answers_with_no_start_lie_on_the_same_dates_as_the_load(samples, reader):
+    run_id = id_of(samples, "vllm-server-traffic.log")
+    requests, axis = serving.requests(reader, run_id)
+    assert axis == serving.load(reader, run_id)[1] == "Time"
+    assert requests.filter(outcome="refused")["end"].item() == datetime(2026, 3, 10, 9, 5, 35)
+
+
+def test_a_clock_of_whole_seconds_is_told_from_a_fine_one(samples, reader):
+    logs = ("ollama-0.24-traffic.log", "b9222-server-parallel.log", "vllm-server-traffic.log")
+    found = [serving.has_whole_seconds(serving.requests(reader, id_of(samples, log)).rows) for log in logs]
+    assert found == [True, False, False]
+
+
+def test_a_bar_whose_label_changes_is_one_bar(db):
+    frame = "Capturing batches (bs={0} avail_mem=5{0}.00 GB):  {0}0%|###  | {0}/10 [00:0{0}<00:09,  1.00it/s]\n"
+    opening = "".join(sample("sglang-pool-exhausted.log").splitlines(keepends=True)[:3])
+    (run_id,) = db.ingest_bytes("sglang.log", (opening + "".join(map(frame.format, (1, 2, 3)))).encode())
+    with reading(db.path) as reader:
+        drawn = figures.loading(reader, run_id)
+    assert drawn["bar", "bars", "percent_done"].rows() == [("Capturing batches", 1, n) for n in (10, 20, 30)]
 
 
 def test_requests_with_no_slot_do_not_hide_each_other():

@@ -73,7 +73,8 @@ def pairs(rows: pl.DataFrame, by: str, value: str) -> pl.DataFrame:
             column.cast(pl.String).str.slice(0, 200) for column in (names.cast(pl.String).fill_null("(none)"), *others)
         )
         names = pl.select(pl.concat_str(parts, separator=" · ", ignore_nulls=True)).to_series()
-    return pl.DataFrame({"by": names, "value": rows[value].cast(pl.Float64)})
+    is_count = rows.schema[value] in (pl.Int32, pl.Int64)
+    return pl.DataFrame({"by": names, "value": rows[value] if is_count else rows[value].cast(pl.Float64)})
 
 
 def _times(texts: pl.Series) -> pl.Series:

@@ -41,16 +41,15 @@ def waterfall(reader: Reader, run_id: str) -> pl.DataFrame:
 
 
 def loading(reader: Reader, run_id: str) -> pl.DataFrame:
-    """The frames of the progress bar that took longest."""
-    query = """WITH longest AS (
-            SELECT arg_max(coalesce(label, ''), elapsed_s) AS bar, count(DISTINCT coalesce(label, '')) AS bars
-            FROM progress_frames WHERE run_id = $1
-        ), stalls AS (SELECT line_no FROM findings WHERE run_id = $1 AND kind = 'stall')
-        SELECT bars, line_no, elapsed_s, 100 * done / nullif(total, 0) AS percent_done,
+    """The frames of the progress bar that took longest. What a label has in brackets can change with each frame."""
+    query = r"""WITH frames AS (
+            SELECT *, regexp_replace(coalesce(label, ''), ' *\(.*\)$', '') AS bar FROM progress_frames WHERE run_id = $1
+        ), longest AS (SELECT arg_max(bar, elapsed_s) AS bar, count(DISTINCT bar) AS bars FROM frames),
+        stalls AS (SELECT line_no FROM findings WHERE run_id = $1 AND kind = 'stall')
+        SELECT bar, bars, line_no, elapsed_s, 100 * done / nullif(total, 0) AS percent_done,
             CASE WHEN line_no IN (FROM stalls)
                 THEN 'stall of ' || (elapsed_s - lag(elapsed_s) OVER (ORDER BY line_no))::INT || ' s' END AS stall
-        FROM progress_frames, longest WHERE run_id = $1 AND coalesce(label, '') = bar
-        ORDER BY line_no, elapsed_s"""
+        FROM frames JOIN longest USING (bar) ORDER BY line_no, elapsed_s"""
     return reader.select(query, [run_id])
 
 

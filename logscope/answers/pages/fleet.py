@@ -125,7 +125,11 @@ def runs(reader: Reader, filters: Filters, stage: str | None = None, group: str 
     query = f"""{_CHOSEN}, staged AS (
             SELECT run_id, bool_or(outcome = 'failed') AS has_failed, max(duration_s) AS stage_s
             FROM stages WHERE name = $7 GROUP BY 1
-        ), roots AS (SELECT run_id, replace(kind, '_', ' ') AS root_cause FROM findings WHERE is_root)
+        ), roots AS (
+            SELECT run_id, concat_ws(' in ', replace(kind, '_', ' '),
+                CASE scope WHEN 'stage' THEN subject WHEN 'request' THEN 'a request' END) AS root_cause
+            FROM findings WHERE is_root
+        )
         SELECT run_id, name, outcome, root_cause, stage_s, kind, started_at, parse_filename(path) AS file
         FROM chosen LEFT JOIN staged USING (run_id) LEFT JOIN roots USING (run_id)
         WHERE ($7::VARCHAR IS NULL OR has_failed IS NOT NULL) AND ($8::VARCHAR IS NULL
@@ -162,7 +166,8 @@ def failure_groups(reader: Reader, filters: Filters, periods: Periods) -> pl.Dat
         )
         FROM (
             SELECT fingerprint, any_value(kind) AS kind, count(DISTINCT run_id) AS runs,
-                min(started_at) AS first_seen, max(started_at) AS last_seen,
+                count(DISTINCT run_id) FILTER (started_at IS NOT NULL) AS dated, min(started_at) AS first_seen,
+                max(started_at) AS last_seen,
                 count(DISTINCT message) AS messages, count(DISTINCT [advice]) AS advices,
                 unnest(arg_max(
                     {{run_id: run_id, line_no: line_no, message: message, advice: advice}},

@@ -1,6 +1,7 @@
 """The rows behind the charts of a server's run."""
 
 import heapq
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -31,11 +32,28 @@ def requests(reader: Reader, run_id: str) -> Requests:
     end = pl.coalesce(pl.when(is_open).then(pl.coalesce(end, begin).max()), end, begin)
     served = pl.when(has_clock).then((begin + pl.col("queued_s")).clip(upper_bound=end)).fill_null(begin)
     places = {"begin": begin, "served": served, "end": end}
-    if dated := rows.drop_nulls(["started_at", "from_s"]).head(1).to_dicts():
-        date, seconds = dated[0]["started_at"], dated[0]["from_s"]
+    if dated := _dated_moment(reader, run_id, rows):
+        date, seconds = dated
         places = {name: date + pl.duration(milliseconds=1000 * (place - seconds)) for name, place in places.items()}
     axis = "Time" if dated else "Time on the run's clock (s)" if has_clock else _BY_LINE
     return Requests(rows.with_columns(**places), axis)
+
+
+def _dated_moment(reader: Reader, run_id: str, rows: pl.DataFrame) -> tuple[datetime, float] | None:
+    """One moment as a date and on the run's clock: a request's start, or else the line of its answer."""
+    for date, seconds in rows["started_at", "from_s"].drop_nulls().head(1).iter_rows():
+        return date, seconds
+    query = "SELECT logged_at FROM lines WHERE run_id = ? AND line_no = ? AND logged_at IS NOT NULL"
+    for line_no, seconds in rows.select(pl.coalesce("end_line_no", "line_no"), "to_s").drop_nulls().head(1).iter_rows():
+        for (date,) in reader.tuples(query, [run_id, line_no]):
+            return date, seconds
+    return None
+
+
+def has_whole_seconds(rows: pl.DataFrame) -> bool:
+    """Whether requests that are timed exactly end on a clock that ticks once a second, as Ollama's do."""
+    ends = rows.filter(pl.col("latency_s") > 0)["to_s"].drop_nulls()
+    return len(ends) > 1 and bool((((ends - ends[0]) * 1000).round() % 1000 == 0).all())
 
 
 def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
