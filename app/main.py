@@ -25,7 +25,6 @@ REFRESH_S = 3
 @st.fragment(run_every=REFRESH_S)
 def refresh(drawn: object) -> None:
     if ui.stamp() != drawn:
-        url.hold()
         st.rerun()
 
 
@@ -33,7 +32,7 @@ st.set_page_config(page_title="logscope", layout="wide")
 pages = [st.Page(f"views/{name}.py", title=title, default=name == "overview") for name, title in TITLES.items()]
 page = st.navigation(pages, position="top")
 markup.install()
-url.begin()
+url.begin(page.title)
 if page.title != "SQL":
     st.session_state.pop("answer", None)  # the data may be other on the way back
 try:

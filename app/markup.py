@@ -34,6 +34,11 @@ def badge(state: str, words: str | None = None) -> Html:
     return tag("span", words or state.replace("_", " ").capitalize(), kind=f"badge {state}")
 
 
+def outcome(status: str) -> Html:
+    """A run's. One with more to it than its outcome, such as failed requests, is never green."""
+    return badge("warning" if " " in status else status, status.capitalize())
+
+
 def row(*children: object) -> Html:
     """Side by side, as far as there is room."""
     return tag("div", *(tag("span", child) for child in children if child), kind="row")

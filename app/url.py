@@ -27,13 +27,12 @@ def imply(**parameters: str) -> None:
     st.session_state["implied"] = parameters
 
 
-def hold() -> None:
-    """The next drawing is no step of the user's, so it shows what this one implied, and no newer run."""
-    st.session_state["held"] = st.session_state.get("implied", {})
-
-
-def begin() -> None:
-    imply(**st.session_state.pop("held", {}))
+def begin(page: str) -> None:
+    """What was implied holds while the address stays, so that new data does not swap the run that is being read."""
+    address = (page, st.query_params.to_dict())
+    if st.session_state.get("address") != address:
+        imply()
+    st.session_state["address"] = address
 
 
 def _current() -> dict[str, str]:

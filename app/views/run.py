@@ -64,10 +64,7 @@ run_id = picker.pick_run("a run", "id", keep=("wrap",))
 points = [*filter(None, [explanation.root_cause]), *explanation.findings]
 markup.show(
     markup.row(
-        markup.badge(
-            explanation.outcome if explanation.status == explanation.outcome else "warning",
-            explanation.status.capitalize(),
-        ),
+        markup.outcome(explanation.status),
         tag("b", explanation.name),
         explanation.kind,
         explanation.model if explanation.model != explanation.name else None,

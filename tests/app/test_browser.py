@@ -195,6 +195,14 @@ def test_from_an_empty_database_to_uploads_and_fresh_data(page, db):
         expect(page.get_by_text("Page not found")).to_have_count(0)
         db.ingest(SAMPLES / "b5649-cli-ok.log")
         sees(page, "2 runs")
+        menu(page, "Run")
+        sees(page, "Root cause: context overflow")
+        db.ingest_bytes("newer.txt", sample(FAILED).encode())
+        page.get_by_role("combobox", name="A run").click()
+        expect(page.get_by_role("option", name="newer.txt")).to_be_visible()
+        page.keyboard.press("Escape")
+        settled(page)
+        expect(page.locator(".card").first).to_contain_text("context overflow")
 
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
             archive.writestr("good.log", sample("b9222-cli-ok.log"))

@@ -201,6 +201,14 @@ def test_different_pastes_get_different_names_and_a_repeat_says_so(db, show):
     assert db.runs()["path"].n_unique() == 2
 
 
+def test_an_added_server_with_failed_requests_is_not_just_succeeded(db, show):
+    app = show(db, "add")
+    for _ in range(2):  # the first opens the run at once
+        app.text_area[0].input(sample("vllm-server-traffic.log"))
+        app.button[0].click().run()
+    assert "Qwen3-32B Succeeded with failed requests" in texts(app)
+
+
 def test_off_loopback_the_app_is_read_only(samples, show, monkeypatch):
     read_only = [
         environment("x", host, allow)["LOGSCOPE_READ_ONLY"]

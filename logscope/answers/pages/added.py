@@ -15,7 +15,7 @@ class Added:
     why: str | None = None
     run_id: str | None = None
     run: str | None = None
-    outcome: str | None = None
+    outcome: str | None = None  # as `explain` words it
 
 
 def source_ids(reader: Reader) -> set[str]:
@@ -31,9 +31,10 @@ def of_sources(reader: Reader, met: Sequence[str], earlier: Collection[str]) -> 
             WHERE other.source_id <> own.source_id
                 AND (other.source_id IN (SELECT unnest($2::VARCHAR[])) OR list_position($1, other.source_id) < place)
             GROUP BY place
-        )
+        ), troubled AS (SELECT run_id FROM findings WHERE is_root AND scope = 'request')
         SELECT source_id, place > list_position($1, source_id), path, line_count, notice, same_bytes,
-            run_id, name, outcome, run_id IN (SELECT run_id FROM unique_runs)
+            run_id, name, outcome || if(outcome <> 'failed' AND run_id IN (FROM troubled), ' with failed requests', ''),
+            run_id IN (SELECT run_id FROM unique_runs)
         FROM met JOIN sources USING (source_id) LEFT JOIN twins USING (place) LEFT JOIN runs USING (source_id)
         ORDER BY place, line_no"""
     rows = []
