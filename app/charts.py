@@ -13,6 +13,7 @@ from logscope.app.tables import label
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
 MOST_POINTS = 2000
 HEIGHT = 300
+_FEW_MARKS = 30
 # A legend does not wrap, and a phone has room for this many names.
 _LEGEND_COLUMNS = 3
 _LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1, columns=_LEGEND_COLUMNS, offset=4)
@@ -70,7 +71,8 @@ def _marks(base: alt.Chart, rows: pl.DataFrame) -> alt.Chart:
     if "outcome" not in rows.columns:
         return marks
     marks = marks.transform_calculate(gravity=f"indexof({list(_OUTCOMES)}, datum.outcome)")
-    return marks.encode(order="gravity:Q", size=alt.condition("datum.gravity", alt.value(130), alt.value(size)))
+    larger = 130 if (rows["outcome"] != "ok").sum() < _FEW_MARKS else size
+    return marks.encode(order="gravity:Q", size=alt.condition("datum.gravity", alt.value(larger), alt.value(size)))
 
 
 def points(
@@ -105,8 +107,10 @@ def timeline(requests: pl.DataFrame, axis: str) -> None:
     left_out = f"{lacking:,} of {len(requests):,} have no time in the log and no bar." if lacking else None
     only_ends = None if placed["span"].max() else "Each mark is an answer; the log does not say when its request began."
     tips = ["request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "line_no"]
-    rows = serving.with_lanes(rows).select(*tips, "slot", "lane", "begin", "served", "end")
-    lanes = rows.sort("slot", nulls_last=True, maintain_order=True)["lane"].unique(maintain_order=True).to_list()
+    # So many would paint over the requests that ended well, however small their share.
+    rows = serving.with_lanes(rows, by_outcome=bool((rows["outcome"] != "ok").sum() >= _FEW_MARKS))
+    lanes = rows.sort("lane_order", maintain_order=True)["lane"].unique(maintain_order=True).to_list()
+    rows = rows.select(*tips, "slot", "lane", "begin", "served", "end")
     colour, shape = _series(rows, "outcome")
     base = alt.Chart(rows).encode(
         y=alt.Y("lane:N", title=None, sort=lanes, axis=alt.Axis(labelOverlap=True)),
@@ -118,23 +122,25 @@ def timeline(requests: pl.DataFrame, axis: str) -> None:
         base.mark_bar(opacity=0.55, height=alt.RelativeBandSize(0.5)).encode(x=_x(rows, "served", axis), x2="end"),
         _marks(base, rows).encode(x=_x(rows, "end", axis), shape=shape),
     )
-    height = min(360, max(180, 120 + 40 * len(lanes)))
+    height = min(360, max(180, 120 + 30 * len(lanes)))
     _show(chart, left_out, only_ends, cut, height=height, series=rows["outcome"].n_unique())
 
 
 def loading_curve(frames: pl.DataFrame) -> None:
     starts_again = (pl.col("elapsed_s").diff() < 0).fill_null(False)
-    marked = frames.drop("bar", "bars").with_columns(
-        is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum()
+    marked = (
+        frames.drop("bar", "bars")
+        .with_row_index("frame")
+        .with_columns(is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum())
     )
     rows, cut = cuts.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
-        x=alt.X("elapsed_s:Q", title="Elapsed (s)"),
+        x=alt.X("elapsed_s:Q", title="Elapsed (s)", scale=alt.Scale(zero=True)),
         y=alt.Y("percent_done:Q", title="Done (%)", scale=alt.Scale(domain=[0, 105], nice=False)),
     )
     stalls = base.transform_filter("datum.is_stall")
     chart = alt.layer(
-        base.mark_line(color=BLUE).encode(order="line_no:Q", detail="turn:N"),
+        base.mark_line(color=BLUE).encode(order="frame:Q", detail="turn:N"),
         stalls.mark_point(shape="triangle", filled=True, size=140, color=RED, opacity=1),
         stalls.mark_text(align="right", dx=-8, dy=-12, color=RED).encode(text="stall:N"),
     )

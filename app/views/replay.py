@@ -62,7 +62,7 @@ def start(name: str, kind: str, *, is_busy: bool) -> None:
         markup.show(tag("p", f"Not replayable: {plan['not_replayable']}"), offer)
     elif plan:
         describe(plan, action)
-        hint = "Another replay is running, and two would spoil each other's timings." if is_busy else None
+        hint = "A replay or tuning is running, and two would spoil each other's timings." if is_busy else None
         if st.button(f"Start the {ACTIONS[action]}", type="primary", disabled=is_busy, help=hint):
             jobs.start(action, run_id, name, values["budget"], replay_form.flags(values))
             url.go(replay=None)

@@ -67,7 +67,7 @@ markup.show(
         markup.outcome(explanation.status),
         tag("b", explanation.name),
         explanation.kind,
-        explanation.model if explanation.model != explanation.name else None,
+        explanation.model if str(explanation.name) not in str(explanation.model) else None,
         explanation.gpu,
         tables.written(explanation.started_at),
         link("Compare", url.to("compare", a=run_id)),

@@ -127,6 +127,11 @@ def test_thinning_keeps_an_outlier_and_a_rare_outcome_wherever_they_are(place):
     assert cuts.thinned(rows, ["latency"], 5000).caption is None
 
 
+def test_thinning_says_how_many_of_each_outcome_there_are():
+    rows = pl.DataFrame({"latency": range(1000), "outcome": ["ok"] * 990 + ["failed"] * 10})
+    assert cuts.thinned(rows, ["latency"], 40, within="outcome").caption.endswith("(20 of 990 ok; 10 of 10 failed).")
+
+
 def test_extremes_keep_both_ends_of_each_kind_in_their_order():
     rows = pl.DataFrame(
         {"value": [5, None, 9, 1, 7, float("nan"), 3, 40, 50, 60], "kind": [*"aaaaaaabbb"]}, strict=False
@@ -191,4 +196,7 @@ def test_a_bar_whose_label_changes_is_one_bar(db):
 
 def test_requests_with_no_slot_do_not_hide_each_other():
     rows = pl.DataFrame({"slot": [None, None, 3, None], "begin": [0, 1, 2, 5], "end": [9, 4, 3, 6]})
+    rows = rows.with_columns(outcome=pl.Series(["failed", "ok", "ok", "ok"]))
+    apart = serving.with_lanes(rows, by_outcome=True).sort("lane_order")
+    assert apart["lane"].to_list() == ["Slot 3", "No slot", "No slot", "Failed"]
     assert serving.with_lanes(rows)["lane"].to_list() == ["No slot", "No slot (2)", "Slot 3", "No slot (2)"]

@@ -36,7 +36,11 @@ def thinned(rows: pl.DataFrame, values: Sequence[str], most: int, within: str | 
         ]
         is_extreme = pl.any_horizontal((rank == 1) | (rank == pl.len().over(stretch)) for rank in ranks)
         kept.append(part if len(part) <= most // len(parts) else part.filter(is_extreme))
-    return _cut(pl.concat(kept).sort("_place").drop("_place"), rows, "the highest and the lowest of each stretch")
+    which = "the highest and the lowest of each stretch"
+    if within and len(parts) > 1 and rows.schema[within] == pl.String:  # or equal shares would pass for the true ones
+        shares = (f"{len(few):,} of {len(part):,} {part[within][0]}" for few, part in zip(kept, parts, strict=True))
+        which += f" ({'; '.join(shares)})"
+    return _cut(pl.concat(kept).sort("_place").drop("_place"), rows, which)
 
 
 def _cut(kept: pl.DataFrame, rows: pl.DataFrame, which: str) -> Cut:

@@ -47,9 +47,12 @@ def loading(reader: Reader, run_id: str) -> pl.DataFrame:
         ), longest AS (SELECT arg_max(bar, elapsed_s) AS bar, count(DISTINCT bar) AS bars FROM frames),
         stalls AS (SELECT line_no FROM findings WHERE run_id = $1 AND kind = 'stall')
         SELECT bar, bars, line_no, elapsed_s, 100 * done / nullif(total, 0) AS percent_done,
-            CASE WHEN line_no IN (FROM stalls)
-                THEN 'stall of ' || (elapsed_s - lag(elapsed_s) OVER (ORDER BY line_no))::INT || ' s' END AS stall
-        FROM frames JOIN longest USING (bar) ORDER BY line_no, elapsed_s"""
+            CASE WHEN line_no IN (FROM stalls) AND gap_s = max(gap_s) OVER (PARTITION BY line_no)
+                THEN 'stall of ' || gap_s::INT || ' s' END AS stall
+        FROM (
+            SELECT *, elapsed_s - lag(elapsed_s) OVER (ORDER BY line_no, elapsed_s, done) AS gap_s
+            FROM frames JOIN longest USING (bar)
+        ) ORDER BY line_no, elapsed_s, done"""
     return reader.select(query, [run_id])
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from logscope.answers.traffic import OUTCOMES
 from logscope.store.reader import Reader
 
 _BY_LINE = "Line of the log (it gives no time for these)"
@@ -56,21 +57,26 @@ def has_whole_seconds(rows: pl.DataFrame) -> bool:
     return len(ends) > 1 and bool((((ends - ends[0]) * 1000).round() % 1000 == 0).all())
 
 
-def with_lanes(rows: pl.DataFrame) -> pl.DataFrame:
-    """A request's lane is its slot. Those with no slot get as many lanes as keep them from hiding each other."""
+def with_lanes(rows: pl.DataFrame, *, by_outcome: bool = False) -> pl.DataFrame:
+    """A request's lane is its slot. Those with no slot get as many lanes as keep them from hiding each other.
+
+    `by_outcome` gives each outcome but ok one lane of its own, below those.
+    """
     busy: list[tuple[Any, int]] = []
     free: list[int] = []
     lanes = []
-    for slot, start, end in rows["slot", "begin", "end"].iter_rows():
-        if slot is None:
+    for slot, outcome, start, end in rows["slot", "outcome", "begin", "end"].iter_rows():
+        if by_outcome and outcome != "ok":
+            lanes.append((outcome.capitalize(), [2, OUTCOMES.index(outcome)]))
+        elif slot is None:
             while busy and busy[0][0] <= start:
                 heapq.heappush(free, heapq.heappop(busy)[1])
             lane = heapq.heappop(free) if free else len(busy) + 1
             heapq.heappush(busy, (end, lane))
-            lanes.append("No slot" if lane == 1 else f"No slot ({lane})")
+            lanes.append(("No slot" if lane == 1 else f"No slot ({lane})", [1, lane]))
         else:
-            lanes.append(f"Slot {slot}")
-    return rows.with_columns(lane=pl.Series(lanes, dtype=pl.String))
+            lanes.append((f"Slot {slot}", [0, slot]))
+    return rows.hstack(pl.DataFrame(lanes, {"lane": pl.String, "lane_order": pl.List(pl.Int64)}, orient="row"))
 
 
 def in_flight(rows: pl.DataFrame) -> pl.DataFrame:
