@@ -26,7 +26,7 @@ _LEADING_UPTIME = r"^[0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [DIWE] "
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}
 # What each field of grammars/prefixes.lark tells.
 _MEANINGS = {
-    "message": ("rest", "cell", "call", "words", "record", "vllm_line", "ollama_line", "bolded"),
+    "message": ("rest", "cell", "call", "words", "record", "vllm_line", "ollama_line", "bolded", "quoted"),
     "stream": ("stream", "pod", "port", "process", "log_stream", "backend"),
     "stamp": ("time", "syslog_time", "github_time", "aws_time", "month_time", "seconds_since_1970", "since_1970"),
     "clock": ("clock",),

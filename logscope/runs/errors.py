@@ -25,7 +25,7 @@ class Error:
     fields: Mapping[str, Any] = field(default_factory=dict)
     is_level_only: bool = False  # nothing but its level says that it is one
     is_origin: bool = False  # it is given as the cause of the error above it
-    sequel_line: int | None = None  # where a text that ends in a colon goes on
+    sequel_line: int | None = None  # where a text that ends in a colon goes on, or an assertion stands
 
     @property
     def words(self) -> str:
@@ -40,7 +40,8 @@ def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -
         return replace(shape, rank=Rank.LINE)
     code = fields.get("code") or fields.get("windows_code") or fields.get("signal")
     if code and shape and shape.rule == "exit_status":
-        return named_exit(str(code), is_signal="signal" in fields)
+        sign = named_exit(str(code), is_signal="signal" in fields)
+        return replace(sign, rank=Rank.LINE) if "raised" in fields else sign  # it names the command that failed
     return shape
 
 

@@ -154,6 +154,14 @@ class Incidents:
             elif incident.weight >= Weight.ERROR and not quietly:
                 self._settle(incident, "note", "The run went on.")
 
+    def outlived(self) -> None:
+        """A server answers again after the death of an engine, which therefore cost only the requests that it had."""
+        self._pass()
+        for incident in [i for i in self.passed if i.weight >= Weight.GAVE_UP]:
+            self.passed.remove(incident)
+            incident.scope = "request"
+            self._settle(incident)
+
     def take(self) -> Incident | None:
         """For a family that decides by itself: the best of what is open, which is then forgotten."""
         self._pass()

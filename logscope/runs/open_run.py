@@ -71,6 +71,7 @@ class OpenRun:
         self.has_died = False  # as that restart shows
         self._frame_position = -10
         self._is_cleaning_up = False
+        self._assertion = (-10, 0, "")  # the position, line and text of a traceback's last `assert`
 
     @property
     def now_s(self) -> float | None:
@@ -105,6 +106,8 @@ class OpenRun:
         if judged := weighed(shape, cause, level):
             error = Error(self.line, self.position, text.removesuffix(CUT_MARK), *judged, fields, is_level_only)
             error.is_origin = shape is SHAPES["caused_by"]
+            if fields.get("bare_name") == "AssertionError" and self.position - self._assertion[0] <= 2:
+                error.sequel_line, error.text = self._assertion[1], f"{error.text}: assert {self._assertion[2]}"
             if shape and shape.is_request:
                 self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)
             elif not (self._is_cleaning_up and self.position - self._frame_position <= 2):
@@ -135,6 +138,10 @@ class OpenRun:
     def on_frame(self) -> None:
         self._frame_position = self.position
         self.incidents.goes_on(self.position)
+
+    @on("assert_statement")
+    def on_assert_statement(self, statement: str) -> None:
+        self._assertion = (self.position, self.line, statement)
 
     @on("shutdown")
     def on_shutdown(self) -> None:

@@ -67,6 +67,7 @@ SHAPES = by_rule(
     _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
     _shape("fallback", "The program did without something.", Weight.HINT, Rank.HINT),
+    _shape("reasoned_fallback", "The program did without something.", Weight.HINT, Rank.HINT),
     _shape("failed_retry", "The program reported an error."),
     _shape("retry", "Something failed and was tried again.", Weight.HINT, Rank.HINT),
     _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.ECHO),

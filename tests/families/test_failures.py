@@ -16,6 +16,8 @@ DONE = "prompt eval time = 10.00 ms / 5 tokens\neval time = 20.00 ms / 4 tokens\
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    work()\n'
 GENERATING = "generate: n_ctx = 512, n_batch = 512, n_predict = 9, n_keep = 0\n"
 OLLAMA = 'time=2026-01-02T03:04:05Z level=INFO source=a.go:1 msg="llama runner started in 1.0 seconds"\n'
+CHAT = "$ ollama run gemma3\n>>> Why does it say Error: no such file?\n"
+RUNNER_DIED = OLLAMA + 'msg="llama runner terminated" error="exit status 2"\n'
 KV_CACHE = (
     "llama_context: n_ctx = 131072\nprint_info: n_ctx_train = 8192\n"
     "alloc_tensor_range: failed to allocate CUDA0 buffer of size 17179869184\n"
@@ -23,8 +25,8 @@ KV_CACHE = (
 )
 
 
-def gin(status, took="1s"):
-    return f'[GIN] 2026/01/02 - 03:04:06 | {status} | {took} | 127.0.0.1 | POST "/api/chat"\n'
+def gin(status, took="1s", second="06"):
+    return f'[GIN] 2026/01/02 - 03:04:{second} | {status} | {took} | 127.0.0.1 | POST "/api/chat"\n'
 
 
 def too_long(tokens):
@@ -126,6 +128,29 @@ FAILED = {
     "a pipeline's abort": ("Running pipeline stage A\nAborted (core dumped)\n", ("pipeline", "stage_error", "Aborted")),
     "retries that never work": ("ERROR: flux\nretrying in 1s\n" * 4, ("other", "other", "flux")),
     "a calm shutdown after it": (f"{TRACEBACK}ValueError: flux\nINFO: Shutting down\n", ("other", "other", "flux")),
+    "a library's own exception name": (f"{TRACEBACK}_queue.Empty\n", ("other", "other", "Empty")),
+    "a command that failed": (
+        f"{TRACEBACK}subprocess.CalledProcessError: Command 'cc' returned non-zero exit status 1.\nexit code 1\n",
+        ("other", "other", "Command"),
+    ),
+    "a C++ exception on Windows": (
+        "OSError: [WinError -529697949] Windows Error 0xe06d7363\n",
+        ("other", "crash", "Win"),
+    ),
+    "a translated shell": ("Abgebrochen (Speicherabzug geschrieben)\n", ("other", "crash", "Abgebrochen")),
+    "a damaged heap": ("corrupted size vs. prev_size\n", ("other", "crash", "corrupted")),
+    "Rust out of memory": ("memory allocation of 4096 bytes failed\n", ("other", "oom", "allocation")),
+    "curl": ("curl: (52) Empty reply from server\n", ("other", "other", "curl")),
+    "the client's error in a chat": (CHAT + "Error: flux misaligned\n", ("llamacpp", "other", "flux")),
+    "the client's error before a new chat": (
+        CHAT + "Error: flux misaligned\n" + CHAT + "Hello.\n>>> /bye\n",
+        ("llamacpp", "other", "flux"),
+    ),
+    "an abort in generated text": (GENERATING + "Once\n/src/ggml.c:12: flux\n", ("llamacpp", "crash", "flux")),
+    "a runner's last words": (
+        "Error: llama runner process has terminated: cudaMalloc failed: out of memory\n",
+        ("llamacpp", "oom", "cudaMalloc"),
+    ),
     "in a pipeline's job": (
         "Running pipeline stage Job\nStarting job with name j\nfatal error: out of memory\n"
         "Job j completed after 1s with status: failed\nclean up pipeline due to error=JobError('')\n",
@@ -151,12 +176,23 @@ NOT_FAILED = {
     "a complaint that the load passes": SERVER + "ggml_init: failed to read a cache\nprint_info: n_layer = 2\n",
     "an error before success": SERVER + "0.00.000.001 E srv load_model: flux misaligned\nmain: model loaded\n",
     "the model's own text": GENERATING + f"{TRACEBACK}ValueError: flux\nError: no such file\n",
+    "the model's text between two prompts": CHAT + "You will see:\nError: no such file\nFix the path.\n>>> /bye\n",
+    "the model's text after the last prompt": CHAT + f"{TRACEBACK}ValueError: flux\n",
+    "a source line that the load passes": "/src/sycl.cpp:12: device 0 chosen\n" + READY,
+    "a value that is cut down": SERVER + "srv load_model: the size (9) exceeds the limit (8) - capping\n",
+    "a fallback with its reason": "Could not use the GPU, falling back to the CPU. Error: no codec\n",
+    "a driver's noise": SERVER + "/opt/amdgpu/share/libdrm/amdgpu.ids: No such file or directory\n",
+    "a window toolkit's noise": "[30:1107/215829.25:ERROR:dbus/bus.cc:408] Failed to connect to the bus\n",
+    "a warning behind stray text": 'flux 800time=2026-01-02T03:04:05Z level=WARN source=a.go:1 msg="error reading"\n',
     "a probe during the load": SERVER + "srv log_server_r: request: GET /health 127.0.0.1 503\n",
 }
 OTHERS = {
     "four overflows": READY + DONE + "".join(too_long(tokens) for tokens in (600, 2000, 700, 650)),
     "some 500s": OLLAMA + gin(200) + gin(500) + gin(500),
     "only 500s": OLLAMA + gin(500),
+    "served after a runner's death": RUNNER_DIED + gin(500) + gin(200, second="30"),
+    "streams that a runner's death broke": RUNNER_DIED + gin(200) + gin(200, took="20s", second="07"),
+    "an assertion with no message": TRACEBACK.replace("work()", "assert pages == 4") + "AssertionError\n",
     "an explained 500": READY
     + DONE
     + 'srv operator(): got exception: {"error":{"code":500,"message":"flux","type":"server_error"}}\n'
@@ -228,6 +264,16 @@ def test_exit_statuses_are_named(answers):
     assert "signal 11, SIGSEGV" in root_of(answers, "128 + 11")["message"]
 
 
+def test_an_assertion_with_no_message_shows_its_statement(answers):
+    root = root_of(answers, "an assertion with no message")
+    assert "assert pages == 4" in root["message"]
+    assert 3 in root["evidence"]
+
+
+def test_answers_that_were_under_way_do_not_outlive_a_runners_death(answers):
+    assert root_of(answers, "streams that a runner's death broke")["scope"] == "process"
+
+
 def test_a_message_on_the_next_line_is_quoted(answers):
     assert "odd state" in root_of(answers, "rust")["message"]
 
@@ -239,6 +285,7 @@ def test_a_message_on_the_next_line_is_quoted(answers):
         ("overflows in Python", "succeeded", 3),
         ("some 500s", "succeeded", 2),
         ("only 500s", "failed", 1),
+        ("served after a runner's death", "succeeded", 1),
         ("an explained 500", "succeeded", 1),
         ("a complaint and its 400", "succeeded", 1),
         ("traceback after its 500", "succeeded", 2),

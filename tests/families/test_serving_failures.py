@@ -134,6 +134,16 @@ FAILED = {
         "--attention-backend",
     ),
     "unknown words": (vllm("AssertionError", "unify_pages"), "other", "in or below unify_pages (v1/runner.py)"),
+    "Triton's fault": (vllm("RuntimeError: Triton Error [CUDA]: misaligned address"), "device", "--enforce-eager"),
+    "a kernel too large": (
+        sglang("errors.OutOfResources: out of resource: shared memory, Required: 9"),
+        "device",
+        "kernel",
+    ),
+    "no build tool": (sglang("FileNotFoundError: [Errno 2] No such file or directory: 'ninja'"), "other", "PATH"),
+    "an uneven split": (sglang("AssertionError: 100 is not divisible by 3"), "bad_argument", "--tp-size"),
+    "too much swap": (vllm("ValueError: Too large swap space. 16 GiB out of the 8 GiB"), "oom", "--swap-space"),
+    "a failed command": (vllm("CalledProcessError: Command 'cc' returned non-zero exit status 1."), "other", "'cc'"),
     "a peer's error after it": (
         vllm("KeyError: 'w13'") + errors("RuntimeError: CUDA error: unspecified launch failure"),
         "other",
@@ -268,6 +278,13 @@ def test_a_prompt_that_is_too_long_fails_its_request_alone(judged, name):
 def test_running_out_of_memory_fails_only_the_request_where_the_server_goes_on(judged):
     (run,), (failure,) = judged("outlived")
     assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "oom", "request")
+
+
+@pytest.mark.parametrize(("after", "stalls"), [("", 1), (SCRIPT, 0)])
+def test_minutes_of_waiting_for_workers_are_a_stall_until_the_start_goes_on(after, stalls):
+    wait = "INFO 03-10 09:01:00 [shm.py:1] No available shared memory broadcast block found in 60 seconds.\n"
+    tables = parsed(VLLM + wait * 3 + after)
+    assert ("findings" in tables and len(tables["findings"].filter(kind="stall"))) == stalls
 
 
 def test_an_absurd_figure_is_left_out_of_the_advice():

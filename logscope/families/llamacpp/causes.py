@@ -329,7 +329,6 @@ _ECHOES = (
         quotes=True,
         is_request=True,
     ),
-    replace(SHAPES["source_abort"], weight=Weight.DIED),  # in ggml, only an abort prints such a line
     _echo("device_aborted", "device", "The GPU runtime stopped the process.", Weight.DIED),
     Sign(
         "load_error",
@@ -357,6 +356,7 @@ _ECHOES = (
     Sign("python_no_model", "other", "The model failed to load.", weight=_GAVE_UP, rank=Rank.LINE),
     _echo("part_failed", "other", "A file beside the model failed to load."),
     _echo("load_failed", "other", "The model failed to load."),
+    Sign("host_refused", "other", "The engine could not be started.", weight=_GAVE_UP, rank=Rank.LINE, quotes=True),
     _echo("exiting", "other", "The server gave up."),
 )
 SIGNS = by_rule(*_MEMORY, *_FILES, *_LENGTHS, *_DEVICES, *_SETTINGS, *_OLLAMA, *_ECHOES)

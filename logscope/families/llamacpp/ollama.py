@@ -12,7 +12,7 @@ from logscope.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.errors import ERROR_LEVELS
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.runs.requests import outcome_of, place_by_end, shifted
-from logscope.runs.signs import Sign
+from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import HttpRequest, Request, Run
 from logscope.tables.define import convert
 
@@ -44,6 +44,8 @@ class Ollama(LmStudio):
         self.earlier_loads: dict[str, tuple[int, int | None]] = {}  # by model: its line and context
         self._answers: list[tuple[Request, datetime | None]] = []  # held, each with its time as Gin wrote it
         self._answer_position = -_CANCEL_WITHIN
+        self.is_chatting = False  # in `ollama run`, below its prompt
+        self._first_answer_after_death: datetime | None = None
         self._clients_left = 0  # whose answers have not come
         self._sure_at: datetime | None = None  # a time in UTC, until the first answer after it
         self._zone_s: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
@@ -54,9 +56,26 @@ class Ollama(LmStudio):
             if previous.config.model_path and previous.has_finished_work and previous.run.outcome != "failed":
                 self.earlier_loads[previous.config.model_path] = (previous.run.line_no, previous.config.n_ctx)
 
-    @on("ollama_event", "ollama_detail", "ollama_command")
+    @on("ollama_event", "ollama_detail")
     def on_ollama_event(self) -> None:
-        self.config.tool = "ollama"
+        self.config.tool, self.is_chatting = "ollama", False
+
+    @on("ollama_command")
+    def on_ollama_command(self) -> None:
+        """The shell is back, so an error in the chat before was the client's last word."""
+        if self.is_chatting and (error := self.incidents.latest()) and error.weight == Weight.ERROR:
+            error.weight = Weight.GAVE_UP
+        self.on_ollama_event()
+
+    @on("chat_prompt")
+    def on_chat_prompt(self) -> Reply | None:
+        """The client ends at an error, so all that stands between two of its prompts is the model's."""
+        if self.config.tool != "ollama":
+            return Reply.DECLINED
+        if self.is_chatting:
+            self.incidents.survived(Weight.ERROR, quietly=True)
+        self.is_chatting = True
+        return None
 
     def _request(self, **columns: Any) -> None:
         self.on_ollama_event()
@@ -76,6 +95,8 @@ class Ollama(LmStudio):
         self.answered(http)
         if not self.is_work(http):
             return
+        if self.incidents.has_given_up and self.at:
+            self._answered_after_death(self.at, (ms or 0) / 1000, status)
         request = Request(
             self.id, self.line, outcome_of(status), status, total_ms=ms, total_has_wait=True, route=http.path
         )
@@ -90,6 +111,13 @@ class Ollama(LmStudio):
         self._answer_position = self.position
         if len(self._answers) > _MOST_HELD:
             self._add_answer(*self._answers.pop(0))
+
+    def _answered_after_death(self, at: datetime, duration_s: float, status: int) -> None:
+        """A stream that broke off has the status 200 too, so only a request that began later shows a working server."""
+        first = self._first_answer_after_death = self._first_answer_after_death or at
+        if status < 400 and (at - first).total_seconds() > duration_s + 1:
+            self.incidents.outlived()
+            self._first_answer_after_death = None
 
     def _find_zone(self, later_s: float, duration_s: float) -> None:
         """The first request to end after a load or an error was under way at it, so only a zone can part them."""
@@ -155,8 +183,9 @@ class Ollama(LmStudio):
     @on("ollama_offload")
     def on_ollama_offload(self, attributes: str) -> Reply | None:
         values = key_values(attributes)
-        if "layers.offload" in values and not self.has_run:
-            self._request(gpu_layers=values["layers.offload"], gpu_layers_max=values.get("layers.model"))
+        layers = values.get("layers.offload", values.get("layers.real"))
+        if layers is not None and not self.has_run:
+            self._request(gpu_layers=layers, gpu_layers_max=values.get("layers.model"))
         return self.on_ollama_preparing()
 
     @on("ollama_offloaded")

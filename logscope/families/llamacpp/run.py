@@ -26,6 +26,7 @@ _METADATA_COLUMNS = {
     "attention.head_count": "n_head",
     "attention.head_count_kv": "n_head_kv",
 }
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "
 
 
 def model_name(path: str) -> str:
@@ -77,7 +78,9 @@ class LlamaRun(Hosts):
         self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """Between a prompt and its timings stands the model's own text, in which only the engine's words count."""
-        if self.is_generating and level is None and not (shape and shape.weight == Weight.DIED):
+        is_death = shape and (shape.weight == Weight.DIED or shape.rule == "source_abort")
+        is_clients_error = self.is_chatting and text.lstrip(_SPINNER).startswith("Error: ")
+        if (self.is_generating or self.is_chatting) and level is None and not (is_death or is_clients_error):
             shape = None
         super().on_error(shape, cause, level, text, fields)
 

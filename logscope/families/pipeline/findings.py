@@ -106,11 +106,11 @@ def unfinished_exception(run: PipelineRun) -> Iterator[Found]:
 @RULES.rule("interrupted")
 def interrupted(run: PipelineRun) -> Iterator[Found]:
     """A signal stopped a stage."""
+    successes = {a.stage.name: a.stage.attempt for a in run.attempts if a.stage.outcome == "succeeded"}
     for attempt in run.attempts:
         stage = attempt.stage
         if stage.outcome == "interrupted" and stage.end_line_no:
-            later = [a.stage for a in run.attempts if a.stage.name == stage.name and a.stage.outcome == "succeeded"]
-            sequel = f"attempt {later[-1].attempt} succeeded" if later else "no attempt succeeded"
+            sequel = f"attempt {successes[stage.name]} succeeded" if stage.name in successes else "no attempt succeeded"
             yield Found(
                 stage.end_line_no,
                 f"{stage.name} was interrupted by signal {attempt.signal} in attempt {stage.attempt}; {sequel}.",

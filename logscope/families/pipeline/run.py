@@ -1,6 +1,7 @@
 """The state machine over one submission's events."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,6 +79,7 @@ class PipelineRun(OpenRun):
         self.submission: Submission | None = None
         self.points: list[LatencyPoint] = []
         self.attempts: list[Attempt] = []
+        self.starts: Counter[str] = Counter()  # by stage
         self.running: list[Attempt] = []
         # Holds what is logged while no stage runs, as at the top of an excerpt.
         self.outside = Attempt(Stage(self.id, self.line, "", 0))
@@ -128,7 +130,8 @@ class PipelineRun(OpenRun):
         before, self.awaits_stage = self.current, False
         if self.running and (before.unanswered or before.job_failure):
             self._fail(before, None)
-        attempt = Attempt(Stage(self.id, self.line, name, 1 + sum(a.stage.name == name for a in self.attempts)))
+        self.starts[name] += 1
+        attempt = Attempt(Stage(self.id, self.line, name, self.starts[name]))
         self.attempts.append(attempt)
         self.running = [a for a in self.running if a.stage.name != name] + [attempt]
         self.stage_name = name
@@ -142,7 +145,7 @@ class PipelineRun(OpenRun):
         if attempt is None and not self.attempts and not self.header:
             # An excerpt that begins inside the stage.
             attempt, self.outside = self.current, Attempt(Stage(self.id, self.line, "", 0))
-            attempt.stage.name, attempt.stage.attempt = name, 1
+            attempt.stage.name, attempt.stage.attempt, self.starts[name] = name, 1, 1
             self.attempts.append(attempt)
         if attempt is None:
             self.foreign.append(Mention(self.line, name, text))

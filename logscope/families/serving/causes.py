@@ -96,6 +96,25 @@ SIGNS = by_rule(
         "A quantised layer, as it is split among the GPUs, has a size that its kernel cannot take.",
         "Try a lower {tensor_parallel}, {expert_parallel} for a mixture of experts, or unquantised weights.",
     ),
+    known(
+        "size_not_divisible",
+        "bad_argument",
+        "One of the model's sizes cannot be shared evenly among the GPUs.",
+        "Choose a {tensor_parallel} that divides it, and use {pipeline_parallel} for further GPUs.",
+    ),
+    known("swap_too_large", "oom", "The swap space needs more RAM than there is.", "Lower --swap-space."),
+    known(
+        "kernel_too_large",
+        "device",
+        "A kernel needs more shared memory than this GPU has.",
+        "Try another {attention_backend}, weights in another quantisation, or a newer version.",
+    ),
+    known(
+        "no_compiler",
+        "other",
+        "Kernels are compiled at the start, and a tool for that is missing.",
+        "Install what the line names where the server runs, and put it on PATH.",
+    ),
     known("too_few_gpus", "bad_argument", "More GPUs were asked for than the process can see.", _FEWER_GPUS),
     known("no_such_gpu", "device", "A worker was given a GPU that is not there, or that another has.", _FEWER_GPUS),
     known(

@@ -14,7 +14,7 @@ RULES.rule("unfinished_requests", scope="request")(unfinished_requests)
 RULES.rule("crash", "failure")(died_silently)
 
 _LASTING_S, _LASTING_SAMPLES = 60, 6
-_LEAST_FULL_SAMPLES = 3
+_LEAST_FULL_SAMPLES = _LEAST_WAITS = 3
 _POOR_ACCEPTANCE, _LEAST_DRAFT_SAMPLES = 0.3, 3
 _USEFUL_TOKENS_PER_STEP = 2
 _DOMINANT_SHARE, _NOTABLE_S, _SLOW_S = 0.4, 20, 60
@@ -68,6 +68,22 @@ def slow_start(run: ServingRun) -> Iterator[Found]:
             run.program.say(remedy),
             signature=name,
             severity=None if timed.seconds >= _SLOW_S else "note",
+        )
+
+
+@RULES.rule("stall")
+def silent_workers(run: ServingRun) -> Iterator[Found]:
+    """vLLM waited three times or more, a minute each, for its workers, and no progress follows."""
+    if run.waits.count >= _LEAST_WAITS and run.run.outcome != "failed":
+        yield Found(
+            run.waits.line,
+            f"The engine waited a minute for its workers {run.waits.count:,} times, and the log shows no progress "
+            "after that: they are compiling, or one hangs.",
+            run.program.say(
+                "`py-spy dump` on a worker tells which.",
+                "For a hang, try {eager} and --disable-custom-all-reduce, with NCCL_DEBUG=INFO.",
+            ),
+            [run.waits.last_line],
         )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from logscope.families.serving import settings as reprs
-from logscope.families.serving.load import Load
+from logscope.families.serving.load import Load, Tally
 from logscope.families.serving.load_tests import LoadTests
 from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
@@ -47,6 +47,7 @@ class ServingRun(OpenRun):
         self.startup, self.load, self.load_tests = Startup(), Load(), LoadTests()
         self.traffic = Traffic(self.requests)
         self.cache_line: int | None = None
+        self.waits = Tally()  # minutes for which the engine has heard nothing of a worker
         self.is_server = self.is_script = False  # neither, where the log does not show it
         self.is_ready = False
         self.has_compiled = False  # as against loading compiled graphs from the cache
@@ -93,7 +94,7 @@ class ServingRun(OpenRun):
         self._progressed()
 
     def _progressed(self) -> None:
-        self.stage_name = self.startup.current
+        self.stage_name, self.waits = self.startup.current, Tally()
         if not self._dying and not self._is_stopping:
             self.incidents.survived(Weight.ERROR)
             self.traced_activity = None
@@ -116,6 +117,8 @@ class ServingRun(OpenRun):
 
     def _worked(self) -> None:
         self._successes_since_error += 1
+        if self.waits.count:
+            self.waits = Tally()
         if not self._dying:
             self.incidents.has_served = True
         if not self._dying or self._successes_since_error >= _SUCCESSES_THAT_PROVE_LIFE:

@@ -68,6 +68,18 @@ SIGNS = by_rule(
         quotes=False,
     ),
     known(
+        "ram_taken",
+        "oom",
+        "The machine had less free RAM at the start than vLLM was told to take.",
+        "Lower {memory_fraction}, which on a CPU is the share of RAM, or stop what else uses it.",
+    ),
+    known(
+        "too_few_state_blocks",
+        "oom",
+        "The cache cannot hold the recurrent state of as many requests as may run at once.",
+        "Lower {max_running} to the number of blocks, or raise {memory_fraction}.",
+    ),
+    known(
         "profiling_disturbed",
         "other",
         "Another process changed the GPU's free memory while vLLM measured it.",

@@ -279,6 +279,10 @@ class VllmRun(ServingRun):
     def on_preempted(self, total: int) -> None:
         self.load.preempted.add(self.line, max(0, total - self.load.preempted.count))
 
+    @on("vllm_waiting")
+    def on_waiting(self) -> None:
+        self.waits.add(self.line)
+
     @on("vllm_request_began")
     def on_request_began(self, request: str | None, added: str | None) -> None:
         self.traffic.began(_client_request(request or added or ""), self.new_request(), is_accepted=bool(added))
