@@ -114,7 +114,9 @@ class Incident:
             exact = (e for e in self.errors if e.sign.kind == root.sign.kind and e.rank == Rank.KNOWN)
             return next((error for error in exact if not error.sign.is_general), root)
         if root.sign.kind == "other" and (root.sign.rule in SHAPES or root.rank == Rank.ECHO):
-            named = (e for e in self.errors if e.sign.kind != "other")
+            # A warning may say why a program gave up, and says nothing of an exception that has its own words.
+            least = Weight.SUSPECT if root.rank >= Rank.THROWN else Weight.HINT
+            named = (e for e in self.errors if e.sign.kind != "other" and (e.weight >= least or e.rank > Rank.HINT))
             return next((e for e in named if e.rank > Rank.ECHO or e.sign.kind in ("crash", "device")), root)
         return root
 

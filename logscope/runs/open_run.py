@@ -134,7 +134,15 @@ class OpenRun:
         self._is_cleaning_up, self._frame_position = True, self.position
         self.incidents.withdraw("traceback_started")
 
-    @on("traceback_frame", "stack_frame", "aftermath")
+    @on("traceback_frame")
+    def on_traceback_frame(self) -> None:
+        """In a logged traceback whose start is cut off, the lines of source have an error's level too."""
+        error = self.incidents.latest()
+        if error and error.is_level_only and error.position == self.position - 1 and not error.text[0].isupper():
+            error.sign, error.rank = SHAPES["traceback_started"], Rank.ECHO
+        self.on_frame()
+
+    @on("stack_frame", "aftermath")
     def on_frame(self) -> None:
         self._frame_position = self.position
         self.incidents.goes_on(self.position)

@@ -151,6 +151,10 @@ FAILED = {
         "Error: llama runner process has terminated: cudaMalloc failed: out of memory\n",
         ("llamacpp", "oom", "cudaMalloc"),
     ),
+    "SYCL behind its message": (
+        SERVER + "No kernel named k was foundException caught at file:/src/ggml-sycl.cpp, line:4\n",
+        ("llamacpp", "device", "No kernel"),
+    ),
     "in a pipeline's job": (
         "Running pipeline stage Job\nStarting job with name j\nfatal error: out of memory\n"
         "Job j completed after 1s with status: failed\nclean up pipeline due to error=JobError('')\n",
@@ -213,6 +217,9 @@ OTHERS = {
     "LM Studio": "[LM STUDIO SERVER] Loading\n" + KV_CACHE,
     "koboldcpp": "Welcome to KoboldCpp - Version 1.94\n" + KV_CACHE,
     "Ollama's client": "Error: llama runner process has terminated: exit status 2\n",
+    "a client of Ollama": "Error: Request to Ollama server failed: 500 Internal Server Error\n",
+    "Ollama's embedding": 'Error: do embedding request: Post "http://127.0.0.1:4000/embedding": EOF\n',
+    "crash in an excerpt": "srv update_slots: all slots are idle\nSegmentation fault\n",
     "no known program": KV_CACHE,
     "missing adapter": sample("b9222-cli-missing-lora.log"),
     "quiet lack of memory": sample("b9222-cli-default-oom.log"),
@@ -315,6 +322,9 @@ def test_the_advised_context_fits_the_longest_prompt(answers, name, n_ctx):
         ("no known program", "the context length at 8192", "-c "),
         ("only 500s", "OLLAMA_DEBUG", " -v"),
         ("Ollama's client", "OLLAMA_DEBUG", " -v"),
+        ("a client of Ollama", "OLLAMA_DEBUG", " -v"),
+        ("Ollama's embedding", "OLLAMA_DEBUG", " -v"),
+        ("crash in an excerpt", "newer version", "no load"),
         ("missing adapter", "--lora", "-m "),
         ("quiet lack of memory", "-c 8192", "smaller"),
         ("crash with no load", "no load", "-ngl"),

@@ -14,6 +14,7 @@ UP = 'INFO: Application startup complete.\nINFO: 10.0.0.4:1 - "POST /v1/completi
 SCRIPT = "INFO 03-10 09:00:00 [core.py:1] init engine (profile, create kv cache, warmup model) took 9.00 seconds\n"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 DEAD = "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}\n"
+ASGI = "ERROR: Exception in ASGI application\n"
 
 
 def errors(*lines):
@@ -144,6 +145,23 @@ FAILED = {
     "an uneven split": (sglang("AssertionError: 100 is not divisible by 3"), "bad_argument", "--tp-size"),
     "too much swap": (vllm("ValueError: Too large swap space. 16 GiB out of the 8 GiB"), "oom", "--swap-space"),
     "a failed command": (vllm("CalledProcessError: Command 'cc' returned non-zero exit status 1."), "other", "'cc'"),
+    "a warning before it": (
+        VLLM
+        + "cuda.py:1: UserWarning: CUDA init: Unexpected error from cudaGetDeviceCount()\n"
+        + errors("KeyError: 'w'"),
+        "other",
+        "KeyError: 'w'",
+    ),
+    "a traceback cut at its start": (
+        errors("out = self.run()", *traceback("vllm/v1", "f", "EngineDeadError: see above")[1:]),
+        "other",
+        "only reports that",
+    ),
+    "workers stopped by a failed start": (
+        errors("Worker VllmWorkerProcess pid 7 died, exit code: -15", *traceback("vllm/engine", "f", "KeyError: 'w'")),
+        "other",
+        "KeyError: 'w'",
+    ),
     "a peer's error after it": (
         vllm("KeyError: 'w13'") + errors("RuntimeError: CUDA error: unspecified launch failure"),
         "other",
@@ -225,7 +243,7 @@ NOT_FAILED = {
     + "\n".join(traceback("vllm/v1", "handler", "KeyboardInterrupt: terminated"))
     + "\n",
     "tuning runs out of memory": VLLM + f"WARNING 03-10 09:00:01 [tuner.py:1] Skipping a tactic: {OOM}\n" + UP,
-    "a client leaves": SGLANG + UP + "ValueError: Request is disconnected from the client side (type 3).\n",
+    "a client leaves": SGLANG + UP + ASGI + "ValueError: Request is disconnected from the client side (type 3).\n",
 }
 REFUSED = {
     "vllm": (sample("vllm-server-traffic.log"), "--max-model-len 40101"),
@@ -233,6 +251,12 @@ REFUSED = {
         SGLANG + UP + "Input length (5000 tokens) exceeds the maximum allowed length (4090 tokens).\n",
         "--allow-auto-truncate",
     ),
+}
+# Each was answered 200, as a stream is before it breaks.
+BROKEN = {
+    "an exception in a stream": (VLLM + UP + ASGI + errors("TypeError: flux") + UP, "TypeError: flux"),
+    "a grammar": (VLLM + UP + errors("Failed to advance FSM for request a for tokens 0.") + UP, "grammar"),
+    "a transfer": (SGLANG + UP + "Decode transfer failed for request rank=0 with exception E\n" + UP, "prefill server"),
 }
 OUTLIVED = (
     VLLM + UP + errors(OOM) + 'INFO: 10.0.0.4:1 - "POST /v1/completions HTTP/1.1" 500\n' + UP.split("\n", 1)[1] * 6
@@ -242,7 +266,9 @@ OUTLIVED = (
 @pytest.fixture(scope="module")
 def judged():
     """By the log's name: its runs, and its failures."""
-    logs = {name: text for name, (text, *_) in (FAILED | REFUSED).items()} | NOT_FAILED | {"outlived": OUTLIVED}
+    logs = (
+        {name: text for name, (text, *_) in (FAILED | REFUSED | BROKEN).items()} | NOT_FAILED | {"outlived": OUTLIVED}
+    )
     tables = parse([Chunk(Carry(Source(name, name, 0)), text) for name, text in logs.items()], Options())
     runs = tables["runs"].select("run_id", "source_id", "outcome", family="kind")
     failures = tables["findings"].filter(severity="failure").join(runs, on="run_id")
@@ -273,6 +299,13 @@ def test_a_prompt_that_is_too_long_fails_its_request_alone(judged, name):
     (run,), (failure,) = judged(name)
     assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "context_overflow", "request")
     assert REFUSED[name][1] in failure["advice"]
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_request_that_breaks_after_its_status_fails(judged, name):
+    (run,), (failure,) = judged(name)
+    assert (run["outcome"], failure["scope"]) == ("succeeded", "request")
+    assert BROKEN[name][1] in failure["message"]
 
 
 def test_running_out_of_memory_fails_only_the_request_where_the_server_goes_on(judged):

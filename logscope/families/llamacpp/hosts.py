@@ -94,7 +94,7 @@ class Hosts(Ollama):
         column = _KOBOLD_COLUMNS[figure_name]
         self._reported(column, _ms(figure) if column.endswith("_ms") else figure)
 
-    @on("ollama_words")
+    @on("ollama_words", "ollama_blamed")
     def on_ollama_words(self) -> None:
         """People give Ollama's files to llama.cpp too."""
         if not self.markers:

@@ -146,7 +146,8 @@ _HOSTS = {
 # What gives a host away in a stream's name, a model's path or an error.
 _HOST_WORDS = {
     "ollama": re.compile(
-        r"(?i)ollama|:11434|(llama|model) runner|llama-server process|try pulling|pull model|do load|more system memory"
+        r"(?i)ollama|:11434|(llama|model) runner|llama-server process|try pulling|pull model|more system memory"
+        r"|do (load|embedding) request|post predict|health resp"
     ),
     "lmstudio": re.compile(r"lm[- ]?studio", re.I),
     "koboldcpp": re.compile("koboldcpp", re.I),

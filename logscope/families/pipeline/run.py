@@ -139,9 +139,8 @@ class PipelineRun(OpenRun):
     @on("stage_completed")
     def on_stage_completed(self, name: str, seconds: float | None, text: str) -> None:
         # A failure that was only inferred has no end line, and gives way to the logged end.
-        attempt = next(
-            (a for a in reversed(self.attempts) if a.stage.name == name and a.stage.end_line_no is None), None
-        )
+        started = reversed(self.attempts) if name in self.starts else ()
+        attempt = next((a for a in started if a.stage.name == name and a.stage.end_line_no is None), None)
         if attempt is None and not self.attempts and not self.header:
             # An excerpt that begins inside the stage.
             attempt, self.outside = self.current, Attempt(Stage(self.id, self.line, "", 0))

@@ -153,5 +153,12 @@ SIGNS = by_rule(
         "A worker stopped answering.",
         "Try {eager} and --disable-custom-all-reduce; NCCL_DEBUG=INFO and `py-spy dump` show where it stands.",
     ),
+    Sign(
+        "grammar_broke",
+        "other",
+        "A token did not fit a request's grammar or schema, so the request was ended.",
+        ("Try another back end for structured output, no speculative decoding, or a newer version.",),
+        lasts_as="request",
+    ),
     Sign("request_broke", "other", "A request failed.", rank=Rank.ECHO, quotes=True, lasts_as="request"),
 )

@@ -189,7 +189,8 @@ class ServingRun(OpenRun):
             super().on_error(shape, cause, level, text, {**fields, "raised_in": self._own_frame})
             if shape is SHAPES["exception"]:
                 self._own_frame = None
-            if cause and cause.rule == "client_left" and not self._dying:
+            if cause and cause.rule == "client_left" and not self._dying and (left := self.incidents.open):
+                left.errors = [error for error in left.errors if error.sign.rule != "request_broke"]
                 self.incidents.survived(Weight.ERROR)
 
     def _is_aftermath(self, shape: Sign | None, cause: Sign | None) -> bool:

@@ -67,6 +67,13 @@ SIGNS = by_rule(
         Weight.GAVE_UP,
     ),
     Sign(
+        "transfer_failed",
+        "other",
+        "A request's KV cache did not get from the prefill server to the decode server.",
+        ("Read the other server's log for that time, and check --disaggregation-ib-device and the bootstrap port.",),
+        lasts_as="request",
+    ),
+    Sign(
         "health_check_failed",
         "timeout",
         "The server did not answer its own health check in time.",

@@ -299,8 +299,7 @@ class VllmRun(ServingRun):
     @on("shutdown", "vllm_stopping")
     def on_stopping(self, text: str) -> None:
         """V0's workers are sent SIGTERM when their engine ends, also where it ends with an exception."""
-        is_starting = self.startup.phases and not (self.engine_line or self.is_ready)
-        if not (is_starting and "died, exit code" in text):
+        if self.engine_line or self.is_ready or "died, exit code" not in text:
             self.on_shutdown()
 
     @on("vllm_frame")
