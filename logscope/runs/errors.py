@@ -39,7 +39,7 @@ def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -
     if fields.get("bare_name") and shape:  # an exception with no message says no more than the lines above it
         return replace(shape, rank=Rank.LINE)
     code = fields.get("code") or fields.get("windows_code") or fields.get("signal")
-    if code and shape and shape.rule == "exit_status":
+    if code and shape and shape.rule in ("exit_status", "windows_crash"):
         sign = named_exit(str(code), is_signal="signal" in fields)
         return replace(sign, rank=Rank.LINE) if "raised" in fields else sign  # it names the command that failed
     return shape
@@ -101,6 +101,8 @@ class Incident:
     @property
     def root(self) -> Error:
         best = max(self.errors, key=lambda error: (error.rank, error.sign.rule != "traceback_started"))
+        if best.weight == Weight.HINT and best.rank == Rank.HINT:  # a warning just before a crash may be chance
+            best = next((error for error in self.errors if error.sign.kind == "crash"), best)
         # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
         origin = next((error for error in reversed(self.errors) if error.is_origin), best)
         is_better = best.is_origin or origin.rank > Rank.ECHO

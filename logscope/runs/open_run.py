@@ -151,6 +151,13 @@ class OpenRun:
     def on_assert_statement(self, statement: str) -> None:
         self._assertion = (self.position, self.line, statement)
 
+    @on("shell_prompt")
+    def on_shell_prompt(self) -> None:
+        """The program has ended, so a complaint just above was its last word, whatever the user typed next."""
+        error = self.incidents.open and self.incidents.open.errors[-1]
+        if error and error.weight == Weight.SUSPECT and error.position == self.position - 1:
+            error.weight = Weight.ERROR
+
     @on("shutdown")
     def on_shutdown(self) -> None:
         if self.incidents.stopping(self.position):

@@ -64,6 +64,7 @@ SHAPES = by_rule(
     replace(
         _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.ECHO), advice=("{fuller_log}",)
     ),
+    _death("windows_crash", "crash", "The process ended with one of Windows' crash statuses.", rank=Rank.ECHO),
     _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
     _shape("fallback", "The program did without something.", Weight.HINT, Rank.HINT),

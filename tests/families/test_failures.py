@@ -155,6 +155,24 @@ FAILED = {
         SERVER + "No kernel named k was foundException caught at file:/src/ggml-sycl.cpp, line:4\n",
         ("llamacpp", "device", "No kernel"),
     ),
+    "a crash status in a warning": ("WARNING: the engine ended: exit status 0xc0000005\n", ("other", "crash", "0xc")),
+    "a clean status in an error": ("Error running model: server exited with code 0.\n", ("other", "other", "running")),
+    "a complaint before the shell's prompt": (
+        "me@box:~$ ./m\nape error: mmap failed\nme@box:~$ uname -a\n" + filler(8),
+        ("other", "other", "mmap"),
+    ),
+    "Ollama's app": (
+        'time=2026-01-02T03:04:05Z level=WARN source=a.go:1 msg="server crash 1 - exit code 2 - respawning"\n',
+        ("llamacpp", "crash", "respawning"),
+    ),
+    "LM Studio's dialog": (
+        "Error loading model.\n(Exit code: 6). Please check settings and try loading the model again.\n",
+        ("llamacpp", "crash", "Error loading"),
+    ),
+    "a warning before a crash": (
+        "warning: could not read the cache: No such file or directory\nAborted (core dumped)\n",
+        ("other", "crash", "Aborted"),
+    ),
     "in a pipeline's job": (
         "Running pipeline stage Job\nStarting job with name j\nfatal error: out of memory\n"
         "Job j completed after 1s with status: failed\nclean up pipeline due to error=JobError('')\n",

@@ -315,6 +315,13 @@ _OLLAMA = (
         "Ollama's server is not running, or not there.",
         ("Start it with `ollama serve`, and check OLLAMA_HOST.", "{fuller_log}"),
     ),
+    Sign(
+        "server_respawned",
+        "crash",
+        "Ollama's app reports that its server ended, and starts it again. The reason is in the server's own log.",
+        weight=_GAVE_UP,
+        rank=Rank.LINE,
+    ),
     _echo("runner_ended", "other", "The engine's process ended with an error.", _SUSPECT),
     replace(SHAPES["oom_killed"], rule="runner_killed", weight=_SUSPECT),
     _echo("runner_died", "crash", "The engine's process died."),

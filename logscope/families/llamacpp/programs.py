@@ -147,7 +147,7 @@ _HOSTS = {
 _HOST_WORDS = {
     "ollama": re.compile(
         r"(?i)ollama|:11434|(llama|model) runner|llama-server process|try pulling|pull model|more system memory"
-        r"|do (load|embedding) request|post predict|health resp"
+        r"|do (load|embedding) request|post predict|health resp|server crash [0-9]"
     ),
     "lmstudio": re.compile(r"lm[- ]?studio", re.I),
     "koboldcpp": re.compile("koboldcpp", re.I),
