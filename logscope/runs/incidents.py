@@ -34,6 +34,8 @@ class Incidents:
         elif self.open is None and self._follows_request(error):
             assert self.request
             self.request.add(error)
+        elif self.open is None and self.request and _explains(error, self.request):
+            self.open, self.request = Incident([error, *self.request.errors], error.position), None
         else:
             if self.open and (not _reaches(self.open, error.position) or _is_next_request(self.open, error)):
                 self._pass()
@@ -236,6 +238,12 @@ class Incidents:
 
 def _problem(incident: Incident) -> tuple[str, str]:
     return incident.telling.sign.rule, incident.signature
+
+
+def _explains(death: Error, request: Incident) -> bool:
+    """A server may log its 5xx just before the death of the engine that caused it."""
+    is_bare = request.root.sign.is_request and request.root.rank == Rank.ECHO
+    return is_bare and death.weight > Weight.ERROR and death.position - request.last_position <= _ADJACENT
 
 
 def _is_next_request(incident: Incident, error: Error) -> bool:

@@ -212,6 +212,7 @@ OTHERS = {
     "four overflows": READY + DONE + "".join(too_long(tokens) for tokens in (600, 2000, 700, 650)),
     "some 500s": OLLAMA + gin(200) + gin(500) + gin(500),
     "only 500s": OLLAMA + gin(500),
+    "a death after its 500": OLLAMA + gin(500) + RUNNER_DIED.removeprefix(OLLAMA),
     "served after a runner's death": RUNNER_DIED + gin(500) + gin(200, second="30"),
     "streams that a runner's death broke": RUNNER_DIED + gin(200) + gin(200, took="20s", second="07"),
     "an assertion with no message": TRACEBACK.replace("work()", "assert pages == 4") + "AssertionError\n",
@@ -297,6 +298,11 @@ def test_an_assertion_with_no_message_shows_its_statement(answers):
 
 def test_answers_that_were_under_way_do_not_outlive_a_runners_death(answers):
     assert root_of(answers, "streams that a runner's death broke")["scope"] == "process"
+
+
+def test_a_death_just_after_its_500_is_one_failure(answers):
+    failures = answers("a death after its 500")[1].filter(severity="failure")
+    assert failures["scope", "kind", "evidence"].rows() == [("process", "crash", [2, 3])]
 
 
 def test_a_message_on_the_next_line_is_quoted(answers):
