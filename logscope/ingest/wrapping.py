@@ -19,6 +19,7 @@ _NARROWEST, _WIDEST = 40, 320
 _MOST_DROPPED_SPACES = 8
 _LONGEST_RUN_OF_SPACES = 40
 _LEAST_PREFIXED_SHARE = 0.75
+_PADDED_SHARE = 0.9
 _RULE_LINE = r"[-=*#_~+]+"
 _OTHER_WORDS = "and then, "
 _MOST_LINES_TRIED = 2000
@@ -70,6 +71,7 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
         .join(likely, on="chunk", maintain_order="left")
         .filter((text.str.len_chars() == pl.col("width")) | text.str.starts_with("("))
         .filter(~text.str.contains(f"^{_RULE_LINE}$"))
+        .filter(~text.str.ends_with(" " * _MOST_DROPPED_SPACES) | below.str.starts_with(" "))  # or only padded
         .filter(below != "", start != start_below, ~below.str.contains(f"^(?:{_OWN_START.pattern})"))
     )
     is_full = [len(row) == _edge(row, width) for row, width in rows["message", "width"].iter_rows()]
@@ -81,6 +83,8 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
 
 
 def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:
+    if sum(len(line) == width for line in lines) > _PADDED_SHARE * len(lines):  # a console's copy fills every row
+        lines = [line.rstrip(" ") for line in lines]
     sequels, first = _sequels(lines, width, engine), 0
     for place, line in enumerate(lines):
         if place + 1 in sequels:

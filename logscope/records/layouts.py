@@ -14,7 +14,7 @@ _HEADER = re.compile(r'[\w @.+()\[\]/"-]*+[,;\t|][\w @.+()\[\]/",;\t|-]*+')
 _CRI_LINE = re.compile(r"(\d{4}-\S+) (stdout|stderr) ([PF])(?: (.*))?", re.DOTALL)
 _VERBOSE_HEAD = re.compile(r"\S+ \d{4}-\d\d-\d\d \S+ \S+ \[s=[0-9a-f]+;.*\bt=([0-9a-f]{1,14})\b.*\]")
 _JOURNAL_FIELD = re.compile(r"(?: {4})?([A-Z_][A-Z0-9_]*)=(.*)", re.DOTALL)
-_POWERSHELL_LEAD = re.compile(r"[^ ]+ : ")
+_POWERSHELL_LEAD = re.compile(r"([^ ]+|.+?\.exe) : ")
 _LONGEST_POWERSHELL_RECORD = 24
 _GROUPED_DIGITS = re.compile(r"\d{1,3}([.,]\d{3})+")
 _GROUPED_TWICE = re.compile(r"\d{1,3}([.,]\d{3}){2,}")

@@ -220,6 +220,25 @@ def test_a_terminal_copy_in_which_a_rule_matches_both_halves_of_a_line(name, pre
     assert {kind: len(wrapped[kind]) for kind in figures(whole)} == {kind: len(whole[kind]) for kind in figures(whole)}
 
 
+@pytest.mark.parametrize("name", ["b5649-cli-ok.log", "b9222-bench.md"])
+def test_a_console_copy_whose_rows_are_filled_with_spaces(name):
+    padded = "".join(row.ljust(120) + "\n" for row in hard_wrapped(sample(name), 120).splitlines())
+    copied, whole = (figures(parsed(text)) for text in (padded, sample(name)))
+    for kind in ("runs", "timings", "llama_buffers", "bench_results"):
+        assert copied[kind] == whole[kind]
+
+
+@pytest.mark.parametrize("form", ["{version}\n{log}", "{log}\n{version}"], ids=["above", "below"])
+def test_a_version_block_is_no_run(form):
+    version = (
+        "```\n$ llama-server --version\nggml_cuda_init: found 1 CUDA devices:\n"
+        "  Device 0: NVIDIA GeForce RTX 3090, compute capability 8.6, VMM: yes\n"
+        "version: 5649 (abcdef12)\nbuilt with cc 13.3.0 for x86_64-linux-gnu\n```\n"
+    )
+    tables = parsed(form.format(version=version, log=f"```\n{sample('b5649-cli-oom.log')}```\n"))
+    assert tables["runs"]["outcome"].to_list() == ["failed"]
+
+
 def test_a_rule_line_is_not_a_full_row():
     rule = "=" * 74
     text = f"{rule}\n== Starting ==\n{rule}\n{rule}\nthe reason: out of memory\n{rule}\nit ends: bad_alloc\n"
@@ -245,10 +264,11 @@ def test_lines_of_one_length_are_not_taken_for_wrapped_ones():
     assert parsed("".join(line.format(n) for n in range(100, 110)))["lines"]["rule"].null_count() == 10
 
 
-def test_powershells_record_of_the_first_line_on_stderr(clean):
+@pytest.mark.parametrize("program", [".\\llama-cli.exe", "C:\\Program Files\\llama-cli.exe"])
+def test_powershells_record_of_the_first_line_on_stderr(program, clean):
     first, rest = TEXT.split("\n", 1)
     record = (
-        f".\\llama-cli.exe : {first[:60]}\n{first[60:]}\nIn Zeile:1 Zeichen:1\n+ .\\llama-cli.exe 2>&1\n+ ~~~~~~\n"
+        f"{program} : {first[:60]}\n{first[60:]}\nIn Zeile:1 Zeichen:1\n+ .\\llama-cli.exe 2>&1\n+ ~~~~~~\n"
         "    + CategoryInfo          : NotSpecified: (build: 1...:String) [], RemoteException\n"
         "    + FullyQualifiedErrorId : NativeCommandError\n \n"
     )

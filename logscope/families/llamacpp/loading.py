@@ -72,7 +72,7 @@ class Loading(OpenRun):
         self.free_mib: dict[str, float] = {}
         self.did_work = self.has_finished_work = False
         self.is_later_load = False  # llama-bench loads again for each model and setting; the first load stands
-        self.in_draft = False
+        self.in_draft = self.in_version = False
         self.is_fitting = self.fits_itself = self.is_generating = False
         self.load_columns: list[str] = []
         self._forget_load()
@@ -160,7 +160,8 @@ class Loading(OpenRun):
         tool = program[1].removeprefix("batched-") if program else "cli"
         # A report often gives its command, and its --version, above the log.
         is_repeat = text == self.config.command and self.markers <= {"typed command"} and not self.has_run
-        if tool == self.config.tool == "bench" or is_repeat or text.endswith(" --version"):
+        self.in_version = text.endswith(" --version")
+        if tool == self.config.tool == "bench" or is_repeat or self.in_version:
             return None
         if self.once_per_process("logged command" if command else "typed command"):
             return Reply.NEXT_RUN
@@ -181,6 +182,7 @@ class Loading(OpenRun):
 
     @on("version")
     def on_version(self, number: int | None, commit: str | None) -> None:
+        self.in_version = False
         self.set("build", number)
         self.set("build_commit", commit)
 
@@ -212,7 +214,7 @@ class Loading(OpenRun):
 
     @on("gpus_found")
     def on_gpus_found(self, number: int) -> Reply | None:
-        if self.has_run and (self.did_work or self.buffers or self.incidents.has_given_up):
+        if self.has_run and not self.in_version and (self.did_work or self.buffers or self.incidents.has_given_up):
             return Reply.NEXT_RUN
         self.set("n_gpus", number)
         return None
