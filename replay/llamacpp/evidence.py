@@ -73,8 +73,12 @@ def _causes(logged: Finding, own: Finding) -> tuple[str, str]:
         return (
             (logged.rule, own.rule) if logged.rule != own.rule else (f"the logged {logged.rule}", f"another {own.rule}")
         )
-    theirs, ours = (next((name for key, name in _BUFFERS.items() if key in f.rule), None) for f in (logged, own))
-    return (f"no room for {theirs}", f"no room for {ours}") if theirs and ours else ("oom", "oom")
+    theirs, ours = buffer_of(logged), buffer_of(own)
+    return (f"memory for {theirs}", f"memory for {ours or 'something else'}") if theirs else ("oom", "oom")
+
+
+def buffer_of(oom: Finding) -> str | None:
+    return next((name for key, name in _BUFFERS.items() if key in oom.rule), None)
 
 
 def _emptiness(output: Output) -> Outcome:

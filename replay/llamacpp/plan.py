@@ -1,5 +1,7 @@
 """Turn a stored llama.cpp run into a plan. Only typed fields go in; nothing logged is run."""
 
+import os
+import platform
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -53,7 +55,7 @@ def make(
         device=device,
         model=model or "",
         repeats=request.repeats or (1 if failure else LEAST_REPEATS),
-        memory_mib=changes.pop("memory_mib", None) or machine.usable_memory_mib(),
+        memory_mib=changes.pop("memory_mib", None) or _memory_mib(model),
         # A worker stops at the first failure, whereas a server goes on.
         items=items if is_server else sorted(items, key=lambda item: not item.is_timed),
         failure=failure.kind if failure else None,
@@ -71,6 +73,12 @@ def make(
     _add_model(plan, logged, inspection.log) if model else _add_twin(plan, logged)
     tokens = sum(item.depth + plan.repeats * (item.prompt_tokens + item.decodes) for item in items)
     return replace(plan, cost=Cost(tokens=tokens, disk_mib=plan.twin_mib or 0, most_seconds=request.budget))
+
+
+def _memory_mib(model: str | None) -> int:
+    """Only Linux tells a mapped model, which the system can drop, from the rest of a process's memory."""
+    mapped = os.path.getsize(model) >> 20 if model and platform.system() != "Linux" else 0
+    return machine.usable_memory_mib() + mapped
 
 
 def _check(model: str, file: models.EngineLog, logged: Logged) -> None:

@@ -153,7 +153,7 @@ def _lost_its_end(program: Program, ending: Ending) -> bool:
         return False
     log = models.read_ending(ending)
     if ending.code:
-        return log.failure is None
+        return log.failure is None or (log.failure.kind == "oom" and not evidence.buffer_of(log.failure))
     return program.name in ("llama-completion", "llama-cli") and not any(block.total_ms for block in log.timings)
 
 

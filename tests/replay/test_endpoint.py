@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -16,7 +17,7 @@ from logscope.replay.engine import Budget
 from tests.helpers import SAMPLES, free_port, is_listening, sample, wait_until
 from tests.models import smol_gguf
 from tests.programs import program_folder
-from tests.replay.recording import by_name, scaled
+from tests.replay.recording import by_name, folder, scaled
 
 OK, TOO_LONG = SAMPLES / "b5649-cli-ok.log", SAMPLES / "b9222-cli-prompt-too-long.log"
 
@@ -183,6 +184,17 @@ def test_llama_cpp_pythons_server_gets_the_logged_lengths(db, server):
     assert (result.mode, by_name(result)["prompt_tokens"].replayed) == ("endpoint", 58)
     assert len([m for m in result.measures if m.name == "total_ms" and m.of.startswith("task")]) == 6
     assert db.replay(TOO_LONG, endpoint=server).verdict == "reproduced"
+
+
+@pytest.mark.heavy
+def test_llama_server_gives_its_own_timings_and_refuses_a_long_prompt(db, spawn, tiny_model):
+    port, quiet = free_port(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    spawn(folder() / "llama-server", "-m", tiny_model, "-c", 256, "-t", 1, "--port", port, **quiet)
+    with closing(endpoint.Server(Target(url := f"http://127.0.0.1:{port}", 60))) as client:
+        wait_until(client.is_ready)
+    measures = by_name(db.replay(OK, endpoint=url, repeats=1))
+    assert measures["eval_ms"].replayed > 0 and measures["eval_tokens"].replayed == 31
+    assert db.replay(TOO_LONG, endpoint=url).verdict == "reproduced"
 
 
 @pytest.fixture

@@ -62,6 +62,14 @@ def test_a_mac_knows_its_own_chip(monkeypatch):
     assert log.config.cpu == "Apple M2 Max" and hardware.of_machine(log, machine.describe()) == []
 
 
+@pytest.mark.heavy
+@pytest.mark.parametrize(("system", "limit"), [("Linux", 900), ("Darwin", 901)])
+def test_a_mapped_model_does_not_use_up_the_memory_limit(db, write, tiny_model, monkeypatch, system, limit):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(machine, "usable_memory_mib", lambda: 900)
+    assert db.plan(write(SSE3 + TIMES), model=tiny_model, llama_cpp=folder())["memory_mib"] == limit
+
+
 def test_a_log_that_does_not_show_its_device():
     assert hardware.of_machine(of(TIMES), machine.describe())[0].startswith("the log does not show its device")
 

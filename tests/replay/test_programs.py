@@ -177,6 +177,14 @@ def test_after_running_out_of_memory_the_largest_context_is_found(db, write, mak
     assert db.replay(log, settings=larger, **options).verdict != "not_reproduced"
 
 
+def test_the_replays_own_lack_of_memory_is_not_the_logged_one(db, write, tiny_model):
+    """This build reserves more than the cap for its graph, whatever the context."""
+    capped = ("sh", "-c", 'ulimit -d 900000; exec "$@"', "sh", folder(5649) / "llama-cli")
+    log = write(output_of(*capped, "-m", tiny_model, "-c", 2_000_000, "-t", 1, "-p", "the", "-no-cnv"))
+    result = db.replay(log, model=tiny_model, llama_cpp=folder(5649), settings={"memory_mib": 300, "n_ctx": 256})
+    assert result.verdict == "inconclusive" and "not memory for the KV cache" in result.reason
+
+
 def test_a_failure_of_another_cause_or_another_file_is_not_reproduced(db, write, tiny_model):
     options = {"llama_cpp": folder()}
     cut = write(tiny_model.read_bytes()[:-5000], "cut.gguf")
