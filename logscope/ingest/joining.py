@@ -25,7 +25,7 @@ class Seams:
     pieces: Sequence[Piece]
 
     def continues(self, older: Piece, newer: Piece) -> bool:
-        """It does if it begins in the middle of a run, and no clock steps back between the two."""
+        """It does if it begins in the middle of a run or of a process, and no clock steps back between the two."""
         if not older.content.size or not newer.content.size:
             return False
         end, start = f"end of {older.label}", f"start of {newer.label}"
@@ -37,6 +37,9 @@ class Seams:
         if runs is None or runs.is_empty():
             return True
         first = runs.row(0, named=True)
+        streams = self._tables["runs"].filter(source_id=end)["stream"].drop_nulls()
+        if first["stream"] in streams.filter(streams.str.ends_with("]")).to_list():  # the same process id
+            return True
         if first["model"] is not None:
             return False
         # An error and nothing else may be the whole log of another start, unless the process's own clock runs on.

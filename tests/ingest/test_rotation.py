@@ -154,6 +154,13 @@ def test_files_that_do_not_show_that_they_belong_together_stay_apart(db, write, 
     assert rows(db, "SELECT count(*), count(parts) FROM sources JOIN runs USING (source_id)") == [(2, 0)]
 
 
+@pytest.mark.parametrize(("pid", "runs"), [(8, [(MODEL, "failed")]), (9, [(MODEL, "succeeded"), (None, "failed")])])
+def test_a_crash_right_after_rotation_is_the_servers_if_the_process_id_is(db, write, pid, runs):
+    older = "".join(f"Dec 20 07:01:35 box llama[8]: {line}\n" for line in (START + requests(1)).splitlines())
+    db.ingest(write(older, "s.log.1"), write(f"Dec 20 07:09:00 box llama[{pid}]: CUDA error: out of memory\n", "s.log"))
+    assert rows(db, "SELECT model, outcome FROM runs ORDER BY model") == runs
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_copies_and_shorter_versions_count_once_in_either_order(db, write, order):
     short, long = START + requests(1), START + requests(1) + requests(2)
