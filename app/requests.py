@@ -19,7 +19,7 @@ def _charts(requests: pl.DataFrame, axis: str) -> list[Panel]:
     timed = requests.select("begin", "request", "outcome", "latency_s", "line_no")
     return [
         Panel("Requests", requests, partial(charts.timeline, axis=axis), ["begin"], caveat=caveat),
-        Panel("Latency of each request", timed, latency, ["begin", "latency_s"]),
+        Panel("Latency of each request", timed, latency, ["begin", "latency_s"], least_rows=2),
         Panel("Load", serving.in_flight(requests), load, least_rows=3, caveat=caveat),
     ]
 

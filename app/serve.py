@@ -4,6 +4,7 @@ import ipaddress
 import os
 import socket
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from logscope.errors import LogscopeError
@@ -30,6 +31,7 @@ def serve(database: str, host: str, port: int, allow_writes: bool) -> None:
         ) from error
     from streamlit.web import cli
 
+    import_module("logscope.app.families")  # the charts' libraries, which the first page would wait for
     os.environ.update(environment(database, host, allow_writes))
     options = {
         "server.address": host,

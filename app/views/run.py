@@ -73,7 +73,7 @@ markup.show(
         link("Compare", url.to("compare", a=run_id)),
         link("Replay", url.to("replay", id=run_id)),
     ),
-    tag("p", explanation.summary),
+    tag("p", explanation.summary, kind="summary"),
 )
 
 drawn = families.panels(explanation.kind, run_id)

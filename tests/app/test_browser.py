@@ -70,6 +70,16 @@ def test_the_cause_and_the_main_chart_need_no_scrolling(page, url, stored):
     expect(page.locator(".card", has_text="stall").first).to_be_hidden()
 
 
+def test_a_long_summary_does_not_push_the_chart_out_of_sight(page, url, stored):
+    header = "| model | size | params | backend | threads | ts | test | t/s |\n" + "| --- " * 8 + "|\n"
+    row = "| llama 7B Q4_0 | 3.56 GiB | 6.74 B | CPU | 4 | {} | pp{} | {}0.00 ± 0.10 |\n"
+    body = "".join(row.format("/".join([f"{n}.00"] * 60), length, n) for length in range(1, 7) for n in (1, 2))
+    (run_id,) = stored.ingest_bytes("sweep.md", (header + body).encode())
+    page.goto(f"{url}/run?id={run_id}")
+    expect(page.locator(".chart .track").first).to_be_in_viewport()
+    assert page.locator(".summary").evaluate("summary => summary.scrollHeight") > 500
+
+
 def test_a_server_opens_on_its_timeline_and_its_outlier_is_drawn(page, db):
     def call(number):
         when, took = datetime(2026, 3, 2) + timedelta(seconds=10 * number), "1m35s" if number == 1234 else "1.2s"

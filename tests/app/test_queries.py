@@ -140,6 +140,8 @@ def test_extremes_keep_both_ends_of_each_kind_in_their_order():
     kept, caption = cuts.extremes(rows, "value", 4, within="kind")
     assert kept["value"].to_list() == [9, 1, 40, 60] and caption.startswith("4 of 10")
     assert cuts.extremes(rows, "value", 10).caption is None
+    each_its_own = pl.DataFrame({"value": [5, 6, 7, 99], "kind": [*"abcd"]})
+    assert cuts.extremes(each_its_own, "value", 2, within="kind").rows["value"].to_list() == [5, 99]
 
 
 @pytest.mark.heavy

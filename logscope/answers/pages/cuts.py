@@ -15,7 +15,8 @@ def extremes(rows: pl.DataFrame, by: str, most: int, within: str | None = None) 
     """The highest and the lowest, of each value of the column `within` if one is given. They keep their order."""
     rank = pl.col(by).fill_nan(None).rank("ordinal")
     from_an_end = pl.min_horizontal(rank - 0.5, rank.max() - rank).fill_null(pl.int_range(pl.len()) + rank.count())
-    priority = from_an_end.over(within) if within else from_an_end
+    # With more values of `within` than there is room for, the extremes of all decide.
+    priority = 2 * len(rows) * from_an_end.over(within) + from_an_end if within else from_an_end
     return _cut(rows.filter(priority.rank("ordinal") <= most), rows, "the highest and the lowest")
 
 
