@@ -65,12 +65,14 @@ def main(logs: str) -> None:
         runs = [logscope.open(database).ingest(given).runs for database, given in ((large, logs), (small, SAMPLES))]
         with dashboard(large) as (page, of_large), server(small) as (_, of_small):
             rounds = [[one_round(page, of_large, large), one_round(page, of_small, small)] for _ in range(ROUNDS + 1)]
-    # The first round imports modules and fills the browser's cache.
+    # The first round imports modules and fills the browser's cache, so it has a column of its own.
     many, few = ([median(taken) for taken in zip(*side, strict=True)] for side in zip(*rounds[1:], strict=True))
-    heading("Page", "From the menu", f"÷ with {runs[1]} runs", "Loaded by its URL", f"÷ with {runs[1]} runs")
+    against_few = f"÷ with {runs[1]} runs"
+    heading("Page", "From the menu", against_few, "Loaded by its URL", against_few, "First visit")
     for number, title in enumerate(PAGES):
         places = (len(PAGES) + number, number)
-        row(title, *(cell for n in places for cell in (f"{many[n]:.2f} s", f"{many[n] / few[n]:.2f}")))
+        cells = (cell for n in places for cell in (f"{many[n]:.2f} s", f"{many[n] / few[n]:.2f}"))
+        row(title, *cells, f"{rounds[0][0][number]:.2f} s")
 
 
 if __name__ == "__main__":
