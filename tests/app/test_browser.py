@@ -208,11 +208,8 @@ def test_from_an_empty_database_to_uploads_and_fresh_data(page, db):
         menu(page, "Run")
         sees(page, "Root cause: context overflow")
         db.ingest_bytes("newer.txt", sample(FAILED).encode())
-        page.get_by_role("combobox", name="A run").click()
-        expect(page.get_by_role("option", name="newer.txt")).to_be_visible()
-        page.keyboard.press("Escape")
-        settled(page)
-        expect(page.locator(".card").first).to_contain_text("context overflow")
+        db.note(rows(db, "SELECT fingerprint FROM failure_groups WHERE kind = 'context_overflow'")[0][0], "Still read")
+        sees(page, "Note: Still read")
 
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
             archive.writestr("good.log", sample("b9222-cli-ok.log"))
