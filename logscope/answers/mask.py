@@ -37,6 +37,7 @@ _MASKS = {
     # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
     rf"""(--api[-_]key{_THEN})(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
     r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
+    r"""(?i)(\bcookie["']? *: *|\bauthorization\W+(?=(?:Digest|AWS4-\S+|NTLM|Negotiate) )).+""": r"\1<key>",
     rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Api-Key|Key) +)?{_KEYS}""": r"\1<key>",
     rf"""((?:--(?:hf[-_])?token|--password|-hft|Bearer){_THEN}["']?)[^\s"',;&]+""": r"\1<key>",
     r"""(?i)([?&](?:amp;)?(?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
@@ -46,6 +47,7 @@ _MASKS = {
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
     rf"""((?:\b{_HOST_KEYS}\\?["']?(?:[=:] ?| : )|--host{_THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
     r"""(\b_(?:MACHINE|BOOT)_ID"? ?[=:] ?"?)[0-9a-f]+""": r"\1<id>",
+    r"""(--rpc[ =]["']?)[^\s'",]+(?:,? +[\w.-]+:\d{2,5}\b)+""": r"\1<host>",
     rf"""((?:--rpc{_THEN}|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
     r"(?i)(\bconnect(?:ed|ing|ion)? to )[\w.-]+(?=:\d{2,5}\b)|(?<![\w.<-])[a-z][\w.-]*(?=:5005\d\b)": r"\1<host>",
     r"(\bLinux )\S+( \d+\.\d+\S* #)": r"\1<host>\2",
