@@ -27,7 +27,7 @@ from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
 # DuckDB writes a transaction's last, unfilled group of rows twice, so larger ones are faster and leave a smaller file.
-_BATCHES_A_TRANSACTION = 3
+_BATCHES_A_TRANSACTION = 2
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _MOST_JOBS = 8
 # Starting a worker costs about as much as parsing half of this.
 _LEAST_BYTES_A_JOB = 12 << 20
 # The next batch needs the same memory again, so Polars' allocator should not hand it back in between.
-_WORKER_SETTINGS = {"POLARS_MAX_THREADS": "1", "_RJEM_MALLOC_CONF": "dirty_decay_ms:10000"}
+_WORKER_SETTINGS = {"POLARS_MAX_THREADS": "1", "_RJEM_MALLOC_CONF": "dirty_decay_ms:2000,muzzy_decay_ms:0"}
 
 
 @dataclass(frozen=True, slots=True)
