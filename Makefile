@@ -4,6 +4,8 @@ PORT ?= 8501
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TYPED := build/typed
+# The heavy tests time real programs, so only the others run side by side.
+LIGHT_TESTS := $(BIN)/pytest -m "not heavy" --numprocesses auto --dist loadfile
 
 # Tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -27,13 +29,14 @@ run: .venv/core.done
 
 test: lint browser logrotate
 	$(BIN)/python -m tests.programs
-	$(BIN)/pytest
+	$(LIGHT_TESTS)
+	$(BIN)/pytest -m heavy
 
 # What needs no model, browser, cluster or compiler. Here mypy may lack the types of torch and Playwright.
 check: MYPY_FLAGS := --ignore-missing-imports --allow-untyped-decorators --no-warn-return-any --no-warn-unused-ignores
 check: .venv/check.done
 	$(LINT)
-	$(BIN)/pytest -m "not heavy" --numprocesses auto --dist loadfile
+	$(LIGHT_TESTS)
 
 lint: .venv/all.done
 	$(LINT)
