@@ -21,7 +21,8 @@ from logscope.replay.supervise import Ending
 from tests.models import smol_gguf
 from tests.replay.recording import BUILDS, completion, folder, scaled
 
-LENGTHS = ((8, 16), (16, 12), (32, 8), (12, 20), (24, 14))  # of the prompt and of the answer
+# Of the prompt and of the answer: about a second's work, so that one stall of the machine is not most of a log.
+LENGTHS = ((16, 48), (32, 40), (64, 28), (24, 56), (48, 36))
 # Each copy of a log: the factor on its times, the right verdict, and the share of the logs that must get it.
 COPIES = {
     "As recorded": (1, "confirmed", 17 / 20),
@@ -31,7 +32,7 @@ COPIES = {
     "Times ÷ 1.5": (1 / 1.5, "slower", 14 / 20),
 }
 VERDICTS = ("confirmed", "faster", "slower", "inconclusive", "not_comparable")
-BUDGET_S = 14  # of real runs, for each log
+BUDGET_S = 22  # of real runs, for each log
 
 
 @contextmanager

@@ -15,6 +15,7 @@ LEAST_TOLERANCE = 1.25
 MOST_TOLERANCE = 1.45
 _UNMEASURED_NOISE = 1.4  # of fewer than three repeats
 _CONFIRMING_SHARE = 0.75
+_TELLING_REPEATS = 15  # more narrow the tolerance by little
 _DIRECTIONS = ("faster", "slower")
 _REASONS = {
     "confirmed": "The replay agrees with the logged timings",
@@ -52,9 +53,17 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
 
 def is_clear(evidence: Evidence) -> bool:
     """Whether more repeats have nothing to add."""
-    verdicts = [timing(timed).verdict for timed in evidence.deciding]
+    verdicts = [_verdict_so_far(timed) for timed in evidence.deciding]
     is_open = "inconclusive" in verdicts and _agreement(verdicts) == "inconclusive"
     return not is_open or bool(evidence.telling or evidence.gaps or evidence.other_work)
+
+
+def _verdict_so_far(timed: Timed) -> str:
+    """Few repeats give a wide tolerance, so an agreement that needs its width is still open."""
+    measure, least = timing(timed), LEAST_TOLERANCE * timed.model_error
+    if measure.verdict != "confirmed" or len(timed.samples) >= _TELLING_REPEATS:
+        return measure.verdict
+    return "confirmed" if 1 / least <= (measure.replayed or 0) / (measure.logged or 1) <= least else "inconclusive"
 
 
 def _overall(evidence: Evidence) -> Outcome:

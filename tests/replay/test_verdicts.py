@@ -61,6 +61,13 @@ def test_repeats_go_on_only_while_they_can_settle_the_verdict():
     assert is_clear(evidence) and evidence.timings[0].samples == [100, *STEADY]
 
 
+def test_repeats_go_on_where_only_a_wide_tolerance_makes_the_times_agree():
+    samples = [88, 112, 100, 90, 110]
+    few, many = (Evidence(timings=[Timed("eval_ms", 135, samples * n, decides=True)]) for n in (1, 3))
+    assert timing(few.timings[0]).verdict == "confirmed" and not is_clear(few)
+    assert timing(many.timings[0]).verdict == "faster" and is_clear(many)
+
+
 def test_one_stray_row_or_phase_gives_no_direction():
     agrees, stray = (Timed("eval_ms", logged, STEADY, decides=True) for logged in (100, 300))
     assert verdict_of(agrees, agrees, agrees, stray).verdict == "inconclusive"
