@@ -1,5 +1,6 @@
-"""How well replay judges logs of this machine's llama.cpp programs: python -m benchmarks.replay_llamacpp [LOGS]"""
+"""How well replay judges logs of this machine's llama.cpp programs: python -m benchmarks.replay_llamacpp"""
 
+import argparse
 import sys
 import tempfile
 from collections import Counter
@@ -55,24 +56,23 @@ def shared_runs() -> Iterator[Callable[[], None]]:
         yield rewind
 
 
-def main(logs: int = 20) -> None:
+def main(logs: int, *, apart: bool) -> None:
     model, cases = smol_gguf("Q8_0"), list(islice(product(LENGTHS, BUILDS, (machine.cores(), 1)), logs))
-    # All are recorded first, so that minutes lie between a log and its replay.
-    texts = [completion(model, build=build, prompt=p, answer=a, threads=threads) for (p, a), build, threads in cases]
+    recorded = (completion(model, build=build, prompt=p, answer=a, threads=threads) for (p, a), build, threads in cases)
     verdicts, tolerances = {title: Counter[str]() for title in COPIES}, list[float]()
     with tempfile.TemporaryDirectory() as scratch:
         database = logscope.open(Path(scratch, "bench.duckdb"))
-        paths = {(n, title): Path(scratch, f"{n}-{k}.log") for n in range(len(texts)) for k, title in enumerate(COPIES)}
-        for (number, title), path in paths.items():
-            path.write_text(scaled(texts[number], COPIES[title][0]))
-        database.ingest(*paths.values())
-        for number, (_, build, _) in enumerate(cases):
-            options: dict[str, Any] = {"model": model, "llama_cpp": folder(build)}
-            database.plan(paths[number, "As recorded"], **options)  # inspects the model, which is no repeat
+        for number, text in enumerate(list(recorded) if apart else recorded):
+            paths = {title: Path(scratch, f"{number}-{k}.log") for k, title in enumerate(COPIES)}
+            for title, path in paths.items():
+                path.write_text(scaled(text, COPIES[title][0]))
+            database.ingest(*paths.values())
+            options: dict[str, Any] = {"model": model, "llama_cpp": folder(cases[number][1])}
+            database.plan(paths["As recorded"], **options)  # inspects the model, which is no repeat
             with shared_runs() as rewind:
                 for title, (factor, right, _) in COPIES.items():
                     rewind()
-                    result = database.replay(paths[number, title], **options)
+                    result = database.replay(paths[title], **options)
                     verdicts[title][result.verdict] += 1
                     if factor == 1:
                         tolerances.append(result.measures[0].tolerance or 0)
@@ -87,4 +87,7 @@ def main(logs: int = 20) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="?", type=int, default=20)
+    parser.add_argument("--apart", action="store_true", help="record all logs first, minutes before their replays")
+    main(**vars(parser.parse_args()))

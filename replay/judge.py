@@ -13,6 +13,8 @@ from logscope.runs.stats import Sample, t_value
 LEAST_TOLERANCE = 1.25
 # Noise beyond this could hide a change by half, so it confirms nothing.
 MOST_TOLERANCE = 1.45
+# A virtual machine's neighbours can slow it by this much for minutes, which no count inside it shows.
+_VIRTUAL_DRIFT = 1.8
 _UNMEASURED_NOISE = 1.4  # of fewer than three repeats
 _CONFIRMING_SHARE = 0.75
 _TELLING_REPEATS = 15  # more narrow the tolerance by little
@@ -29,6 +31,9 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
     outcome, here = _overall(evidence), evidence.machine or plan.machine
     crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.telling else []
     caveats = [*plan.caveats, *plan.doubts, *crowding]
+    device = evidence.device or (None if plan.device == "auto" else plan.device)
+    if outcome.verdict in _DIRECTIONS and device == "cpu" and here and here.is_virtual and _may_be_drift(evidence):
+        caveats.append("this is a virtual machine, whose speed can drift by that much")
     if (plan.doubts and outcome.verdict in _DIRECTIONS) or (crowding and outcome.verdict == "slower"):
         figures = outcome.reason.partition(": ")[2]
         outcome = Outcome("inconclusive", f"The replay's own conditions may be why it is {outcome.verdict}: {figures}")
@@ -41,7 +46,7 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
         verdict=outcome.verdict,
         reason=f"{outcome.reason}{BEWARE}{'; '.join(caveats)}." if caveats else outcome.reason,
         mode=evidence.mode or plan.mode,
-        device=evidence.device or (None if plan.device == "auto" else plan.device),
+        device=device,
         engine=here.engine if here else None,
         caveats=caveats,
         measures=[*map(timing, evidence.timings), *evidence.facts],
@@ -49,6 +54,11 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
         notes=[note for note in dict.fromkeys([*plan.notes, *evidence.notes, *said]) if note != outcome.reason],
         machine=as_data(here) or {},
     )
+
+
+def _may_be_drift(evidence: Evidence) -> bool:
+    ratios = (median(timed.samples) / (timed.logged or 1) for timed in evidence.deciding)
+    return all(1 / _VIRTUAL_DRIFT < ratio < _VIRTUAL_DRIFT for ratio in ratios)
 
 
 def is_clear(evidence: Evidence) -> bool:

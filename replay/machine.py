@@ -20,6 +20,7 @@ class Machine:
     cores: int
     gpu: str | None
     engine: str | None = None
+    is_virtual: bool = False
 
 
 def cores() -> int:
@@ -58,13 +59,14 @@ def usable_memory_mib() -> int:
 
 
 def describe(engine: str | None = None) -> Machine:
-    named = re.search(r"model name\s*: (.*)", _read("/proc/cpuinfo"))
+    facts = _read("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", facts)
     cpu = named[1] if named else None
     if platform.system() == "Darwin":
         cpu = _first_line("sysctl", "-n", "machdep.cpu.brand_string")
     is_one_chip = cpu and cpu.startswith("Apple")
     gpu = cpu if is_one_chip else _first_line("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
-    return Machine(f"{platform.system()} {platform.machine()}", cpu, cores(), gpu, engine)
+    return Machine(f"{platform.system()} {platform.machine()}", cpu, cores(), gpu, engine, " hypervisor" in facts)
 
 
 def same_name(a: str | None, b: str | None) -> bool:

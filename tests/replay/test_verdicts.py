@@ -6,7 +6,7 @@ import pytest
 import logscope
 from logscope.replay import cache, supervise
 from logscope.replay.judge import is_clear, judge, timing
-from logscope.replay.machine import CpuUse
+from logscope.replay.machine import CpuUse, Machine
 from logscope.replay.pipeline.evidence import cause_of
 from logscope.replay.plans import Plan
 from logscope.replay.request import NotReplayable, Request
@@ -82,6 +82,15 @@ def test_a_doubt_or_a_busy_machine_rules_out_what_it_could_cause():
         "inconclusive",
         ["other threads"],
     ) and "other threads" in doubted.reason
+
+
+@pytest.mark.parametrize(
+    ("is_virtual", "logged", "is_told"), [(True, 150, True), (True, 300, False), (False, 150, False)]
+)
+def test_a_small_difference_on_a_virtual_machine_may_be_its_drift(is_virtual, logged, is_told):
+    plan = Plan(mode="model", device="cpu", machine=Machine("Linux", None, 2, None, is_virtual=is_virtual))
+    result = judge(plan, Evidence(timings=[Timed("eval_ms", logged, STEADY, decides=True)]))
+    assert (result.verdict, "virtual machine" in result.reason) == ("faster", is_told)
 
 
 @pytest.mark.parametrize(("idle", "own", "is_crowded"), [(0, 5000, True), (0, 9900, False), (4000, 1000, False)])
