@@ -176,7 +176,7 @@ def lnav(bench: Bench) -> None:
 
 
 def drain(bench: Bench) -> None:
-    """Drain3 takes minutes for the whole fleet."""
+    """Drain3 can take minutes for a whole fleet."""
     logs = bench.made("tenth", lambda path: fleet.write_fleet(path, bench.megabytes / 10))
     contenders = {
         "ours": lambda: bench.ingest(logs),

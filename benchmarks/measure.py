@@ -73,7 +73,7 @@ def seconds(costs: list[Cost]) -> str:
 def ratio(over: list[Cost], under: list[Cost]) -> str:
     """The median of the rounds' ratios, with their range."""
     ratios = sorted(a.seconds / b.seconds for a, b in zip(over, under, strict=True))
-    spread = f" ({ratios[0]:.3g} to {ratios[-1]:.3g})" * (len(ratios) > 1)
+    spread = f" ({ratios[0]:.3g} to {ratios[-1]:.3g})" if len(ratios) > 1 else ""
     return f"{median(ratios):.3g}×{spread}"
 
 
