@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from statistics import fmean, median
 
+from logscope.diagnose.findings import counted
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.results import BEWARE, Evidence, Measure, Outcome, ReplayResult, Timed
-from logscope.runs.findings import counted
 from logscope.runs.stats import Sample, t_value
 
 # A machine drifts between the logged run and its replay by more than repeats in a row can show.

@@ -4,13 +4,13 @@ import os
 from dataclasses import dataclass, replace
 from statistics import median
 
+from logscope.diagnose.findings import counted
 from logscope.families.serving.tables import LoadTest
 from logscope.replay import endpoint, judge, machine
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.plans import Cost, Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence, Timed
-from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 from logscope.tables.core import Run
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.replay import load_test
@@ -19,7 +20,6 @@ from logscope.replay.pipeline import execute as pipeline
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, Progress, Request
 from logscope.replay.results import Evidence, ReplayResult
-from logscope.runs.findings import counted
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
 from logscope.store.writer import writing

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.shapes import SHAPES
+from logscope.diagnose.stalls import STALL
 from logscope.families import FAMILIES, TABLES
-from logscope.runs.causes import CAUSES
 from logscope.runs.failures import STOPPED
-from logscope.runs.shapes import SHAPES
-from logscope.runs.stalls import STALL
 from logscope.store import schema
 
 _GENERATED = "Generated from the code by `make docs`."
@@ -47,7 +47,7 @@ def _findings_page() -> str:
             parts += [f"## {title}", _table("Rule | Kind | Severity | When", rows)]
     parts.append("[Failures](failures.md) says when an error counts. Advice is put in each program's own words.")
     signs_of = {"Shapes of error": SHAPES, "Causes in any program": CAUSES}
-    for title, signs in (signs_of | {f"Causes in `{f.kind}` runs": dict(f.own_signs) for f in FAMILIES}).items():
+    for title, signs in (signs_of | {f"Causes in `{f.kind}` runs": dict(f.own_error_rules) for f in FAMILIES}).items():
         if signs:
             meanings = ((f"`{sign.rule}`", sign.kind, sign.message) for sign in signs.values())
             parts += [f"## {title}", _table("Rule | Kind | Meaning", meanings)]

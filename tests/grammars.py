@@ -3,8 +3,8 @@
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.match.engines import compiled, reference
-from logscope.match.prefixes import peel
+from logscope.parse.engines import compiled, reference
+from logscope.parse.prefixes import peel
 from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
 READINGS = [grammars_of(FAMILIES) for grammars_of in (line_grammars, shape_grammars, cause_grammars)]

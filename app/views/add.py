@@ -15,7 +15,7 @@ FOLDER = "<upload>/"
 
 def store(logs: list[tuple[str, bytes]]) -> list[Added]:
     from logscope.ingest import local  # late, since only this needs the parser
-    from logscope.read.files import File
+    from logscope.sources.files import File
 
     earlier = ui.ask(added.source_ids)
     files = [File(f"{FOLDER}{name}", named=True, size=len(data), data=data) for name, data in logs]

@@ -8,9 +8,9 @@ import streamlit as st
 from logscope.answers.compare import Setting
 from logscope.app import bars, markup, picker, tables, ui, url
 from logscope.app.markup import Html, link
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.runs.comparison import Change
-from logscope.runs.findings import counted
 
 VERDICTS = {"slower": "B is slower", "faster": "B is faster", "no_change": "no change", "inconclusive": "inconclusive"}
 

@@ -7,8 +7,8 @@ from logscope.answers.pages import fleet
 from logscope.app import bars, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
-from logscope.runs.findings import counted
 
 GROUPS_ON_A_PAGE = 15
 NAMES_SHOWN = 4

@@ -13,7 +13,7 @@ from logscope.answers.times import moment
 from logscope.app import bars, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 
 CHANGES_ON_A_PAGE = 6
 FAILURES_SHOWN = 5

@@ -7,7 +7,7 @@ from logscope.answers.explain import Point
 from logscope.answers.pages import one_run
 from logscope.app import families, log, markup, panels, picker, tables, ui, url
 from logscope.app.markup import Html, link, tag
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.safe_text import printable
 
 FINDINGS_ON_A_PAGE = 20

@@ -5,8 +5,8 @@ import streamlit as st
 
 from logscope.answers.pages import editor
 from logscope.app import bars, charts, markup, tables, ui, url
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
-from logscope.runs.findings import counted
 from logscope.safe_text import to_csv
 
 TIME_LIMIT_S = 20

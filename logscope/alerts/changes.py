@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 
 from logscope.alerts.storms import Sighting
 from logscope.ingest.summary import IngestSummary
-from logscope.read.files import expanded, printable
+from logscope.sources.files import expanded, printable
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding
 

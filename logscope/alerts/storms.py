@@ -8,7 +8,7 @@ from datetime import datetime
 
 from logscope.answers.overview import problem_name
 from logscope.answers.times import utc_now
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.tables.core import Finding
 
 # Longer than one poll, so that a half-written traceback is whole and a burst is counted before it is told.

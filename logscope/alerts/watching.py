@@ -8,10 +8,10 @@ from time import monotonic
 
 from logscope.alerts import changes, command
 from logscope.alerts.storms import Alert, Storms
+from logscope.diagnose.findings import counted
 from logscope.ingest import watch as following
 from logscope.ingest.local import Progress
 from logscope.ingest.summary import IngestSummary
-from logscope.runs.findings import counted
 from logscope.store.reader import reading
 
 _TICK_S = 0.25

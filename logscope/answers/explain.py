@@ -8,8 +8,8 @@ from logscope.answers import loops, story, traffic
 from logscope.answers.display import Displayed
 from logscope.answers.loops import CrashLoop
 from logscope.answers.traffic import Traffic
+from logscope.diagnose.findings import Found, Rule
 from logscope.families import FAMILY_OF
-from logscope.runs.findings import Found, Rule
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
 from logscope.tables.core import Check, Finding, Run

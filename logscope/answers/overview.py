@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logscope.answers.explain import Explanation, Point
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 
 _MOST_NAMES = 3
 

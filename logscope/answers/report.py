@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from logscope.answers import overview, story
 from logscope.answers.explain import Explanation, Point
 from logscope.answers.mask import home_users, masked
+from logscope.diagnose.findings import counted
 from logscope.families import FAMILY_OF
-from logscope.runs.findings import counted
 from logscope.runs.summaries import WANTED
 from logscope.safe_text import fenced, printable
 from logscope.store.reader import Reader

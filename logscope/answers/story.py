@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from logscope.answers.traffic import Reason, Slow, Step, Traffic
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 
 _LONGEST_REASON = 90
 _LEAST_FOR_SPREAD = 3

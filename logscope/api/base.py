@@ -13,8 +13,8 @@ from logscope.answers import lookup
 from logscope.errors import LogscopeError
 from logscope.ingest.summary import SHOWN_WITHIN_LINES, nothing_in, notices_of
 from logscope.ingest.upgrade import up_to_date
-from logscope.read.files import File, expanded, find_logs
 from logscope.safe_text import printable
+from logscope.sources.files import File, expanded, find_logs
 from logscope.store import connect, folder
 from logscope.store.reader import Reader
 from logscope.tables.core import Run

@@ -10,8 +10,8 @@ from logscope.api.base import PathLike, Progress, absolute, flattened, one_of, s
 from logscope.api.monitoring import Monitoring
 from logscope.errors import LogscopeError
 from logscope.ingest.upgrade import up_to_date
-from logscope.read.decode import checked_encoding
-from logscope.read.files import File, find_logs
+from logscope.sources.decode import checked_encoding
+from logscope.sources.files import File, find_logs
 from logscope.store import folder
 from logscope.store.writer import writing
 

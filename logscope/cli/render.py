@@ -7,7 +7,7 @@ from logscope.answers import story
 from logscope.answers.compare import Comparison
 from logscope.answers.explain import Explanation, Point
 from logscope.cli.output import print_table, say, tell
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.safe_text import printable
 
 if TYPE_CHECKING:

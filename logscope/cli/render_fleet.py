@@ -10,7 +10,7 @@ from logscope.answers.explain import Explanation
 from logscope.answers.notes import SHORTEST_PREFIX
 from logscope.cli import render
 from logscope.cli.output import print_table, say
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 
 _SCREEN_LINES = 24
 _LONGEST_QUOTE = 116

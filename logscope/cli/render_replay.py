@@ -1,10 +1,10 @@
 """The results of replays and of tuning, as text for people."""
 
 from logscope.cli.output import print_table, say
+from logscope.diagnose.findings import counted
 from logscope.replay.failed import FailedReplays
 from logscope.replay.results import BEWARE, Measure, ReplayResult
 from logscope.replay.tune import TuneResult, described
-from logscope.runs.findings import counted
 
 
 def replay(result: ReplayResult) -> None:

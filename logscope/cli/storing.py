@@ -92,7 +92,7 @@ def export(
 ) -> None:
     """Write every table as Parquet, or send runs as traces."""
     from logscope.cli import output
-    from logscope.runs.findings import counted
+    from logscope.diagnose.findings import counted
 
     if directory is None and otlp is None:
         raise typer.BadParameter("give DIR or --otlp URL.")

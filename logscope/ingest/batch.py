@@ -7,19 +7,19 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from logscope.diagnose.stalls import stalls
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
 from logscope.ingest import bulk, forms, order, unknown_wrappers, wrapping
 from logscope.ingest.events import Events
 from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
 from logscope.ingest.supervisors import Processes, with_subjects
-from logscope.match.engines import ENGINES, Engine
-from logscope.match.grammar import Grammar
-from logscope.match.prefixes import NO_YEAR
-from logscope.records.documents import MAX_DOCUMENT_CHARS
-from logscope.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
+from logscope.parse.engines import ENGINES, Engine
+from logscope.parse.grammar import Grammar
+from logscope.parse.prefixes import NO_YEAR
+from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
+from logscope.parse.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
 from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
 from logscope.runs.open_run import CUT_MARK
-from logscope.runs.stalls import stalls
 from logscope.tables.core import Check, Finding, Source
 from logscope.tables.define import TABLE_OF, Tables
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from logscope.match.engines import Engine, distinct
-from logscope.match.grammar import Grammar
+from logscope.parse.engines import Engine, distinct
+from logscope.parse.grammar import Grammar
 
 
 def frame_values(fields: pl.DataFrame) -> pl.DataFrame:

@@ -11,8 +11,8 @@ from logscope.families import TABLES
 from logscope.ingest import local
 from logscope.ingest.load import Loader, Settings, Target, by_live_name
 from logscope.ingest.summary import IngestSummary
-from logscope.read import content
-from logscope.read.files import File
+from logscope.sources import content
+from logscope.sources.files import File
 from logscope.store import folder
 from logscope.store.reader import reading
 from logscope.store.records import Transaction

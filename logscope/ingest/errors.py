@@ -6,13 +6,12 @@ from typing import Any
 
 import polars as pl
 
+from logscope.diagnose.error_rules import ERROR_LEVELS, MILD_LEVELS, ErrorRule, Weight
 from logscope.families import FAMILIES
 from logscope.ingest.reading import Match, Reading, Texts
-from logscope.match.engines import Engine
+from logscope.parse.engines import Engine
 from logscope.runs.assemble import Event
-from logscope.runs.errors import ERROR_LEVELS, MILD_LEVELS
 from logscope.runs.family import Family, cause_grammars, shape_grammars
-from logscope.runs.signs import Sign, Weight
 
 PLACE = ("key", "place", "line_no", "position", "logged_at", "clock_s")
 
@@ -79,8 +78,8 @@ class _Lookup:
         self._matches = reading.matches
         self._rows = cache(lambda number: pl.DataFrame(reading.matches[number].fields).to_dicts())
 
-    def sign(self, match: int | None, family: Family) -> Sign | None:
-        return None if match is None else family.signs.get(self._matches[match].rule)
+    def sign(self, match: int | None, family: Family) -> ErrorRule | None:
+        return None if match is None else family.error_rules.get(self._matches[match].rule)
 
     def fields(self, match: int | None, offset: int) -> Mapping[str, Any]:
         if match is None:
@@ -90,8 +89,8 @@ class _Lookup:
         }
 
 
-def _sign(match: Match) -> Sign | None:
-    return FAMILIES[match.owners[-1]].signs.get(match.rule)
+def _sign(match: Match) -> ErrorRule | None:
+    return FAMILIES[match.owners[-1]].error_rules.get(match.rule)
 
 
 def _weight(match: Match) -> Weight:

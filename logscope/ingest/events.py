@@ -10,8 +10,8 @@ from logscope.families import FAMILIES
 from logscope.ingest import bulk
 from logscope.ingest.errors import PLACE, Errors
 from logscope.ingest.reading import Match, Reading, Texts
-from logscope.match.engines import Engine
-from logscope.records.unwrap import Record
+from logscope.parse.engines import Engine
+from logscope.parse.records.unwrap import Record
 from logscope.runs.assemble import Event, Placed, Stream
 from logscope.runs.family import line_grammars
 from logscope.runs.routing import route

@@ -7,10 +7,10 @@ import polars as pl
 
 from logscope.ingest import wrapping
 from logscope.ingest.messages import RECORD_RULES
-from logscope.match.engines import Engine
-from logscope.match.prefixes import parse_time
-from logscope.records.documents import OPENS_DOCUMENT
-from logscope.records.layouts import Entry, Layout, Table
+from logscope.parse.engines import Engine
+from logscope.parse.prefixes import parse_time
+from logscope.parse.records.documents import OPENS_DOCUMENT
+from logscope.parse.records.layouts import Entry, Layout, Table
 from logscope.tables.core import Source
 
 _STAMPS_TRIED = 20

@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import IO
 
-from logscope.read import rotation
-from logscope.read.content import Content
-from logscope.read.files import File
 from logscope.runs.assemble import short_hash
+from logscope.sources import rotation
+from logscope.sources.content import Content
+from logscope.sources.files import File
 from logscope.store.records import Known
 from logscope.tables.core import Source
 from logscope.tables.define import Json, to_json

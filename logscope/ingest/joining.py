@@ -8,7 +8,7 @@ import polars as pl
 
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.ingest.identity import Piece
-from logscope.read.decode import Decoder
+from logscope.sources.decode import Decoder
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 

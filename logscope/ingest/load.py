@@ -19,8 +19,8 @@ from logscope.ingest.identity import Log, Piece
 from logscope.ingest.slicing import Slicer
 from logscope.ingest.summary import IngestSummary, Tally
 from logscope.ingest.workers import Parsers, SmallFile
-from logscope.read import archives, content, files, rotation
-from logscope.read.files import File
+from logscope.sources import archives, content, files, rotation
+from logscope.sources.files import File
 from logscope.store.reader import Reader
 from logscope.store.records import Known, Transaction
 from logscope.tables.core import Source

@@ -12,9 +12,9 @@ from logscope.ingest.load import Loader, Settings, Target, collector_paused
 from logscope.ingest.slicing import stored_text
 from logscope.ingest.summary import IngestSummary, Tally
 from logscope.ingest.workers import usual_jobs
-from logscope.match import grammar
-from logscope.match.engines import verify
-from logscope.read import content, files
+from logscope.parse import grammar
+from logscope.parse.engines import verify
+from logscope.sources import content, files
 from logscope.store import connect
 from logscope.store.reader import Reader, reading
 from logscope.store.records import Transaction

@@ -7,11 +7,11 @@ from typing import Any
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.match.engines import Engine
-from logscope.match.prefixes import parse_level, parse_time, peel
-from logscope.records import documents
-from logscope.records.layouts import Entry
-from logscope.records.unwrap import Record, unwrap
+from logscope.parse.engines import Engine
+from logscope.parse.prefixes import parse_level, parse_time, peel
+from logscope.parse.records import documents
+from logscope.parse.records.layouts import Entry
+from logscope.parse.records.unwrap import Record, unwrap
 
 RECORD_RULES = {key: rule for family in FAMILIES for key, rule in family.records.items()}
 _MOST_WRAPPINGS = 3

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.match.engines import Engine, distinct
-from logscope.match.grammar import Grammar
+from logscope.parse.engines import Engine, distinct
+from logscope.parse.grammar import Grammar
 from logscope.runs.family import Family
 
 

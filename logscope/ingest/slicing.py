@@ -11,8 +11,8 @@ import polars as pl
 from logscope.ingest import resume
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.ingest.identity import Log, Piece, parts_of, stored_parts
-from logscope.read import content
-from logscope.read.decode import Decoder
+from logscope.sources import content
+from logscope.sources.decode import Decoder
 from logscope.store.reader import Reader
 from logscope.store.records import Transaction
 from logscope.store.schema import RESUME_POINTS

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.safe_text import printable
 from logscope.tables.define import Tables
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from logscope.match.engines import Engine
-from logscope.match.grammar import builtin
+from logscope.parse.engines import Engine
+from logscope.parse.grammar import builtin
 from logscope.runs.assemble import process_of
 
 # The streams in which supervisors speak; Docker's and kubectl's own lines have no prefix.

@@ -10,8 +10,8 @@ from typing import IO
 from logscope.errors import LogscopeError
 from logscope.ingest import interrupts, local
 from logscope.ingest.summary import IngestSummary
-from logscope.read import files
-from logscope.read.content import Content
+from logscope.sources import files
+from logscope.sources.content import Content
 
 POLL_S = 1.0
 MOST_HELD_OPEN = 128

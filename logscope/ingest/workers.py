@@ -20,7 +20,7 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.ingest.batch import Carry, Chunk, Options, parse
-from logscope.read.decode import Decoder
+from logscope.sources.decode import Decoder
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 

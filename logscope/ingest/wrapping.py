@@ -7,10 +7,10 @@ from itertools import pairwise
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.match.engines import Engine
-from logscope.match.grammar import Grammar
-from logscope.match.prefixes import peel
-from logscope.records.layouts import Entry
+from logscope.parse.engines import Engine
+from logscope.parse.grammar import Grammar
+from logscope.parse.prefixes import peel
+from logscope.parse.records.layouts import Entry
 from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
 CATCH_ALLS = {name for family in FAMILIES for name in family.catch_alls}

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from logscope.runs.errors import Incident
-from logscope.runs.findings import Found, Rule, quote
-from logscope.runs.fingerprint import shape_of
+from logscope.diagnose.error_rules import Rank, Weight
+from logscope.diagnose.errors import Incident
+from logscope.diagnose.findings import Found, Rule, quote
+from logscope.diagnose.fingerprint import shape_of
+from logscope.diagnose.remedies import UNKNOWN_PROGRAM, Program
 from logscope.runs.open_run import OpenRun
-from logscope.runs.remedies import UNKNOWN_PROGRAM, Program
-from logscope.runs.signs import Rank, Weight
 from logscope.tables.core import Finding
 
 _MOST_EVIDENCE = 6
@@ -66,7 +66,7 @@ def _quotations(incident: Incident) -> Iterator[str]:
         yield f"It began with: {_quoted(root.words)}"
     if telling.sign.quotes:
         yield f"The log says: {_quoted(telling.words)}"
-    is_bare = root.sign.rule == "segfault" or (root.rank == Rank.ECHO and root.sign.quotes)
+    is_bare = root.sign.rule == "segfault" or (root.rank == Rank.FOLLOW_ON and root.sign.quotes)
     if is_bare and len(incident.errors) == 1:
         yield NO_CAUSE
 
@@ -79,7 +79,7 @@ def evidence(incident: Incident) -> list[int]:
     """The few lines that say most, each wording once; then where it was tried again or happened again."""
     errors, root = incident.errors, incident.root
     first_of = {(error.sign.rule, shape_of(error.text)): error for error in reversed(errors)}.values()
-    others = sorted(first_of, key=lambda e: (e.rank < Rank.THROWN, e.rank == Rank.ECHO, -e.weight, e.line))
+    others = sorted(first_of, key=lambda e: (e.rank < Rank.THROWN, e.rank == Rank.FOLLOW_ON, -e.weight, e.line))
     ends = [max(errors, key=lambda error: error.weight), *(e for e in errors if e.sign.is_request)][:2]
     lines = [line for e in (root, incident.telling, *ends, *others) for line in (e.line, e.sequel_line) if line]
     return [*list(dict.fromkeys(lines))[:_MOST_EVIDENCE], *incident.retry_lines[-1:], *incident.repeat_lines]

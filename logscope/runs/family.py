@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from logscope.match.grammar import Grammar, builtin
-from logscope.runs.causes import CAUSES
-from logscope.runs.checks import CheckSet
+from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.checks import CheckSet
+from logscope.diagnose.error_rules import ErrorRule
+from logscope.diagnose.findings import RuleSet
+from logscope.diagnose.shapes import SHAPES
+from logscope.parse.grammar import Grammar, builtin
 from logscope.runs.comparison import Change
-from logscope.runs.findings import RuleSet
 from logscope.runs.open_run import OpenRun, Reply
-from logscope.runs.shapes import SHAPES
-from logscope.runs.signs import Sign
 from logscope.tables.define import Queries
 
 SHARED_GRAMMARS = ("shared/progress", "shared/http", "shared/common")
@@ -58,8 +58,8 @@ class Family:
     # Each line is read again for the shape of an error and for its cause, so that no rule can hide one.
     shapes: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
-    echoes: tuple[str, ...] = ()  # causes that only repeat an outcome, and so are tried after the shared ones
-    own_signs: Mapping[str, Sign] = field(default_factory=dict)  # what the rules of those grammars mean
+    follow_ons: tuple[str, ...] = ()  # causes that only repeat an outcome, and so are tried after the shared ones
+    own_error_rules: Mapping[str, ErrorRule] = field(default_factory=dict)  # what the rules of those grammars mean
     records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
     tables: tuple[type, ...] = ()
     views: str | None = None  # the package that holds its views.sql
@@ -73,8 +73,8 @@ class Family:
     compared_timings: Callable[[Queries, tuple[str, str]], Iterable[Change]] = lambda *_: ()
 
     @cached_property
-    def signs(self) -> dict[str, Sign]:
-        signs = SHAPES | CAUSES | dict(self.own_signs)
+    def error_rules(self) -> dict[str, ErrorRule]:
+        signs = SHAPES | CAUSES | dict(self.own_error_rules)
         if unknown := [r.name for grammar in cause_grammars([self]) for r in grammar.rules if r.name not in signs]:
             raise TypeError(f"The cause {unknown[0]} has no entry among the signs of {self.kind}")
         return signs
@@ -115,5 +115,5 @@ def shape_grammars(families: Sequence[Family]) -> list[Grammar]:
 
 
 def cause_grammars(families: Sequence[Family]) -> list[Grammar]:
-    own, echoes = (n for f in families for n in f.causes), (n for f in families for n in f.echoes)
-    return [builtin(name) for name in dict.fromkeys([*own, "shared/causes", *echoes, "shared/namings"])]
+    own, echoes = (n for f in families for n in f.causes), (n for f in families for n in f.follow_ons)
+    return [builtin(name) for name in dict.fromkeys([*own, "shared/causes", *echoes, "shared/weak_causes"])]

@@ -7,11 +7,11 @@ from datetime import datetime
 from enum import Enum
 from typing import Any, TypeVar
 
-from logscope.runs.errors import Error, shape_at, weighed
-from logscope.runs.incidents import Incidents
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight
+from logscope.diagnose.errors import Error, shape_at, weighed
+from logscope.diagnose.incidents import Incidents
+from logscope.diagnose.shapes import SHAPES
 from logscope.runs.requests import Requests
-from logscope.runs.shapes import SHAPES
-from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import HttpRequest, Run
 
 # Stands after a last line that stops in a digit with no newline, so that half a number is no number.
@@ -96,7 +96,7 @@ class OpenRun:
         return request.method == "POST" and bool(INFERENCE_ROUTE.search(request.path or ""))
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """A line with the shape of an error, the words of a known cause, or an error's level."""
         is_retry, is_level_only = shape in (SHAPES["retry"], SHAPES["failed_retry"]), not (shape or cause)
@@ -109,7 +109,7 @@ class OpenRun:
             if fields.get("bare_name") == "AssertionError" and self.position - self._assertion[0] <= 2:
                 error.sequel_line, error.text = self._assertion[1], f"{error.text}: assert {self._assertion[2]}"
             if shape and shape.is_request:
-                self.incidents.request_failed(error, is_answer=shape.rank == Rank.ECHO)
+                self.incidents.request_failed(error, is_answer=shape.rank == Rank.FOLLOW_ON)
             elif not (self._is_cleaning_up and self.position - self._frame_position <= 2):
                 self.incidents.add(error)
             elif shape is not SHAPES["traceback_started"]:
@@ -139,7 +139,7 @@ class OpenRun:
         """In a logged traceback whose start is cut off, the lines of source have an error's level too."""
         error = self.incidents.latest()
         if error and error.is_level_only and error.position == self.position - 1 and not error.text[0].isupper():
-            error.sign, error.rank = SHAPES["traceback_started"], Rank.ECHO
+            error.sign, error.rank = SHAPES["traceback_started"], Rank.FOLLOW_ON
         self.on_frame()
 
     @on("stack_frame", "aftermath")

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from logscope.runs.findings import Found, counted
+from logscope.diagnose.findings import Found, counted
+from logscope.diagnose.remedies import UNKNOWN_PROGRAM, Program
 from logscope.runs.open_run import OpenRun
-from logscope.runs.remedies import UNKNOWN_PROGRAM, Program
 
 
 def settled(run: OpenRun, outcome: str, *, is_starting: bool = False) -> str:

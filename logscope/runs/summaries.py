@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.tables.define import Queries
 
 Sentences = Iterator[tuple[str, str]]

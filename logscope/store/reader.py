@@ -11,7 +11,7 @@ import duckdb
 import polars as pl
 
 from logscope.errors import LogscopeError
-from logscope.read import rotation
+from logscope.sources import rotation
 from logscope.store import connect, folder
 from logscope.store.records import ArrowStream, Known
 from logscope.store.schema import literal

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.replay import endpoint, judge, machine
 from logscope.replay.endpoint import Batch, Call
@@ -12,7 +13,6 @@ from logscope.replay.llamacpp.plans import Figures, Item, Measured
 from logscope.replay.plans import Cost, Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence, Outcome
-from logscope.runs.findings import counted
 
 
 @dataclass(kw_only=True)

@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, dataclass, replace
 
+from logscope.diagnose.findings import counted
 from logscope.families.llamacpp.tables import LlamaConfig, Timing
 from logscope.replay.llamacpp.plans import Figures, Item
 from logscope.replay.llamacpp.work import can_be_sent, usable_count
 from logscope.replay.plans import from_data
-from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Request
 

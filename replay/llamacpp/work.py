@@ -6,7 +6,7 @@ from typing import Any
 
 from logscope.families.llamacpp.shapes import rounding_of_count
 from logscope.families.llamacpp.tables import BenchResult, LlamaConfig
-from logscope.records.values import scaled_count, size_mib
+from logscope.parse.records.values import scaled_count, size_mib
 from logscope.replay.llamacpp import models
 from logscope.replay.llamacpp.plans import Figures, Item, Settings
 from logscope.replay.request import NotReplayable

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from statistics import fmean, median
 
+from logscope.diagnose.fingerprint import shape_of
 from logscope.replay import endpoint, judge
 from logscope.replay.engine import SPENT
 from logscope.replay.machine import same_name
@@ -11,7 +12,6 @@ from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import Built, Done, Job, Measured, PipelinePlan, Quantized
 from logscope.replay.plans import from_data
 from logscope.replay.results import Evidence, Measure, Outcome, Timed
-from logscope.runs.fingerprint import shape_of
 from logscope.runs.stats import percentile
 
 # How far an extrapolation may be off, on top of the noise.

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import logscope
-from logscope.runs import findings
-from logscope.runs.fingerprint import shape_of
+from logscope.diagnose import findings
+from logscope.diagnose.fingerprint import shape_of
 from tests.helpers import SAMPLES, id_of, rows, run, sample
 
 SAME = [

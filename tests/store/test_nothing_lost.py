@@ -23,7 +23,7 @@ from tests.helpers import contents, rows, sample, wait_until
 INGEST = [
     sys.executable,
     "-c",
-    "from logscope.read import content; content.BATCH_BYTES = content.SHARED_BYTES = 400_000\n"
+    "from logscope.sources import content; content.BATCH_BYTES = content.SHARED_BYTES = 400_000\n"
     "content._BLOCK_BYTES = 100_000\n"
     "from logscope.cli import main; main()",
     "ingest",

@@ -27,7 +27,7 @@ from logscope.answers.digest.shares import (
 from logscope.answers.digest.window import Window, common_model
 from logscope.answers.digest.words import percent, place_words
 from logscope.answers.overview import problem_name
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.store.reader import Reader
 
 # The chance that a digest of an unchanged fleet calls any failure rising, or gone.

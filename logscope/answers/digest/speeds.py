@@ -12,8 +12,8 @@ from logscope.answers.digest.items import Item
 from logscope.answers.digest.shares import DIMENSIONS, LEAST_RUNS, Count, Past, Place, Setup, Slice, find_rise
 from logscope.answers.digest.window import Window, common_model
 from logscope.answers.digest.words import figure, percent, place_words
+from logscope.diagnose.findings import counted
 from logscope.families import FAMILIES
-from logscope.runs.findings import counted
 from logscope.store.reader import Reader
 
 # The chance that a digest of an unchanged fleet calls anything slower or faster.

@@ -1,7 +1,7 @@
 """A digest in words: what the terminal and the hand-over note share."""
 
 from logscope.answers.digest.items import Digest, Item
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 
 TITLES = {
     "new_failure": "New failure",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from logscope.runs.findings import counted
+from logscope.diagnose.findings import counted
 from logscope.store.reader import Reader
 
 MOST_ROWS = 10_000

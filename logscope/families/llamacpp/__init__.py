@@ -18,8 +18,8 @@ FAMILY = Family(
     catch_alls=("llamacpp/chatter",),
     shapes=("llamacpp/shapes",),
     causes=("llamacpp/failures",),
-    echoes=("llamacpp/echoes",),
-    own_signs=SIGNS,
+    follow_ons=("llamacpp/follow_ons",),
+    own_error_rules=SIGNS,
     records={"avg_ts": "bench_record", "speed_tg": "batched_record"},
     tables=(
         tables.LlamaConfig,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
+from logscope.diagnose.errors import Incident
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs import failures as shared
-from logscope.runs.errors import Incident
 from logscope.runs.failures import Answer
 from logscope.tables.core import Finding
 

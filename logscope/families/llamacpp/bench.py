@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from logscope.families.llamacpp.tables import BatchedResult, BenchResult
-from logscope.records.values import markdown_cells
+from logscope.parse.records.values import markdown_cells
 from logscope.tables.define import assign, convert
 
 # Markdown's short column names, as the JSON output spells them.

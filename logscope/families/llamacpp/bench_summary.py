@@ -4,8 +4,8 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from logscope.diagnose.findings import counted
 from logscope.families.llamacpp.tables import BenchResult
-from logscope.runs.findings import counted
 from logscope.runs.summaries import WANTED, Sentences
 from logscope.tables.define import Queries
 

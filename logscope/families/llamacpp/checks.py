@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from logscope.diagnose.checks import HUNDREDTH, CheckSet, checked
 from logscope.families.llamacpp import shapes
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.families.llamacpp.tables import BenchResult, Timing
-from logscope.runs.checks import HUNDREDTH, CheckSet, checked
 from logscope.tables.core import Check
 
 _DESCRIPTIONS = {

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from logscope.diagnose.findings import Found, RuleSet, quote
 from logscope.families.llamacpp import speed
 from logscope.families.llamacpp.advice import failures
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.findings import Found, RuleSet, quote
 from logscope.runs.request_findings import died_silently, unfinished_requests
 
 RULES = RuleSet(failures=failures)

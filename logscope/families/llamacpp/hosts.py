@@ -2,7 +2,7 @@
 
 from logscope.families.llamacpp.ollama import Ollama
 from logscope.families.llamacpp.tables import BenchResult, Timing
-from logscope.records.values import go_duration_ms
+from logscope.parse.records.values import go_duration_ms
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.tables.core import Run
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from logscope.diagnose.error_rules import ErrorRule, Weight
+from logscope.diagnose.errors import ERROR_LEVELS
+from logscope.diagnose.findings import quote
 from logscope.families.llamacpp.serving import Serving
-from logscope.runs.errors import ERROR_LEVELS
-from logscope.runs.findings import quote
 from logscope.runs.open_run import INFERENCE_ROUTE, OpenRun, Reply, on
-from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import Request, Run
 
 _MOST_OPEN = 64
@@ -92,7 +92,7 @@ class LmStudio(Serving):
             self._owed_ends = 1
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         super().on_error(shape, cause, level, text, fields)
         is_error = level in ERROR_LEVELS or any(sign and sign.weight >= Weight.ERROR for sign in (shape, cause))

@@ -4,11 +4,11 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from logscope.diagnose.error_rules import Weight
 from logscope.families.llamacpp.tables import LlamaBuffer, LlamaConfig, LlamaMetadata
 from logscope.families.llamacpp.timings import Timings
-from logscope.records.values import scaled_count, size_mib
+from logscope.parse.records.values import scaled_count, size_mib
 from logscope.runs.open_run import CUT_MARK, Hint, OpenRun, Reply, on
-from logscope.runs.signs import Weight
 from logscope.tables.core import Run
 from logscope.tables.define import TABLE_OF, convert
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from logscope.diagnose.error_rules import ErrorRule, Weight
+from logscope.diagnose.errors import ERROR_LEVELS
 from logscope.families.llamacpp.lm_studio import LmStudio
 from logscope.families.llamacpp.serving import reason_of
 from logscope.families.llamacpp.tables import LlamaBuffer
-from logscope.records.values import go_duration_ms, key_values, size_mib
-from logscope.runs.errors import ERROR_LEVELS
+from logscope.parse.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.runs.requests import outcome_of, place_by_end, shifted
-from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import HttpRequest, Request, Run
 from logscope.tables.define import convert
 
@@ -132,7 +132,7 @@ class Ollama(LmStudio):
         self.requests.add(request)
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         super().on_error(shape, cause, level, text, fields)
         if level in ERROR_LEVELS and self.dated_line == self.line:

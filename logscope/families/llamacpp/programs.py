@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
+from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.remedies import PLAIN_WORDS, Program
 
 # From this build on, -fa takes a value.
 _FLASH_ATTENTION_VALUE = 6325

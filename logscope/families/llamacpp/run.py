@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from logscope.diagnose.error_rules import ErrorRule, Weight
 from logscope.families.llamacpp import bench
 from logscope.families.llamacpp.hosts import Hosts
 from logscope.families.llamacpp.serving import request_ids
 from logscope.families.llamacpp.tables import BenchResult, LlamaConfig, QualityResult, Timing
-from logscope.records.values import csv_cells, key_values, markdown_cells
+from logscope.parse.records.values import csv_cells, key_values, markdown_cells
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.runs.request_findings import settled
-from logscope.runs.signs import Sign, Weight
 from logscope.tables.core import Run
 from logscope.tables.define import assign, convert, to_json
 
@@ -75,7 +75,7 @@ class LlamaRun(Hosts):
         self.set("tool", "python")
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """Between a prompt and its timings stands the model's own text, in which only the engine's words count."""
         is_death = shape and (shape.weight == Weight.DIED or shape.rule == "source_abort")

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 
+from logscope.diagnose.error_rules import Weight
+from logscope.diagnose.errors import Incident
+from logscope.diagnose.findings import quote
 from logscope.families.llamacpp.loading import Loading
 from logscope.families.llamacpp.python_server import PythonServer
 from logscope.families.llamacpp.tables import Timing
 from logscope.families.llamacpp.tasks import FRONTS, Tasks
-from logscope.records.values import key_values
-from logscope.runs.errors import Incident
-from logscope.runs.findings import quote
+from logscope.parse.records.values import key_values
 from logscope.runs.open_run import OpenRun, Reply, on
 from logscope.runs.requests import Moment, outcome_of, shifted
-from logscope.runs.signs import Weight
 from logscope.tables.core import HttpRequest, Request, Run
 from logscope.tables.define import assign, convert
 

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 
+from logscope.diagnose.findings import Found
 from logscope.families.llamacpp import bandwidth
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.records.values import size_mib
+from logscope.parse.records.values import size_mib
 from logscope.runs import request_findings
-from logscope.runs.findings import Found
 
 SLOW_SHARE = 0.25
 # Above this rate a token's time is mostly overhead, which no bandwidth removes.

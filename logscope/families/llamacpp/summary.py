@@ -1,9 +1,9 @@
 """What `explain` and `report` say of a llama.cpp run, besides its findings."""
 
+from logscope.diagnose.findings import counted
 from logscope.families.llamacpp import bench_summary
 from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.runs.family import Setup
-from logscope.runs.findings import counted
 from logscope.runs.summaries import WANTED, Sentences, row_counts
 from logscope.tables.define import Queries
 

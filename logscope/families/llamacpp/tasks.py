@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from logscope.diagnose.findings import quote
 from logscope.families.llamacpp.saturation import Saturation
 from logscope.families.llamacpp.tables import LlamaConfig, Timing
-from logscope.runs.findings import quote
 from logscope.runs.requests import Moment, Requests, outcome_of
 from logscope.tables.core import Request
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from logscope.diagnose.checks import CheckSet, checked
 from logscope.families.logits.tables import LogitReference
-from logscope.runs.checks import CheckSet, checked
 from logscope.tables.core import Check
 
 _DESCRIPTIONS = {

@@ -2,11 +2,11 @@
 
 import re
 
+from logscope.diagnose.error_rules import Weight
+from logscope.diagnose.findings import RuleSet
 from logscope.runs.failures import failures
 from logscope.runs.family import Family
-from logscope.runs.findings import RuleSet
 from logscope.runs.open_run import OpenRun, on
-from logscope.runs.signs import Weight
 from logscope.tables.core import HttpRequest
 
 _PROBE = re.compile(r"health|ready|live|ping|status|metrics|models|^/$")

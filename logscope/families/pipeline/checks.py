@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, date
 from zoneinfo import ZoneInfo
 
+from logscope.diagnose.checks import SEPARATELY_MEASURED, CheckSet, at_most, checked, identity, rounding
 from logscope.families.pipeline.run import PipelineRun, Round
-from logscope.runs.checks import SEPARATELY_MEASURED, CheckSet, at_most, checked, identity, rounding
 from logscope.runs.stats import percentile
 from logscope.tables.core import Check
 

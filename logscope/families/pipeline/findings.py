@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.findings import Found, RuleSet, counted, quote
+from logscope.diagnose.fingerprint import shape_of
 from logscope.families.pipeline.run import EMPTY_ERROR, Attempt, Mention, PipelineRun
-from logscope.runs.findings import Found, RuleSet, counted, quote
-from logscope.runs.fingerprint import shape_of
-from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
 RULES = RuleSet(scope="stage")
-SIGNS = by_rule(Sign("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.ECHO))
+SIGNS = by_rule(ErrorRule("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.FOLLOW_ON))
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 

@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from logscope.families.pipeline.tables import LatencyPoint, Submission
-from logscope.records.values import python_literal
+from logscope.parse.records.values import python_literal
 from logscope.tables.define import TABLE_OF, Json, assign, convert
 
 _KINDS = {

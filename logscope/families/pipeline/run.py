@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight
+from logscope.diagnose.errors import Incident
 from logscope.families.pipeline.header import Header, header_rows
 from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
-from logscope.runs.errors import Incident
 from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
-from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import Run, Stage, Step
 
 EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
@@ -289,7 +289,7 @@ class PipelineRun(OpenRun):
         attempt.job_failure = None
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """Every error is a stage's: a job's answer of 500 is not a request that this run served."""
         super().on_error(None if shape and shape.is_request else shape, cause, level, text, fields)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from logscope.diagnose.errors import Incident
 from logscope.families.serving.causes import SMALLER_WEIGHTS
 from logscope.families.serving.run import ServingRun
 from logscope.runs import failures as shared
-from logscope.runs.errors import Incident
 from logscope.runs.failures import Answer
 from logscope.tables.core import Finding
 

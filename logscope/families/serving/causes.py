@@ -2,36 +2,36 @@
 
 from dataclasses import replace
 
-from logscope.runs.causes import CAUSES, naming
-from logscope.runs.shapes import SHAPES
-from logscope.runs.signs import Rank, Sign, Weight, by_rule
+from logscope.diagnose.causes import CAUSES, naming
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.shapes import SHAPES
 
 SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
 _FEWER_GPUS = "Lower {tensor_parallel}, or check CUDA_VISIBLE_DEVICES and the container's GPUs."
 
 
-def known(rule: str, kind: str, message: str, *advice: str) -> Sign:
+def known(rule: str, kind: str, message: str, *advice: str) -> ErrorRule:
     return naming(rule, kind, message, *advice, rank=Rank.KNOWN)
 
 
-def _advised(rule: str, *advice: str) -> Sign:
+def _advised(rule: str, *advice: str) -> ErrorRule:
     return replace(CAUSES[rule], advice=advice)
 
 
-ENGINE_DEAD = Sign(
+ENGINE_DEAD = ErrorRule(
     "engine_dead",
     "other",
     "The engine died, and this line only reports that.",
     ("Look above it for the first worker's own exception; if there is none, check dmesg for a kill.", "{fuller_log}"),
     Weight.GAVE_UP,
-    Rank.ECHO,
+    Rank.FOLLOW_ON,
     quotes=True,
 )
 
 SIGNS = by_rule(
     ENGINE_DEAD,
-    naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.ECHO),
-    Sign("carried_error", "other", "Another process raised an exception.", rank=Rank.ECHO, quotes=True),
+    naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.FOLLOW_ON),
+    ErrorRule("carried_error", "other", "Another process raised an exception.", rank=Rank.FOLLOW_ON, quotes=True),
     known("client_left", "other", "A client closed its connection before the answer.", "Check the client's timeout."),
     # An error that looked fatal, and that the server outlived, still cost this request.
     replace(SHAPES["http_5xx"], lasts_as="request"),
@@ -46,7 +46,7 @@ SIGNS = by_rule(
         "Install it where the server runs; an undefined symbol means that the package was built for another PyTorch "
         "or CUDA, so reinstall both in a fresh environment.",
     ),
-    Sign(
+    ErrorRule(
         "prompt_too_long",
         "context_overflow",
         "A request was longer than the context.",
@@ -153,12 +153,12 @@ SIGNS = by_rule(
         "A worker stopped answering.",
         "Try {eager} and --disable-custom-all-reduce; NCCL_DEBUG=INFO and `py-spy dump` show where it stands.",
     ),
-    Sign(
+    ErrorRule(
         "grammar_broke",
         "other",
         "A token did not fit a request's grammar or schema, so the request was ended.",
         ("Try another back end for structured output, no speculative decoding, or a newer version.",),
         lasts_as="request",
     ),
-    Sign("request_broke", "other", "A request failed.", rank=Rank.ECHO, quotes=True, lasts_as="request"),
+    ErrorRule("request_broke", "other", "A request failed.", rank=Rank.FOLLOW_ON, quotes=True, lasts_as="request"),
 )

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from logscope.diagnose.checks import HUNDREDTH, CheckSet, checked
 from logscope.families.serving.run import ServingRun
 from logscope.families.serving.tables import LoadTest
-from logscope.runs.checks import HUNDREDTH, CheckSet, checked
 from logscope.tables.core import Check
 
 _LEAST_HYBRID_SHARE = 0.9

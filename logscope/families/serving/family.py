@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from logscope.diagnose.error_rules import ErrorRule
 from logscope.families.serving import comparison
 from logscope.families.serving.causes import SIGNS
 from logscope.families.serving.checks import CHECKS
@@ -10,10 +11,11 @@ from logscope.families.serving.run import ServingRun
 from logscope.families.serving.summary import setup, summary
 from logscope.families.serving.tables import TABLES
 from logscope.runs.family import Family, Fleet
-from logscope.runs.signs import Sign
 
 
-def serving_family(kind: str, run: type[ServingRun], signs: Mapping[str, Sign], shapes: tuple[str, ...] = ()) -> Family:
+def serving_family(
+    kind: str, run: type[ServingRun], signs: Mapping[str, ErrorRule], shapes: tuple[str, ...] = ()
+) -> Family:
     return Family(
         kind=kind,
         run=run,
@@ -21,8 +23,8 @@ def serving_family(kind: str, run: type[ServingRun], signs: Mapping[str, Sign], 
         catch_alls=(f"{kind}/chatter", "serving/chatter"),
         shapes=shapes,
         causes=(f"{kind}/failures", "serving/failures"),
-        echoes=(f"{kind}/echoes", "serving/echoes"),
-        own_signs=SIGNS | dict(signs),
+        follow_ons=(f"{kind}/follow_ons", "serving/follow_ons"),
+        own_error_rules=SIGNS | dict(signs),
         tables=TABLES,
         fleet=_fleet(kind),
         findings=RULES,

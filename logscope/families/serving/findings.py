@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from logscope.diagnose.findings import Found, RuleSet, counted
 from logscope.families.serving import advice
 from logscope.families.serving.load import FULL_CACHE
 from logscope.families.serving.run import ServingRun
-from logscope.runs.findings import Found, RuleSet, counted
 from logscope.runs.request_findings import died_silently, slow_requests, unfinished_requests
 
 RULES = RuleSet(failures=advice.failures)

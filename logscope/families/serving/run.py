@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight
+from logscope.diagnose.errors import ERROR_LEVELS, MILD_LEVELS, Incident
+from logscope.diagnose.remedies import Program
+from logscope.diagnose.shapes import SHAPES
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import Load, Tally
 from logscope.families.serving.load_tests import LoadTests
 from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
 from logscope.families.serving.traffic import Traffic
-from logscope.runs.errors import ERROR_LEVELS, MILD_LEVELS, Incident
 from logscope.runs.open_run import OpenRun, on
-from logscope.runs.remedies import Program
 from logscope.runs.request_findings import settled
 from logscope.runs.requests import outcome_of
-from logscope.runs.shapes import SHAPES
-from logscope.runs.signs import Rank, Sign, Weight
 from logscope.tables.core import HttpRequest, Request, Run, Stage
 from logscope.tables.define import assign, to_json
 
@@ -154,7 +154,11 @@ class ServingRun(OpenRun):
     def _why(self, status: int) -> str | None:
         incident = self._dying or self.incidents.request
         is_near = incident and self.position - incident.last_position <= _TRACEBACK_REACH
-        return incident.root.text if status >= 400 and incident and is_near and incident.root.rank > Rank.ECHO else None
+        return (
+            incident.root.text
+            if status >= 400 and incident and is_near and incident.root.rank > Rank.FOLLOW_ON
+            else None
+        )
 
     @property
     def _dying(self) -> Incident | None:
@@ -172,7 +176,7 @@ class ServingRun(OpenRun):
         return bool(self._dying and self._dying.has(*DEATHS))
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         if shape is SHAPES["complaint"] and level not in ERROR_LEVELS and not (cause and cause.rank == Rank.KNOWN):
             shape = None  # the libraries below complain all the time, and every real failure is an exception
@@ -193,7 +197,7 @@ class ServingRun(OpenRun):
                 left.errors = [error for error in left.errors if error.sign.rule != "request_broke"]
                 self.incidents.survived(Weight.ERROR)
 
-    def _is_aftermath(self, shape: Sign | None, cause: Sign | None) -> bool:
+    def _is_aftermath(self, shape: ErrorRule | None, cause: ErrorRule | None) -> bool:
         """Workers that lose their peers, to a shutdown or to another's exception, abort and time out."""
         is_cause = bool(cause and cause.rank == Rank.KNOWN and cause.kind not in _AFTERMATH)
         if self._is_stopping:
@@ -201,7 +205,7 @@ class ServingRun(OpenRun):
         if not (dying := self._dying):
             return False
         if shape and shape.rule == "oom_killed":
-            return dying.root.rank > Rank.ECHO
+            return dying.root.rank > Rank.FOLLOW_ON
         return not is_cause and dying.root.rank >= Rank.THROWN and dying.errors[-1].sign.rule in DEATHS
 
     def _prolong(self) -> None:

@@ -1,8 +1,8 @@
 """What `explain` and `report` say of a serving run, besides its findings."""
 
+from logscope.diagnose.findings import counted
 from logscope.families.serving.comparison import columns
 from logscope.runs.family import Setup
-from logscope.runs.findings import counted
 from logscope.runs.summaries import WANTED, Sentences
 from logscope.tables.define import Queries
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.serving.causes import SMALLER_WEIGHTS, known
-from logscope.runs.remedies import PLAIN_WORDS, Program
-from logscope.runs.signs import Rank, Sign, Weight, by_rule
 
 PROGRAM = Program(
     PLAIN_WORDS
@@ -35,7 +35,7 @@ PROGRAM = Program(
 )
 
 SIGNS = by_rule(
-    Sign(
+    ErrorRule(
         "no_cache_pool",
         "oom",
         "The weights leave no memory for the KV cache within the share that SGLang may take.",
@@ -50,13 +50,13 @@ SIGNS = by_rule(
         ),
         quotes=False,
     ),
-    Sign(
+    ErrorRule(
         "pool_exhausted",
         "oom",
         "The KV cache had no room for the next batch.",
         ("Lower {max_running} or {prefill_size}, or raise {admission}.", "If it stays, try --page-size 1 or upgrade."),
     ),
-    Sign(
+    ErrorRule(
         "watchdog_timeout",
         "timeout",
         "A batch took longer than the watchdog allows, so SGLang stopped itself.",
@@ -66,14 +66,14 @@ SIGNS = by_rule(
         ),
         Weight.GAVE_UP,
     ),
-    Sign(
+    ErrorRule(
         "transfer_failed",
         "other",
         "A request's KV cache did not get from the prefill server to the decode server.",
         ("Read the other server's log for that time, and check --disaggregation-ib-device and the bootstrap port.",),
         lasts_as="request",
     ),
-    Sign(
+    ErrorRule(
         "health_check_failed",
         "timeout",
         "The server did not answer its own health check in time.",

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from logscope.diagnose.error_rules import ErrorRule, Rank
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import named_figures
 from logscope.families.serving.run import ServingRun
@@ -11,7 +12,6 @@ from logscope.families.serving.startup import CAPTURE, LAUNCH, LOAD
 from logscope.families.serving.tables import LoadSample
 from logscope.families.sglang.causes import PROGRAM
 from logscope.runs.open_run import OpenRun, Reply, on
-from logscope.runs.signs import Rank, Sign
 from logscope.tables.core import Run
 from logscope.tables.define import assign
 
@@ -204,7 +204,7 @@ class SglangRun(ServingRun):
         self.traced(module, function)
 
     def on_error(
-        self, shape: Sign | None, cause: Sign | None, level: str | None, text: str, fields: Mapping[str, Any]
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
     ) -> None:
         """SGLang ends by killing its own processes, after an error and after a signal alike."""
         has_reason = self.stop_line or self.incidents.has_given_up or self._is_near_exception

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from logscope.diagnose.error_rules import by_rule
+from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.serving.causes import ENGINE_DEAD, SMALLER_WEIGHTS, known
-from logscope.runs.remedies import PLAIN_WORDS, Program
-from logscope.runs.signs import by_rule
 
 PROGRAM = Program(
     PLAIN_WORDS

@@ -18,7 +18,7 @@ from functools import partial
 from typing import IO, Any
 
 from logscope.errors import LogscopeError
-from logscope.read.files import STDIN, File, printable
+from logscope.sources.files import STDIN, File, printable
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -1,26 +1,26 @@
 """What each error of grammars/shared/causes.lark means, and what to change. A family may replace an entry."""
 
-from logscope.runs.signs import Rank, Sign, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
 
 USE_LESS = ("Try a smaller model, or lower {n_ctx}.", "If it is the GPU's memory, lower {gpu_layers}.")
 _GAVE_UP = Weight.GAVE_UP
 
 
-def naming(rule: str, kind: str, message: str, *advice: str, rank: Rank | None = None) -> Sign:
+def naming(rule: str, kind: str, message: str, *advice: str, rank: Rank | None = None) -> ErrorRule:
     """A cause whose words are an error only on a line that has the shape of one."""
-    return Sign(rule, kind, message, advice, Weight.NONE, rank, quotes=True)
+    return ErrorRule(rule, kind, message, advice, Weight.NONE, rank, quotes=True)
 
 
 CAUSES = by_rule(
-    Sign("oom_abort", "oom", "The program ran out of memory.", USE_LESS, _GAVE_UP, is_general=True),
-    Sign(
+    ErrorRule("oom_abort", "oom", "The program ran out of memory.", USE_LESS, _GAVE_UP, is_general=True),
+    ErrorRule(
         "oom_submission",
         "oom",
         "The GPU's driver had no memory left to submit work; a lost device follows from that.",
         ("Free GPU memory, or lower {n_ctx}.", "Lower {gpu_layers}."),
         _GAVE_UP,
     ),
-    Sign(
+    ErrorRule(
         "no_cuda_kernel",
         "device",
         "The CUDA build has no code for this GPU.",
@@ -34,7 +34,7 @@ CAUSES = by_rule(
         "Update the driver, or use a build for an older CUDA.",
         rank=Rank.KNOWN,
     ),
-    Sign(
+    ErrorRule(
         "no_rocm_kernel",
         "device",
         "ROCm has no kernels for this GPU.",
@@ -44,7 +44,7 @@ CAUSES = by_rule(
         ),
         _GAVE_UP,
     ),
-    Sign(
+    ErrorRule(
         "device_lost",
         "device",
         "The GPU was lost. A driver that times out a long job is the usual reason; the kernel log tells.",
@@ -55,7 +55,7 @@ CAUSES = by_rule(
         _GAVE_UP,
         lasts_as="process",
     ),
-    Sign(
+    ErrorRule(
         "device_error",
         "device",
         "The GPU runtime reported an error.",
@@ -64,7 +64,7 @@ CAUSES = by_rule(
         quotes=True,
         is_general=True,
     ),
-    Sign(
+    ErrorRule(
         "missing_library",
         "other",
         "A shared library that the program needs is missing or does not fit.",
@@ -72,8 +72,8 @@ CAUSES = by_rule(
         _GAVE_UP,
         quotes=True,
     ),
-    Sign("port_taken", "other", "The port is taken.", ("Try stopping the other server, or change {port}.",)),
-    Sign(
+    ErrorRule("port_taken", "other", "The port is taken.", ("Try stopping the other server, or change {port}.",)),
+    ErrorRule(
         "usage_error",
         "bad_argument",
         "The command line was refused.",
@@ -81,14 +81,14 @@ CAUSES = by_rule(
         _GAVE_UP,
         quotes=True,
     ),
-    Sign(
+    ErrorRule(
         "missing_program",
         "other",
         "A program was not found, or is built for another system.",
         ("Install it for this system, or give its full path.",),
         quotes=True,
     ),
-    Sign("out_of_memory", "oom", "Memory ran out.", USE_LESS, Weight.NONE, None, quotes=True, is_general=True),
+    ErrorRule("out_of_memory", "oom", "Memory ran out.", USE_LESS, Weight.NONE, None, quotes=True, is_general=True),
     naming("disk_full", "other", "The disk is full.", "Free space where the program writes.", rank=Rank.KNOWN),
     naming(
         "gated_repository",
@@ -133,5 +133,5 @@ CAUSES = by_rule(
         "Try another file or precision of the model, as this one may be damaged or overflow in 16 bits.",
         "Try {gpu_layers:0} to rule out the GPU.",
     ),
-    naming("wrapper", "other", "The program reported an error.", "{fuller_log}", rank=Rank.ECHO),
+    naming("wrapper", "other", "The program reported an error.", "{fuller_log}", rank=Rank.FOLLOW_ON),
 )

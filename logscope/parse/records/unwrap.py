@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from logscope.records.documents import Document
-from logscope.records.services import Wrapped, entries
+from logscope.parse.records.documents import Document
+from logscope.parse.records.services import Wrapped, entries
 
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from logscope.errors import LogscopeError
 from logscope.families import FAMILIES
-from logscope.match.engines import verify
-from logscope.match.grammar import builtin, builtin_text, load
+from logscope.parse.engines import verify
+from logscope.parse.grammar import builtin, builtin_text, load
 from logscope.runs.family import cause_grammars, shape_grammars
 from tests.grammars import READINGS, assert_engines_agree, matched, messages_of
 from tests.helpers import LOGS
@@ -70,7 +70,7 @@ def test_generated_stage_lines(name, seconds):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.kind)
 def test_every_sign_has_a_rule(family):
     rules = {rule.name for grammar in (*shape_grammars([family]), *cause_grammars([family])) for rule in grammar.rules}
-    assert set(family.signs) <= rules
+    assert set(family.error_rules) <= rules
 
 
 @pytest.mark.parametrize(

@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
-from logscope.runs.causes import CAUSES
-from logscope.runs.signs import Rank, Sign, Weight, by_rule
+from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
 
 _READ_ON = ("If the line names something that you can change, start there.", "{fuller_log}")
 _REPORT = ("Try a newer version; if it stays, report the line with the model and the settings.", "{fuller_log}")
 
 
-def _shape(rule: str, message: str, weight: Weight = Weight.ERROR, rank: Rank = Rank.LINE) -> Sign:
-    return Sign(rule, "other", message, _READ_ON, weight, rank, quotes=True)
+def _shape(rule: str, message: str, weight: Weight = Weight.ERROR, rank: Rank = Rank.LINE) -> ErrorRule:
+    return ErrorRule(rule, "other", message, _READ_ON, weight, rank, quotes=True)
 
 
-def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _REPORT, rank: Rank = Rank.LINE) -> Sign:
-    return Sign(rule, kind, message, advice, Weight.DIED, rank, quotes=True)
+def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _REPORT, rank: Rank = Rank.LINE) -> ErrorRule:
+    return ErrorRule(rule, kind, message, advice, Weight.DIED, rank, quotes=True)
 
 
 SHAPES = by_rule(
-    Sign(
+    ErrorRule(
         "http_5xx",
         "other",
         "The server answered with an error, and no reason stands before it in the log.",
@@ -26,18 +26,18 @@ SHAPES = by_rule(
             "The answer's body, in the client, may give it; a round time such as 1m0s suggests a timeout.",
             "{fuller_log}",
         ),
-        rank=Rank.ECHO,
+        rank=Rank.FOLLOW_ON,
         is_request=True,
     ),
     _death("assert_other", "assert", "An assertion failed."),
-    Sign(
+    ErrorRule(
         "illegal_instruction",
         "crash",
         "The binary uses instructions that this CPU lacks.",
         ("Try {cpu_build}.",),
         Weight.DIED,
     ),
-    Sign(
+    ErrorRule(
         "segfault",
         "crash",
         "The process crashed on a memory fault.",
@@ -45,7 +45,7 @@ SHAPES = by_rule(
         Weight.DIED,
         Rank.LINE,
     ),
-    Sign(
+    ErrorRule(
         "oom_killed",
         "oom",
         "The process was killed, most likely for its memory.",
@@ -54,24 +54,25 @@ SHAPES = by_rule(
         Rank.LINE,
         inferred=True,
     ),
-    _death("aborted", "crash", "The process was aborted.", ("{fuller_log}",), Rank.ECHO),
+    _death("aborted", "crash", "The process was aborted.", ("{fuller_log}",), Rank.FOLLOW_ON),
     _death("uncaught", "crash", "An exception that nothing caught ended the process.", _READ_ON, Rank.THROWN),
     _death("panic", "crash", "The program panicked.", rank=Rank.THROWN),
-    _death("stack_dump", "crash", "The program died and printed its stack.", rank=Rank.ECHO),
+    _death("stack_dump", "crash", "The program died and printed its stack.", rank=Rank.FOLLOW_ON),
     _shape("fatal_error", "The program gave up.", Weight.GAVE_UP),
     replace(_death("source_abort", "crash", "The program aborted itself."), weight=Weight.ERROR),
     _shape("failed_exit", "The program reported an error.", rank=Rank.THROWN),
     replace(
-        _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.ECHO), advice=("{fuller_log}",)
+        _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.FOLLOW_ON),
+        advice=("{fuller_log}",),
     ),
-    _death("windows_crash", "crash", "The process ended with one of Windows' crash statuses.", rank=Rank.ECHO),
-    _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.ECHO),
+    _death("windows_crash", "crash", "The process ended with one of Windows' crash statuses.", rank=Rank.FOLLOW_ON),
+    _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.FOLLOW_ON),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),
     _shape("fallback", "The program did without something.", Weight.HINT, Rank.HINT),
     _shape("reasoned_fallback", "The program did without something.", Weight.HINT, Rank.HINT),
     _shape("failed_retry", "The program reported an error."),
     _shape("retry", "Something failed and was tried again.", Weight.HINT, Rank.HINT),
-    _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.ECHO),
+    _shape("traceback_started", "A traceback begins, and its exception is not in the log.", rank=Rank.FOLLOW_ON),
     _shape("exception", "An exception was raised.", rank=Rank.THROWN),
     _shape("bare_exception", "An exception was raised.", Weight.NONE, Rank.THROWN),
     _shape("caused_by", "An error names its cause.", Weight.SUSPECT, Rank.THROWN),
@@ -112,7 +113,7 @@ _WINDOWS = {
 _LARGEST_EXACT = 2**53
 
 
-def named_exit(code: str, *, is_signal: bool = False) -> Sign:
+def named_exit(code: str, *, is_signal: bool = False) -> ErrorRule:
     """The sign of an exit status: 128+N, Python's -N, or a Windows status in any of its spellings."""
     number = -abs(int(code)) if is_signal else int(code, 16 if "x" in code else 10)
     status = number % 2**32
@@ -130,5 +131,5 @@ def named_exit(code: str, *, is_signal: bool = False) -> Sign:
         return SHAPES["exit_status"]
     sign = (SHAPES | CAUSES)[rule]
     naming = f"That is {meaning}." if is_signal else f"Status {code} is {meaning}."
-    rank = Rank.ECHO if rule in ("aborted", "exit_status") else Rank.LINE
+    rank = Rank.FOLLOW_ON if rule in ("aborted", "exit_status") else Rank.LINE
     return replace(sign, message=f"{sign.message} {naming}", weight=Weight.DIED, rank=rank, quotes=False)

@@ -6,8 +6,8 @@ from logscope.ingest import batch
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
 from tests.helpers import LOGS, parsed, rows, run, sample
-from tests.read.test_as_saved import figures
-from tests.read.test_exports import ENTRIES, START, TEXT
+from tests.sources.test_as_saved import figures
+from tests.sources.test_exports import ENTRIES, START, TEXT
 
 WRAPPERS = {
     "docker desktop": "{at:%F %T.%f} | {text}",

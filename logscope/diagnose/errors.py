@@ -4,12 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from logscope.runs.fingerprint import shape_of
-from logscope.runs.shapes import SHAPES, named_exit
-from logscope.runs.signs import Rank, Sign, Weight
+from logscope.diagnose.error_rules import ERROR_LEVELS, MILD_LEVELS, ErrorRule, Rank, Weight
+from logscope.diagnose.fingerprint import shape_of
+from logscope.diagnose.shapes import SHAPES, named_exit
 
-ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
-MILD_LEVELS = ("WARNING", "DEBUG", "TRACE", "VERB")
 _MOST_ERRORS_KEPT = 24
 _MOST_REPEATS_CITED = 4
 
@@ -19,7 +17,7 @@ class Error:
     line: int
     position: int
     text: str
-    sign: Sign
+    sign: ErrorRule
     weight: Weight
     rank: Rank
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -32,7 +30,7 @@ class Error:
         return str(self.fields.get("reason") or self.text)
 
 
-def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -> Sign | None:
+def shape_at(level: str | None, shape: ErrorRule | None, fields: Mapping[str, Any]) -> ErrorRule | None:
     """The shape of a line, given its level and any exit status in it."""
     if level in ERROR_LEVELS and (shape is None or shape.rank == Rank.HINT):
         return SHAPES["error_line"]
@@ -45,9 +43,11 @@ def shape_at(level: str | None, shape: Sign | None, fields: Mapping[str, Any]) -
     return shape
 
 
-def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[Sign, Weight, Rank] | None:
+def weighed(
+    shape: ErrorRule | None, cause: ErrorRule | None, level: str | None
+) -> tuple[ErrorRule, Weight, Rank] | None:
     """What a line's shape and cause come to together; None where it is no error."""
-    weight, rank = (shape.weight, shape.rank or Rank.ECHO) if shape else (Weight.NONE, Rank.LINE)
+    weight, rank = (shape.weight, shape.rank or Rank.FOLLOW_ON) if shape else (Weight.NONE, Rank.LINE)
     is_played_down = level in MILD_LEVELS or (level == "INFO" and weight == Weight.SUSPECT)
     if shape and is_played_down and Weight.NONE < weight < Weight.DIED and not shape.is_request:
         weight, rank = Weight.HINT, min(rank, Rank.HINT)
@@ -55,7 +55,7 @@ def weighed(shape: Sign | None, cause: Sign | None, level: str | None) -> tuple[
     if cause:
         weight = weight if shape is SHAPES["fallback"] else max(weight, cause.weight)
         # A crash says more than the words that wrap it.
-        is_vague = cause.rank is None or (cause.rank == Rank.ECHO and cause.kind != "device")
+        is_vague = cause.rank is None or (cause.rank == Rank.FOLLOW_ON and cause.kind != "device")
         if not (shape and shape.kind != "other" and is_vague) or (cause.kind == "oom" and shape.kind == "crash"):
             sign, rank = cause, rank if cause.rank is None else cause.rank
     if sign and shape and shape.kind == "assert":  # whatever its words say of why
@@ -105,7 +105,7 @@ class Incident:
             best = next((error for error in self.errors if error.sign.kind == "crash"), best)
         # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
         origin = next((error for error in reversed(self.errors) if error.is_origin), best)
-        is_better = best.is_origin or origin.rank > Rank.ECHO
+        is_better = best.is_origin or origin.rank > Rank.FOLLOW_ON
         return origin if is_better and best.rank < Rank.KNOWN else best
 
     @property
@@ -115,11 +115,11 @@ class Incident:
         if root.sign.is_general:
             exact = (e for e in self.errors if e.sign.kind == root.sign.kind and e.rank == Rank.KNOWN)
             return next((error for error in exact if not error.sign.is_general), root)
-        if root.sign.kind == "other" and (root.sign.rule in SHAPES or root.rank == Rank.ECHO):
+        if root.sign.kind == "other" and (root.sign.rule in SHAPES or root.rank == Rank.FOLLOW_ON):
             # A warning may say why a program gave up, and says nothing of an exception that has its own words.
             least = Weight.SUSPECT if root.rank >= Rank.THROWN else Weight.HINT
             named = (e for e in self.errors if e.sign.kind != "other" and (e.weight >= least or e.rank > Rank.HINT))
-            return next((e for e in named if e.rank > Rank.ECHO or e.sign.kind in ("crash", "device")), root)
+            return next((e for e in named if e.rank > Rank.FOLLOW_ON or e.sign.kind in ("crash", "device")), root)
         return root
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from logscope.records.fields import fields_among, journal_stream, stream_of
+from logscope.parse.records.fields import fields_among, journal_stream, stream_of
 
 # Where an answer keeps its entries: CloudWatch, Datadog, Loki, Elasticsearch, Splunk, Google and the platform.
 _HOLDERS = (

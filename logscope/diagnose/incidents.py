@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from logscope.runs.errors import Error, Incident
-from logscope.runs.fingerprint import shape_of
-from logscope.runs.signs import Rank, Weight
+from logscope.diagnose.error_rules import Rank, Weight
+from logscope.diagnose.errors import Error, Incident
+from logscope.diagnose.fingerprint import shape_of
 
 # Distances, in messages of one stream.
 _SAME_INCIDENT = 12
@@ -54,7 +54,7 @@ class Incidents:
         request = self.request
         if not request or error.weight > Weight.ERROR or error.position - request.last_position > _ADJACENT:
             return False
-        if request.errors[0].sign.is_request and request.errors[0].rank == Rank.ECHO:
+        if request.errors[0].sign.is_request and request.errors[0].rank == Rank.FOLLOW_ON:
             return True
         return self.unanswered > 0 and (error.rank <= Rank.LINE or error.sign == request.telling.sign)
 
@@ -179,7 +179,7 @@ class Incidents:
         if incident is None or (incident.weight == Weight.HINT and not incident.retry_lines):
             return
         before = next((other for other in reversed(self.passed) if other.weight >= Weight.ERROR), None)
-        if before and incident.root.rank == Rank.ECHO:
+        if before and incident.root.rank == Rank.FOLLOW_ON:
             for error in incident.errors:
                 before.add(error)
             return
@@ -242,7 +242,7 @@ def _problem(incident: Incident) -> tuple[str, str]:
 
 def _explains(death: Error, request: Incident) -> bool:
     """A server may log its 5xx just before the death of the engine that caused it."""
-    is_bare = request.root.sign.is_request and request.root.rank == Rank.ECHO
+    is_bare = request.root.sign.is_request and request.root.rank == Rank.FOLLOW_ON
     return is_bare and death.weight > Weight.ERROR and death.position - request.last_position <= _ADJACENT
 
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
+MILD_LEVELS = ("WARNING", "DEBUG", "TRACE", "VERB")
+
 
 class Weight(IntEnum):
     """How much a line proves."""
@@ -18,7 +21,7 @@ class Weight(IntEnum):
 class Rank(IntEnum):
     """How well a line explains. The first error of the highest rank is an incident's root."""
 
-    ECHO = 0
+    FOLLOW_ON = 0
     HINT = 1
     LINE = 2
     THROWN = 3
@@ -26,7 +29,7 @@ class Rank(IntEnum):
 
 
 @dataclass(frozen=True)
-class Sign:
+class ErrorRule:
     """`advice` is sentences. One that names a {setting} which the user's program lacks is left out."""
 
     rule: str
@@ -42,5 +45,5 @@ class Sign:
     lasts_as: str | None = None  # the scope of a failure that stands even when the process carries on
 
 
-def by_rule(*signs: Sign) -> dict[str, Sign]:
+def by_rule(*signs: ErrorRule) -> dict[str, ErrorRule]:
     return {sign.rule: sign for sign in signs}

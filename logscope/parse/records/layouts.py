@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from logscope.records.fields import fields_among, journal_stream, stream_of
+from logscope.parse.records.fields import fields_among, journal_stream, stream_of
 
 _HEAD_CHARS = 1 << 16
 _HEADER_WITHIN_LINES, _HEADER_WITHIN_CHARS = 12, 4096

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from logscope.records.values import too_deep
+from logscope.parse.records.values import too_deep
 
 OPENS_DOCUMENT = r'^(?:\[ ?){0,2}\{ ?(?:"|$)'
 MAX_DOCUMENT_CHARS = 32 << 20

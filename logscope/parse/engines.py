@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from logscope.errors import LogscopeError
-from logscope.match.grammar import Grammar, Rule, line_of, single_spaced
+from logscope.parse.grammar import Grammar, Rule, line_of, single_spaced
 
 # For each rule that matched: `index` into the lines, and one column for each field.
 Matches = list[tuple[Rule, pl.DataFrame]]

@@ -3,7 +3,7 @@
 import pytest
 
 from logscope import cache
-from logscope.match import grammar
+from logscope.parse import grammar
 
 NAME = "shared/http"
 

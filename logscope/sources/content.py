@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from logscope.errors import LogscopeError
-from logscope.read.archives import Member
-from logscope.read.decode import encoding_of
+from logscope.sources.archives import Member
+from logscope.sources.decode import encoding_of
 
 MAX_LINE_BYTES = 16 << 20
 BATCH_BYTES = 24 << 20

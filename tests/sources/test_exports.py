@@ -12,7 +12,7 @@ from logscope.ingest import batch
 from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.tables.core import Source
 from tests.helpers import parsed, sample
-from tests.read.test_as_saved import figures
+from tests.sources.test_as_saved import figures
 
 TEXT = sample("b5649-cli-ok.log") + sample("b5649-cli-oom.log")
 START = datetime(2026, 12, 20, 7, 1, 35)

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from logscope.runs.findings import Found, Rule
+from logscope.diagnose.findings import Found, Rule
 from logscope.tables.core import Finding
 
 STALL = Rule(

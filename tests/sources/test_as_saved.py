@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import logscope
-from logscope.read.archives import zstd
+from logscope.sources.archives import zstd
 from tests.helpers import LOGS, parsed, rows, run, sample
 
 NAMES = [

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from logscope.match.engines import Engine, any_of, distinct
-from logscope.match.grammar import builtin
+from logscope.parse.engines import Engine, any_of, distinct
+from logscope.parse.grammar import builtin
 
 MAX_PREFIXES = 8
 # A stamp without a year is parsed into this one (a leap year) until the file's date settles it.
