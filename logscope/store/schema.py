@@ -12,7 +12,7 @@ from logscope.errors import StoreError
 from logscope.families import FAMILIES, TABLES
 from logscope.tables.define import Table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESUME_POINTS = "logscope_resume_points"
 
 # In a views.sql: the view's meaning, a line for each column's, and the statement.

@@ -8,6 +8,7 @@
 --   outcome: succeeded, failed or incomplete.
 --   started_at: The header's timestamp, else the first in the log.
 --   stream: The service, pod or process named by the lines' prefix.
+--   decided_by: The rule that gave the outcome.
 --   path: Its file's path.
 CREATE VIEW unique_runs AS
 SELECT r.*, s.path

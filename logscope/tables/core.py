@@ -61,6 +61,7 @@ class Run(Row):
     outcome: Annotated[str, "succeeded, failed or incomplete."] = "incomplete"
     started_at: Annotated[datetime | None, "The header's timestamp, else the first in the log."] = None
     stream: Annotated[str | None, "The service, pod or process named by the lines' prefix."] = None
+    decided_by: Annotated[str | None, "The rule that gave the outcome."] = None
 
 
 @table("stages")
