@@ -23,7 +23,7 @@ import polars as pl
 from logscope.ingest.batch import Carry
 from logscope.tables.define import Tables
 
-_PACKAGES = tuple(f"logscope.{name}." for name in ("families", "ingest", "records", "runs", "tables"))
+_PACKAGES = tuple(f"logscope.{name}." for name in ("diagnose", "families", "ingest", "parse", "runs", "tables"))
 _BUILT_IN: dict[str, Any] = {
     kind.__name__: kind for kind in (list, set, dict, tuple, frozenset, int, float, Counter, OrderedDict)
 }
