@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from logscope.answers.pages import cuts
+from logscope.answers.pages import downsampling
 from logscope.app import markup
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row, label, written
@@ -52,13 +52,13 @@ def track(*marks: Html | None) -> Html:
     return tag("span", *marks, kind="track")
 
 
-def _chart(rows: Iterable[tuple[object, Html, str]], scale: Scale, title: str, cut: str | None) -> Html:
+def _chart(rows: Iterable[tuple[object, Html, str]], scale: Scale, title: str, omitted: str | None) -> Html:
     cells = [
         cell for name, marks, figure in (*rows, ("", scale.axis(), ""))
         for cell in (tag("span", name, kind="name"), marks, tag("span", figure))
     ]  # fmt: skip
     # What is left out is said first, since the foot of a long chart is out of sight.
-    return tag("div", cut and markup.aside(cut), tag("div", *cells, kind="chart"), markup.aside(f"{title}."))
+    return tag("div", omitted and markup.aside(omitted), tag("div", *cells, kind="chart"), markup.aside(f"{title}."))
 
 
 def _name(row: Row, column: str, address: Address | None) -> object:
@@ -75,37 +75,37 @@ def bars(
     within: str | None = None,
 ) -> Html:
     """One bar for each row, also where rows share a name. Each value of the column `within` keeps its extremes."""
-    rows, cut = cuts.extremes(frame, value, MOST_ROWS, within)
+    rows, omitted = downsampling.extremes(frame, value, MOST_ROWS, within)
     scale = Scale.over([0, *rows[value]])
 
     def bar(figure: float | None) -> Html:
         return track(None if figure is None or math.isnan(figure) else scale.mark("bar", 0, figure))
 
     drawn = ((_name(row, name, address), bar(row[value]), written(row[value])) for row in rows.iter_rows(named=True))
-    return _chart(drawn, scale, title or label(value), cut)
+    return _chart(drawn, scale, title or label(value), omitted)
 
 
 def waterfall(frame: pl.DataFrame, address: Address) -> Html:
     """What has no logged duration is a diamond."""
-    rows, cut = cuts.extremes(frame, "duration_s", 2 * MOST_ROWS, within="state")
+    rows, omitted = downsampling.extremes(frame, "duration_s", 2 * MOST_ROWS, within="state")
     scale, drawn = Scale.over([0, *(frame["start_s"] + frame["duration_s"].fill_null(0))]), []
     for row in rows.iter_rows(named=True):
         shape = "diamond" if row["duration_s"] is None else "bar"
         mark = scale.mark(f"{shape} {row['state']}", row["start_s"], row["start_s"] + (row["duration_s"] or 0))
         drawn.append((_name(row, "name", address), track(mark), row["caption"]))
-    return _chart(drawn, scale, "Logged time, one stage after another (s)", cut)
+    return _chart(drawn, scale, "Logged time, one stage after another (s)", omitted)
 
 
 def intervals(frame: pl.DataFrame, title: str, centre: float, *, is_log: bool = False) -> Html:
     """For each `name`, a dot at `value` and a line from `low` to `high`, which runs to the edge if that is unknown."""
-    rows, cut = cuts.extremes(frame, "value", MOST_ROWS)
+    rows, omitted = downsampling.extremes(frame, "value", MOST_ROWS)
     scale, drawn = Scale.over([centre, *rows["value"], *rows["low"], *rows["high"]], is_log=is_log), []
     for row in rows.iter_rows(named=True):
         high = scale.high if row["high"] is None else row["high"]
         whisker = None if row["low"] is None else scale.mark(f"whisker {row['state']}", row["low"], high)
         marks = track(scale.mark("centre", centre), whisker, scale.mark(f"dot {row['state']}", row["value"]))
         drawn.append((row["name"], marks, row["caption"]))
-    return _chart(drawn, scale, title, cut)
+    return _chart(drawn, scale, title, omitted)
 
 
 def spark(periods: Sequence[str], values: Sequence[float | None], unit: str = "", tone: str = "") -> Html:

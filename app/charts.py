@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 import streamlit as st
 
-from logscope.answers.pages import cuts, serving
+from logscope.answers.pages import downsampling, serving
 from logscope.app import markup
 from logscope.app.tables import label
 
@@ -86,7 +86,7 @@ def points(
 ) -> None:
     x_title, y_title = titles or (label(x), label(y))
     placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite()).sort(x, maintain_order=True)
-    rows, cut = cuts.thinned(placed, [y], MOST_POINTS, within=series)
+    rows, omitted = downsampling.thinned(placed, [y], MOST_POINTS, within=series)
     lacking = len(frame) - len(placed)
     left_out = f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None
     y_axis = alt.Axis(tickMinStep=1) if frame.schema[y].is_integer() else alt.Axis()
@@ -96,13 +96,13 @@ def points(
     )
     dots = _marks(base, rows).encode(shape=shape)
     chart = base.mark_line(interpolate=line) if line == "step-after" else base.mark_line() + dots if line else dots
-    _show(chart, left_out, cut, series=max(1, rows[series].n_unique()) if series else 1)
+    _show(chart, left_out, omitted, series=max(1, rows[series].n_unique()) if series else 1)
 
 
 def timeline(requests: pl.DataFrame, axis: str) -> None:
     """A bar for each request, a thin line while it waits, and a mark at its end, which shows also the briefest."""
     placed = requests.drop_nulls("begin").with_columns(span=(pl.col("end") - pl.col("begin")).cast(pl.Float64))
-    rows, cut = cuts.thinned(placed, ["span"], MOST_POINTS, within="outcome")
+    rows, omitted = downsampling.thinned(placed, ["span"], MOST_POINTS, within="outcome")
     lacking = len(requests) - len(placed)
     left_out = f"{lacking:,} of {len(requests):,} have no time in the log and no bar." if lacking else None
     only_ends = None if placed["span"].max() else "Each mark is an answer; the log does not say when its request began."
@@ -123,7 +123,7 @@ def timeline(requests: pl.DataFrame, axis: str) -> None:
         _marks(base, rows).encode(x=_x(rows, "end", axis), shape=shape),
     )
     height = min(360, max(180, 120 + 30 * len(lanes)))
-    _show(chart, left_out, only_ends, cut, height=height, series=rows["outcome"].n_unique())
+    _show(chart, left_out, only_ends, omitted, height=height, series=rows["outcome"].n_unique())
 
 
 def loading_curve(frames: pl.DataFrame) -> None:
@@ -133,7 +133,7 @@ def loading_curve(frames: pl.DataFrame) -> None:
         .with_row_index("frame")
         .with_columns(is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum())
     )
-    rows, cut = cuts.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
+    rows, omitted = downsampling.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
         x=alt.X("elapsed_s:Q", title="Elapsed (s)", scale=alt.Scale(zero=True)),
         y=alt.Y("percent_done:Q", title="Done (%)", scale=alt.Scale(domain=[0, 105], nice=False)),
@@ -146,4 +146,4 @@ def loading_curve(frames: pl.DataFrame) -> None:
     )
     name, count = frames["bar", "bars"].row(0)
     others = f"1 of {count:,} progress bars is shown: the longest." if count > 1 else None
-    _show(chart, name and f"{name}.", others, cut)
+    _show(chart, name and f"{name}.", others, omitted)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from logscope.answers.parts import Text
 from logscope.safe_text import printable
 
 
@@ -34,14 +35,18 @@ def badge(state: str, words: str | None = None) -> Html:
     return tag("span", words or state.replace("_", " ").capitalize(), kind=f"badge {state}")
 
 
-def outcome(status: str) -> Html:
-    """A run's. One with more to it than its outcome, such as failed requests, is never green."""
-    return badge("warning" if " " in status else status, status.capitalize())
+def outcome(plain: str, status: str) -> Html:
+    """A run's. One whose status says more than its outcome, such as failed requests, is never green."""
+    return badge(plain if status == plain else "warning", status.capitalize())
 
 
 def row(*children: object) -> Html:
     """Side by side, as far as there is room."""
     return tag("div", *(tag("span", child) for child in children if child), kind="row")
+
+
+def paragraph(part: Text) -> Html:
+    return tag("p", part.label and tag("b", f"{part.label}: "), part.text, kind=part.tone)
 
 
 def aside(*children: object) -> Html:

@@ -8,6 +8,8 @@ import streamlit as st
 
 from logscope.app import bars, markup, tables
 from logscope.app.markup import Html, tag
+from logscope.replay.plans import from_data
+from logscope.replay.tune import TuneResult
 from logscope.safe_text import printable
 
 
@@ -74,38 +76,18 @@ def replay(result: dict[str, Any], name: str = "measures") -> Html:
     )
 
 
-def tuning(result: dict[str, Any]) -> None:
-    def settings(chosen: dict[str, Any]) -> str:
-        return ", ".join(f"{key} = {value}" for key, value in chosen.items()) or "as logged"
-
-    best = (
-        f"Best: {settings(result['best'])}" if result["best"] else "Nothing is proved better than the logged settings"
-    )
-    markup.show(tag("p", tag("b", best)), tag("p", result["reason"]), markup.aside(result["engine"]))
-    if result["command"]:
-        st.code(printable(result["command"]), language=None, wrap_lines=True)
-    trials = [
-        {
-            "name": settings(trial["settings"]),
-            "value": trial["ratio"],
-            "low": trial["low"],
-            "high": trial["high"],
-            "state": trial["verdict"],
-            "caption": f"{tables.written(trial['ratio'])}×, {words(trial['verdict'])}",
-        }
-        for trial in result["trials"]
-        if trial["ratio"]
+def tuning(data: dict[str, Any]) -> None:
+    result = from_data(TuneResult, data)
+    markup.show(markup.paragraph(result.headline), tag("p", result.reason), markup.aside(result.engine))
+    if result.command:
+        st.code(printable(result.command), language=None, wrap_lines=True)
+    rows = [
+        (t.name, t.ratio, t.low, t.high, t.verdict, f"{tables.written(t.ratio)}×, {words(t.verdict)}")
+        for t in result.trials
+        if t.ratio
     ]
-    unmeasured = [
-        f"{settings(trial['settings'])}: {trial['error'] or words(trial['verdict'])}"
-        for trial in result["trials"]
-        if not trial["ratio"]
-    ]
-    changing = [
-        f"{settings(trial['settings'])} can change the output: {trial['changes_output']}."
-        for trial in result["trials"]
-        if trial["changes_output"]
-    ]
+    trials = pl.DataFrame(rows, ["name", "value", "low", "high", "state", "caption"], orient="row")
+    unmeasured = [f"{t.name}: {words(t.verdict)}" for t in result.trials if not (t.ratio or t.error)]
     chart = "Time ÷ the logged settings' time, with its interval (log scale); left is faster"
-    drawn = bars.intervals(pl.DataFrame(trials, infer_schema_length=None), chart, 1, is_log=True) if trials else None
-    markup.show(drawn, _listed([*unmeasured, *changing, *result["notes"]]))
+    drawn = bars.intervals(trials, chart, 1, is_log=True) if rows else None
+    markup.show(drawn, _listed([*unmeasured, *result.remarks]))

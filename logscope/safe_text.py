@@ -1,12 +1,13 @@
 """Keep text from a log inert wherever it is shown."""
 
 import re
+from typing import TYPE_CHECKING
 
-import polars as pl
+if TYPE_CHECKING:
+    import polars as pl
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_MARKDOWN = re.compile(r"[!-/:-@\[-`{-~]")
 _FORMULA = r"^[ ]*[=+@\t\r]|^[ ]*-"
 
 
@@ -15,18 +16,16 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], _COLOUR.sub("", text))
 
 
-def markdown_literal(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
-
-
 def fenced(text: str) -> str:
     """A code block whose fence is longer than any in the text."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{printable(text)}\n{fence}"
 
 
-def to_csv(frame: pl.DataFrame) -> str:
+def to_csv(frame: "pl.DataFrame") -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe. Lists become JSON."""
+    import polars as pl  # late, so that `logscope --help` does not wait for it
+
     columns = []
     for column in frame:
         if column.dtype.is_nested():

@@ -1,10 +1,13 @@
 """One replay for each group of failures, within one budget."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 
+from logscope.answers.parts import GAP, Part, Table, Text, Worded
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError, StoreError
 from logscope.replay import session
 from logscope.replay.engine import SPENT, Budget
@@ -43,9 +46,21 @@ class GroupReplay:
 
 
 @dataclass(frozen=True)
-class FailedReplays:
+class FailedReplays(Worded):
     groups: list[GroupReplay]  # the largest first
     undated_runs: int  # failed, and left out by `since`
+
+    def parts(self) -> Iterator[Part]:
+        for group in self.groups:
+            yield from (Text(group.message, group.fingerprint, tone=group.verdict), Text(group.reason, indent=2))
+            if group.result and group.result.after_fix:
+                yield Text(group.result.after_fix.reason, f"With {group.result.fix}", indent=2)
+            yield GAP
+        if self.undated_runs:
+            yield Text(f"Left out for having no date: {counted(self.undated_runs, 'run')} with a failure.")
+        rows = [(g.fingerprint, g.kind, g.runs, g.run_id, g.verdict, g.result and g.result.fix) for g in self.groups]
+        header = ["failure", "kind", "runs", "replayed run", "verdict"] + ["fix tried"] * any(row[-1] for row in rows)
+        yield Table(header, [row[: len(header)] for row in rows]) if rows else Text("No failure to replay.")
 
 
 def replay(database: str, since: datetime | None, request: Request, progress: Progress) -> FailedReplays:

@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 from logscope.diagnose.findings import counted
 from logscope.replay.plans import Plan, as_data
-from logscope.replay.results import BEWARE, Evidence, Measure, Outcome, ReplayResult, Timed
+from logscope.replay.results import Evidence, Measure, Outcome, ReplayResult, Timed
 from logscope.runs.stats import Sample, t_value
 
 # A machine drifts between the logged run and its replay by more than repeats in a row can show.
@@ -35,8 +35,8 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
     if outcome.verdict in _DIRECTIONS and device == "cpu" and here and here.is_virtual and _may_be_drift(evidence):
         caveats.append("this is a virtual machine, whose speed can drift by that much")
     if (plan.doubts and outcome.verdict in _DIRECTIONS) or (crowding and outcome.verdict == "slower"):
-        figures = outcome.reason.partition(": ")[2]
-        outcome = Outcome("inconclusive", f"The replay's own conditions may be why it is {outcome.verdict}: {figures}")
+        figures = _figures(evidence.deciding)
+        outcome = Outcome("inconclusive", f"The replay's own conditions may be why it is {outcome.verdict}: {figures}.")
     said = [*evidence.gaps, *evidence.other_work, *(other.reason for other in evidence.outcomes)]
     if evidence.differences and evidence.timings and outcome.verdict != "not_comparable":
         said.append(f"Where a timing is not comparable: {'; '.join(evidence.differences)}.")
@@ -44,7 +44,8 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
         said.append(f"Peak resident memory: {evidence.peak_mib:,} MiB.")
     return ReplayResult(
         verdict=outcome.verdict,
-        reason=f"{outcome.reason}{BEWARE}{'; '.join(caveats)}." if caveats else outcome.reason,
+        reason=f"{outcome.reason} Beware: {'; '.join(caveats)}." if caveats else outcome.reason,
+        summary=outcome.reason if caveats else None,
         mode=evidence.mode or plan.mode,
         device=device,
         engine=here.engine if here else None,
@@ -95,7 +96,7 @@ def _overall(evidence: Evidence) -> Outcome:
     parts = [timing(timed) for timed in evidence.timings if timed.can_veto]
     if verdict == "confirmed" and (odd := next((part for part in parts if part.verdict in _DIRECTIONS), None)):
         return Outcome("inconclusive", f"The whole time agrees with the log, but its {odd.name} is {odd.verdict}.")
-    return Outcome(verdict, f"{_REASONS[verdict]}: {_figures(deciding, evidence.deciding)}.")
+    return Outcome(verdict, f"{_REASONS[verdict]}: {_figures(evidence.deciding)}.")
 
 
 def _agreement(verdicts: list[str]) -> str:
@@ -110,8 +111,8 @@ def _agreement(verdicts: list[str]) -> str:
     return "confirmed" if is_agreed else "inconclusive"
 
 
-def _figures(measures: list[Measure], timings: list[Timed]) -> str:
-    judged = [measure for measure in measures if measure.verdict != "not_comparable"]
+def _figures(timings: list[Timed]) -> str:
+    judged = [measure for measure in map(timing, timings) if measure.verdict != "not_comparable"]
     repeats = counted(min(len(timed.samples) for timed in timings), "repeat")
     tolerance = f"a tolerance of ×{max(measure.tolerance or 1 for measure in judged):.2f} after {repeats}"
     if len(judged) > 1:

@@ -1,12 +1,11 @@
 """What an engine brings back, and the result that the judge makes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from logscope.answers.parts import GAP, Part, Table, Text, Worded
 from logscope.replay.machine import Machine
-
-BEWARE = " Beware: "  # between a reason and its caveats
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Measure:
 
 
 @dataclass
-class ReplayResult:
+class ReplayResult(Worded):
     verdict: str
     reason: str
     mode: str | None = None
@@ -38,6 +37,35 @@ class ReplayResult:
     caveats: list[str] = field(default_factory=list)  # what the verdict rests on; the reason has them too
     peak_mib: int | None = None  # resident memory
     largest_n_ctx: int | None = None  # that loads, after running out of memory
+    summary: str | None = None  # the reason without its caveats, where it has any
+
+    def parts(self) -> Iterator[Part]:
+        how = "; ".join(filter(None, (" on ".join(filter(None, (self.mode, self.device))), *self.caveats)))
+        yield Text(f"{self.verdict.upper()}  ({how})" if how else self.verdict.upper(), tone=self.verdict)
+        yield Text(self.summary or self.reason)
+        if self.measures:
+            header = ("measure", "of", "logged", "replayed", "95% interval", "tolerance", "verdict")
+            yield from (GAP, Table(header, [*map(_row, self.measures)]))
+        yield from listed(self.notes)
+        if self.after_fix:
+            yield from (GAP, Text(f"After the fix: {self.fix}", tone="plain"), *self.after_fix.parts())
+
+
+def _row(m: Measure) -> tuple[object, ...]:
+    tolerance = f"×{m.tolerance:.2f}" if m.tolerance and m.verdict != "not_comparable" else None
+    return m.name, m.of, _figure(m.logged), _figure(m.replayed), interval(m.low, m.high), tolerance, m.verdict
+
+
+def listed(notes: list[str]) -> list[Text]:
+    return [GAP, *(Text(f"- {note}") for note in notes)] if notes else []
+
+
+def interval(low: float | None, high: float | None, digits: int = 4) -> str:
+    return "" if low is None else f"{_figure(low, digits)} to {_figure(high, digits)}"
+
+
+def _figure(value: float | None, digits: int = 4) -> float | None:
+    return None if value is None else float(f"{value:.{digits}g}") if abs(value) < 1000 else round(value)
 
 
 @dataclass(frozen=True)

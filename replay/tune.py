@@ -2,11 +2,12 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
+from logscope.answers.parts import GAP, Part, Table, Text, Worded
 from logscope.errors import LogscopeError
 from logscope.replay import machine, race
 from logscope.replay.engine import SPENT, Budget
@@ -14,6 +15,7 @@ from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Item, LlamaPlan
 from logscope.replay.llamacpp.settings import SETTINGS
 from logscope.replay.request import NotReplayable, PathLike, Progress, Request
+from logscope.replay.results import interval, listed
 from logscope.replay.session import engine_for
 from logscope.tables.core import Run
 
@@ -43,9 +45,13 @@ class Trial:
     changes_output: str | None
     error: str | None
 
+    @property
+    def name(self) -> str:
+        return _described(self.settings)
+
 
 @dataclass(frozen=True)
-class TuneResult:
+class TuneResult(Worded):
     run_id: str
     best: Changes | None
     reason: str
@@ -53,6 +59,29 @@ class TuneResult:
     engine: str | None
     trials: list[Trial]
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def headline(self) -> Text:
+        return Text(_described(self.best), "FASTER", tone="faster") if self.best else Text("NO WINNER", tone="plain")
+
+    @property
+    def remarks(self) -> list[str]:
+        errors = [f"{t.name} failed. {t.error}" for t in self.trials if t.error]
+        changing = [t for t in self.trials if t.changes_output and not t.error]
+        return [*errors, *(f"{t.name} can change the output: {t.changes_output}." for t in changing), *self.notes]
+
+    def parts(self) -> Iterator[Part]:
+        yield self.headline
+        rows = [
+            (t.name, t.ratio and round(t.ratio, 2), interval(t.low, t.high, 3), t.rounds, t.verdict.replace("_", " "))
+            for t in self.trials
+        ]
+        header = ("settings", "time ratio", "95% interval", "rounds", "verdict")
+        yield from (Text(self.reason), GAP, Table(header, rows))
+        if self.command:
+            yield from (GAP, Text("Use:" if self.best else "The logged settings:"))
+            yield Text(self.command, indent=2, wraps=False)
+        yield from listed(self.remarks)
 
 
 @dataclass
@@ -163,7 +192,7 @@ def _seconds(items: list[Item]) -> float:
 
 
 def _entry(database: str, run: Run, request: Request, work: Logged, changes: Changes) -> _Entry:
-    name, engine = described(changes) or "the logged settings", engine_for(database, run, request)[0]
+    name, engine = _described(changes) or "the logged settings", engine_for(database, run, request)[0]
     try:
         plan = engine.plan(work, request)
     except NotReplayable as reason:
@@ -207,7 +236,7 @@ def _together(entries: list[_Entry]) -> Changes | None:
     return joined if joined and all(joined != each.changes for each in entries) else None
 
 
-def described(changes: Changes) -> str:
+def _described(changes: Changes) -> str:
     words = {key: ("on" if value else "off") if isinstance(value, bool) else value for key, value in changes.items()}
     return " ".join(f"{key}={value}" for key, value in words.items())
 
@@ -222,8 +251,8 @@ def _trial(entry: _Entry) -> Trial:
 
 
 def _reason(best: _Entry | None, entries: list[_Entry]) -> str:
-    if best and (interval := best.runner.interval):
-        figures = f"{best.runner.ratio:.2f} times as long ({interval[0]:.2f} to {interval[1]:.2f})"
+    if best and (ends := best.runner.interval):
+        figures = f"{best.runner.ratio:.2f} times as long ({ends[0]:.2f} to {ends[1]:.2f})"
         return f"{best.runner.name} took {figures} as the logged settings, in {len(best.runner.logs)} fresh rounds."
     if any(each.runner.is_fresh for each in entries):
         return "What looked faster did not prove so in fresh rounds. Keep the logged settings."

@@ -38,7 +38,7 @@ def show(rows: list[Added]) -> None:
         "file": lambda row: row["file"].removeprefix(FOLDER),
         "result": lambda row: markup.badge(row["result"]),
         "run": lambda row: row["run_id"] and markup.link(row["run"], url.of_run(row["run_id"])),
-        "outcome": lambda row: row["outcome"] and markup.outcome(row["outcome"]),
+        "outcome": lambda row: row["outcome"] and markup.outcome(row["outcome"], row["status"]),
     }
     st.subheader("What became of each")
     markup.show(

@@ -4,6 +4,7 @@ import polars as pl
 import streamlit as st
 
 from logscope.answers.pages import fleet
+from logscope.answers.parts import known
 from logscope.app import bars, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row
@@ -46,7 +47,7 @@ def card(group: Row, periods: fleet.Periods, *, is_open: bool = False) -> Html:
         tag("p", tag("b", advice), group["advice"]) if group["advice"] else None,
         places("Models", group["models"], is_open=is_open),
         places("GPUs", group["gpus"], is_open=is_open),
-        tag("p", tag("b", "Note: "), group["note"], kind="note") if group["note"] else None,
+        markup.paragraph(known(group["note"])) if group["note"] else None,
         kind="card",
         reveal=group["fingerprint"] if is_open else None,
     )

@@ -5,10 +5,10 @@ from datetime import datetime, time
 import polars as pl
 import streamlit as st
 
-from logscope.answers.digest import words
 from logscope.answers.digest.gather import digest
 from logscope.answers.digest.items import Digest, Item
 from logscope.answers.pages import fleet
+from logscope.answers.parts import known
 from logscope.answers.times import moment
 from logscope.app import bars, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
@@ -17,25 +17,25 @@ from logscope.diagnose.findings import counted
 
 CHANGES_ON_A_PAGE = 6
 FAILURES_SHOWN = 5
+BADGES = {"new_failure": "failure", "rising_failure": "failure"}
 
 
 def changes(found: Digest) -> Html:
     def change(item: Item) -> Html:
-        is_failure = item.change.endswith("_failure")
-        tone = item.change.replace("new_", "").replace("rising_", "").partition("_")[0]
+        is_failure, tone = item.unit == "share", BADGES.get(item.change, item.change)
         group = link("All runs", url.to("failures", group=item.subject, **filters.kept())) if is_failure else None
         said = tag(
             "td",
             tag("p", item.message),
             markup.aside("For example: ", item.error) if item.error else None,
-            tag("p", tag("b", "Note: "), item.note, kind="note") if item.note else None,
+            markup.paragraph(known(item.note)) if item.note else None,
             kind="long",
         )
         links = tag("td", markup.row(link("Example", url.of_run(item.example_run_id)), group), kind="links")
-        return tag("tr", tag("td", markup.badge(tone, words.TITLES[item.change])), said, links)
+        return tag("tr", tag("td", markup.badge(tone, item.title)), said, links)
 
     shown, pages = tables.paged(found.items, "changes", CHANGES_ON_A_PAGE, "Changes")
-    headline = tag("p", " ".join([words.headline(found), *words.remarks(found)]))
+    headline = tag("p", " ".join([found.headline, *found.remarks]))
     scope = markup.aside("Of the filters below, only the dates apply here.") if any(chosen[:4]) else None
     return tag(
         "div", headline, tag("div", tag("table", *map(change, shown), kind="changes"), kind="scrolls"), pages, scope

@@ -2,33 +2,29 @@
 
 import streamlit as st
 
-from logscope.answers import story
+from logscope.answers import traffic_summary
 from logscope.answers.explain import Point
 from logscope.answers.pages import one_run
+from logscope.answers.parts import Quote, Text, lines
 from logscope.app import families, log, markup, panels, picker, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.diagnose.findings import counted
-from logscope.safe_text import printable
 
 FINDINGS_ON_A_PAGE = 20
 
 
 def card(point: Point, *, is_root: bool = False) -> Html:
-    title = point.label.replace("_", " ")
-    evidence = [(line.line_no, line.text) for line in point.evidence]
+    section = explanation.section(point)
+    quotes = [(part.line_no, part.text) for part in section.parts if isinstance(part, Quote)]
     return tag(
         "div",
-        markup.row(
-            markup.badge(point.severity), tag("b", f"{explanation.heading(point)}: {title}" if is_root else title)
-        ),
-        tag("p", point.message),
-        tag("p", tag("b", "Advice: "), point.advice) if point.advice else None,
-        tag("p", tag("b", "Note: "), point.note, kind="note") if point.note else None,
+        markup.row(markup.badge(point.severity), tag("b", section.title.replace("_", " "))),
+        *(markup.paragraph(part) for part in section.parts if isinstance(part, Text)),
         markup.row(
             link(f"Show line {point.line_no}", url.of_line(point.line_no)),
             link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
         ),
-        log.listing(run_id, evidence, wraps=True, marked=[point.line_no]) if is_root else None,
+        log.listing(run_id, quotes, wraps=True, marked=[point.line_no]) if is_root else None,
         kind="card",
     )
 
@@ -46,14 +42,8 @@ def findings() -> None:
     if explanation.root_cause:
         markup.show(card(explanation.root_cause, is_root=True))
     if last := explanation.last_line:
-        markup.show(
-            tag(
-                "div",
-                tag("p", tag("b", "Its last line")),
-                log.listing(run_id, [(last.line_no, last.text)], wraps=True),
-                kind="card",
-            )
-        )
+        quote = log.listing(run_id, [(last.line_no, last.text)], wraps=True)
+        markup.show(tag("div", tag("p", tag("b", "Its last line")), quote, kind="card"))
     for severity, noun in (("failure", "other failure"), ("warning", "warning"), ("note", "note")):
         folded([point for point in explanation.findings if point.severity == severity], noun)
 
@@ -64,7 +54,7 @@ run_id = picker.pick_run("a run", "id", keep=("wrap",))
 points = [*filter(None, [explanation.root_cause]), *explanation.findings]
 markup.show(
     markup.row(
-        markup.outcome(explanation.status),
+        markup.outcome(explanation.outcome, explanation.status),
         tag("b", explanation.name),
         explanation.kind,
         explanation.model if str(explanation.name) not in str(explanation.model) else None,
@@ -90,7 +80,7 @@ else:
 panels.show(drawn)
 if explanation.traffic:
     with st.expander("The requests in figures"):
-        st.code(printable("\n".join(story.lines(explanation.traffic))), language=None)
+        st.code("\n".join(lines([traffic_summary.section(explanation.traffic)])), language=None)
 
 if len(checks := ui.ask(one_run.checks, run_id)):
     wrong = (checks["verdict"] == "mismatch").sum()

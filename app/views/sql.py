@@ -77,7 +77,7 @@ found = answer(query)
 if isinstance(found, str):
     ui.refused(found)
     st.stop()
-st.caption(" ".join([counted(len(found.rows), "row") + ".", *found.cuts]))
+st.caption(" ".join([counted(len(found.rows), "row") + ".", *found.omissions]))
 st.dataframe(found.shown, hide_index=True, placeholder="")
 whole = found.rows
 st.download_button(

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from logscope.answers.display import Displayed
+from logscope.answers.parts import GAP, Part, Table, Text, Worded, shortened
 from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.runs.comparison import Change
 from logscope.store.reader import Reader
 from logscope.tables.core import Run
+
+_LONGEST_SETTING, _LONGEST_LIST = 60, 600
+_HEADER = ("timing", "A", "B", "unit", "time of B", "95% interval", "verdict", "")
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Comparison(Displayed):
+class Comparison(Worded):
     a: Run
     b: Run
     settings: list[Setting]
@@ -29,17 +32,29 @@ class Comparison(Displayed):
 
     def regressions(self, percent: float) -> list[Change]:
         """What is slower by more than `percent`, beyond the noise. Load time, set by the disk cache, is left out."""
-        gated = (change for change in self.changes if change.is_gated and change.name != "load")
-        return [change for change in gated if change.verdict == "slower" and change.percent > percent]
+        return [c for c in self.changes if c.is_gated and c.verdict == "slower" and c.percent > percent]
 
-    def _display_lines(self) -> Iterator[str]:
+    def parts(self) -> Iterator[Part]:
         for letter, run in (("A", self.a), ("B", self.b)):
-            yield f"{letter}: {run.name}  ({run.outcome}, run {run.run_id})"
-        for setting in self.settings:
-            yield f"  {setting.name}: {setting.a or '(not logged)'} -> {setting.b or '(not logged)'}"
-        for c in self.changes:
-            verdict = ", ".join(filter(None, (f"time {c.percent:+.1f}%", c.verdict.replace("_", " "), c.note)))
-            yield f"{c.name}: {c.a:.4g} -> {c.b:.4g} {c.unit} ({verdict})"
+            yield Text(f"{run.name}  ({run.outcome}, run {run.run_id})", letter, wraps=False)
+        settings = [(setting.name, _shown(setting.a), _shown(setting.b)) for setting in self.settings]
+        yield GAP
+        yield Table(("setting", "A", "B"), settings) if settings else Text("No logged setting differs.")
+        yield GAP
+        yield Table(_HEADER, [*map(_row, self.changes)])
+        for letter, names in (("A", self.only_in_a), ("B", self.only_in_b)):
+            if names:
+                yield from (GAP, Text(shortened("; ".join(names), _LONGEST_LIST), f"Only in {letter}", wraps=False))
+
+
+def _shown(setting: str | None) -> str:
+    return "(not logged)" if setting is None else shortened(setting, _LONGEST_SETTING)
+
+
+def _row(c: Change) -> tuple[object, ...]:
+    interval = "" if c.low is None else f"{c.low:+.1f}% " + ("or more" if c.high is None else f"to {c.high:+.1f}%")
+    verdict = c.verdict.replace("_", " ")
+    return c.name, round(c.a, 3), round(c.b, 3), c.unit, f"{c.percent:+.1f}%", interval, verdict, c.note
 
 
 def compare(reader: Reader, a: Run, b: Run) -> Comparison:

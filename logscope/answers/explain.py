@@ -1,30 +1,25 @@
 """One answer for each run: its outcome, the root cause, the lines that prove it, and what to change."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from logscope.answers import loops, story, traffic
-from logscope.answers.display import Displayed
+from logscope.answers import loops, traffic, traffic_summary
 from logscope.answers.loops import CrashLoop
+from logscope.answers.parts import GAP, Part, Quote, Section, Text, Worded, known, shortened
 from logscope.answers.traffic import Traffic
-from logscope.diagnose.findings import Found, Rule
+from logscope.diagnose.findings import Found, Rule, counted
 from logscope.families import FAMILY_OF
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
-from logscope.tables.core import Check, Finding, Run
+from logscope.tables.core import Check, Finding
 
 LEAST_RUNS_TO_COMPARE = 5
 UNUSUAL_FACTOR = 2
 _LONGEST_LINE = 400
 _MOST_MISMATCHES = 20
 _SLOW_STAGE = Rule("slow_stage", "slow_stage", "warning", "A stage took far longer than usual.", "stage")
-
-
-@dataclass(frozen=True)
-class Evidence:
-    line_no: int
-    text: str
 
 
 @dataclass(frozen=True)
@@ -37,7 +32,7 @@ class Point:
     message: str
     advice: str | None
     inferred: bool
-    evidence: list[Evidence]
+    evidence: list[Quote]
     fingerprint: str = ""
     scope: str = "process"
     category: str | None = None
@@ -59,7 +54,7 @@ class Point:
 
 
 @dataclass
-class Explanation(Displayed):
+class Explanation(Worded):
     run_id: str
     name: str | None
     kind: str
@@ -75,7 +70,7 @@ class Explanation(Displayed):
     started_at: datetime | None = None
     gpu: str | None = None
     build: str | None = None
-    last_line: Evidence | None = None  # of an incomplete run: what was under way
+    last_line: Quote | None = None  # of an incomplete run: what was under way
     traffic: Traffic | None = None
     crash_loop: CrashLoop | None = None
 
@@ -91,42 +86,70 @@ class Explanation(Displayed):
 
     @property
     def status(self) -> str:
-        """A server that refused some requests has not failed, and `succeeded` alone would hide them."""
-        if self.outcome != "failed" and self.root_cause and self.root_cause.scope == "request":
-            return f"{self.outcome} with failed requests"
-        return self.outcome
+        return status_of(self.outcome, self.root_cause.scope if self.root_cause else None)
 
-    def heading(self, point: Point) -> str:
+    def parts(self) -> Iterator[Part]:
+        """A report holds only the sections, so what must not be shared, such as the path, stands outside them."""
+        title = f"{self.status.upper()}  {self.name}  ({self.kind} run {self.run_id})"
+        yield Text(title, tone=self.outcome, wraps=False)
+        if self.problems:
+            yield from map(self.section, self.problems)
+            yield GAP
+        notes = defaultdict(list)
+        for point in self.findings:
+            if point.severity == "note":
+                notes[point.message].append(str(point.line_no))
+        for message, lines in notes.items():
+            yield Text(message, f"Note ({'lines' if len(lines) > 1 else 'line'} {', '.join(lines)})")
+        if self.summary:
+            yield Text(self.summary)
+        if self.last_line:
+            yield Text(shortened(self.last_line.text), f"Its last line is {self.last_line.line_no}", wraps=False)
+        if self.traffic:
+            yield traffic_summary.section(self.traffic)
+        yield Section("Figures that do not add up", [*map(_mismatch, self.mismatches)])
+        if self.checks_ok:
+            checked = counted(self.checks_ok, "other figure" if self.mismatches else "figure")
+            yield Text(f"{checked} derived again and found right.")
+        yield Text(f"From {self.path}, line {self.line_no}.", wraps=False)
+
+    def section(self, point: Point) -> Section:
+        parts: list[Text | Quote] = [Text(point.message), *point.evidence]
+        if point.advice:
+            parts.append(Text(point.advice, "Advice"))
+        if point.note:
+            parts.append(known(point.note))
+        if point.severity == "failure":
+            parts.append(Text(point.fingerprint, "Fingerprint"))
+        return Section(f"{self._heading(point)}: {point.label}", parts, tone=point.severity)
+
+    def _heading(self, point: Point) -> str:
         if point.severity != "failure":
-            return "Warning"
+            return point.severity.capitalize()
         if point is self.root_cause and (self.outcome == "failed" or point.scope != "request"):
             return "Root cause"
         return "Failed requests" if point.scope == "request" else "Separate failure"
 
-    def _display_lines(self) -> Iterator[str]:
-        yield f"{self.status.upper()}  {self.name}  ({self.kind} run {self.run_id})"
-        for point in self.problems:
-            yield f"{self.heading(point)}: {point.label}\n  {point.message}"
-            yield from (f"{line.line_no:>6} | {line.text}" for line in point.evidence)
-            yield from (
-                f"  {title}: {text}" for title, text in (("Advice", point.advice), ("Known", point.note)) if text
-            )
-        if self.summary:
-            yield self.summary
-        if self.traffic:
-            yield from story.lines(self.traffic)
-        yield f"From {self.path}, line {self.line_no}."
+
+def status_of(outcome: str, root_scope: str | None) -> str:
+    """A server that refused some requests has not failed, and `succeeded` alone would hide them."""
+    return f"{outcome} with failed requests" if outcome != "failed" and root_scope == "request" else outcome
+
+
+def _mismatch(check: Check) -> Text:
+    said = f"{check.name} is logged as {check.logged:.10g} but works out to {check.derived:.10g}."
+    return Text(said, f"Mismatch (line {check.line_no})", tone="warning")
 
 
 def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
     """Failed runs come first, then those with failed requests. A crash loop is one answer."""
     loop_of = loops.folded(reader, run_ids)
-    ids = [list(loop_of)]
-    query = f"""SELECT run_id, path, gpu, build FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id)
-        WHERE {WANTED}"""
-    runs = {run.run_id: run for run in reader.rows(Run, WANTED, ids)}
-    found = {run_id: _outline(runs[run_id], *setup) for run_id, *setup in reader.tuples(query, ids)}
-    _add_findings(reader, found, runs)
+    query = f"""SELECT run_id, name, kind, runs.model, path, line_no, outcome, started_at, gpu, build
+        FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id) WHERE {WANTED}"""
+    found = {}
+    for *row, started_at, gpu, build in reader.tuples(query, [list(loop_of)]):
+        found[row[0]] = replace(Explanation(*row), started_at=started_at, gpu=gpu, build=build)
+    _add_findings(reader, found)
     for run_id, explanation in found.items():
         if (loop := loop_of[run_id]) and (cause := explanation.root_cause):
             explanation.crash_loop = loop
@@ -140,29 +163,15 @@ def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
     )
 
 
-def _outline(run: Run, path: str, gpu: str | None, build: str | None) -> Explanation:
-    return Explanation(
-        run_id=run.run_id,
-        name=run.name,
-        kind=run.kind,
-        model=run.model,
-        path=path,
-        line_no=run.line_no,
-        outcome=run.outcome,
-        started_at=run.started_at,
-        gpu=gpu,
-        build=build,
-    )
-
-
-def _add_findings(reader: Reader, found: dict[str, Explanation], runs: dict[str, Run]) -> None:
+def _add_findings(reader: Reader, found: dict[str, Explanation]) -> None:
     ids = [list(found)]
+    source_of = dict(reader.tuples(f"SELECT run_id, source_id FROM runs WHERE {WANTED}", ids))
     findings = [*reader.rows(Finding, WANTED, ids), *_slow_stages(reader, ids)]
-    texts = _texts(reader, [(runs[f.run_id].source_id, line) for f in findings for line in f.evidence])
+    texts = _texts(reader, [(source_of[f.run_id], line) for f in findings for line in f.evidence])
     whole_file = _server_errors_in_file(reader, findings, ids)
     notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
     for finding in sorted(findings, key=lambda f: (("failure", "warning", "note").index(f.severity), f.line_no)):
-        source_id, message = runs[finding.run_id].source_id, finding.message
+        source_id, message = source_of[finding.run_id], finding.message
         if finding.rule == "http_5xx":
             message += whole_file.get((source_id, finding.line_no), "")
         point = Point(
@@ -172,7 +181,7 @@ def _add_findings(reader: Reader, found: dict[str, Explanation], runs: dict[str,
             message=message,
             advice=finding.advice,
             inferred=finding.inferred,
-            evidence=[Evidence(line, texts.get((source_id, line), "")) for line in finding.evidence],
+            evidence=[Quote(line, texts.get((source_id, line), "")) for line in finding.evidence],
             fingerprint=finding.fingerprint,
             scope=finding.scope,
             category=finding.category,
@@ -201,7 +210,7 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
             found[run_id].summary = f"{found[run_id].summary} {sentence}".lstrip()
     for run_id, served in traffic.of_runs(reader, list(found)).items():
         found[run_id].traffic = served
-        found[run_id].summary = f"{found[run_id].summary} {story.headline(served)}".lstrip()
+        found[run_id].summary = f"{found[run_id].summary} {traffic_summary.headline(served)}".lstrip()
     for explanation in found.values():
         if explanation.outcome == "incomplete" and all(p.kind != "unfinished_requests" for p in explanation.findings):
             shows_error = explanation.root_cause or any(
@@ -220,7 +229,7 @@ def _add_last_lines(reader: Reader, incomplete: list[Explanation]) -> None:
     ends = reader.tuples(query, [list(by_id)]) if by_id else []
     texts = _texts(reader, [(source_id, line) for _, source_id, line in ends])  # so that no other text is unpacked
     for run_id, source_id, line in ends:
-        by_id[run_id].last_line = Evidence(line, texts[source_id, line])
+        by_id[run_id].last_line = Quote(line, texts[source_id, line])
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:

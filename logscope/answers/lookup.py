@@ -5,6 +5,7 @@ from datetime import date
 import polars as pl
 
 from logscope.errors import LogscopeError
+from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
 
 _MOST_CANDIDATES = 10
@@ -39,6 +40,27 @@ def by_id_or_name(reader: Reader, run: str) -> list[str]:
     found = reader.tuples("SELECT run_id FROM runs WHERE name = ?", [run])
     found = found or reader.tuples("SELECT run_id FROM runs WHERE starts_with(run_id, $1) AND $1 <> ''", [run])
     return [run_id for (run_id,) in found]
+
+
+def one_source(reader: Reader, name: str, path: str) -> tuple[str, str]:
+    """The id and path of the source that `name` is or that holds its runs. `path` is the name as an absolute path."""
+    query = "SELECT source_id, path FROM sources WHERE path IN ($1, $2) OR source_id = $2 ORDER BY generation DESC"
+    if sources := reader.tuples(query, [path, name]):
+        return sources[0]
+    run_ids = by_id_or_name(reader, name) or by_sources(reader, latest_sources(reader, path))
+    query = f"SELECT DISTINCT source_id, path FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
+    if len(sources := reader.tuples(query, [run_ids])) != 1:
+        raise ambiguous(reader, name, run_ids) if run_ids else unknown(reader, name)
+    return sources[0]
+
+
+def beginning(reader: Reader, source_ids: list[str], lines: int) -> tuple[int, list[str]]:
+    """How many lines these sources have, and the text of their first ones."""
+    wanted = "source_id IN (SELECT unnest($1))"
+    ((count,),) = reader.tuples(f"SELECT sum(line_count) FROM sources WHERE {wanted}", [source_ids])
+    query = f"""SELECT text FROM lines WHERE {wanted} AND line_no <= $2 AND rule IS DISTINCT FROM 'blank'
+        ORDER BY source_id, line_no LIMIT $2"""
+    return count, [text for (text,) in reader.tuples(query, [source_ids, lines])]
 
 
 def unknown(reader: Reader, run: str) -> LogscopeError:

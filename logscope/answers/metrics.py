@@ -1,10 +1,15 @@
 """The stored runs as Prometheus metrics. No label holds a model, path or message, so their number stays small."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.safe_text import printable
 from logscope.store.reader import Reader
@@ -36,6 +41,31 @@ _STAGES = f"""(
     )
     SELECT family, if(name IN (FROM named), left(name, {_LONGEST_STAGE}), 'other') AS stage, duration_s
     FROM stages JOIN {_FAMILIES} USING (run_id))"""
+
+
+@dataclass(frozen=True)
+class _Collector:
+    collect: Callable[[], Iterable[Metric]]
+
+
+def expose(collect: Callable[[], Iterable[Metric]], port: int | None, on_ready: Callable[[str], None]) -> str:
+    """`collect` is called for each scrape, so that a watcher can write between them."""
+    registry = CollectorRegistry()
+    registry.register(_Collector(collect))
+    text = generate_latest(registry).decode()
+    if port is None:
+        return text
+    try:
+        server, _ = start_http_server(port, "127.0.0.1", registry)
+    except (OSError, OverflowError) as error:
+        raise LogscopeError(f"cannot listen on port {port}: {error.args[-1]}") from error
+    with server, suppress(KeyboardInterrupt):
+        try:
+            on_ready(f"http://127.0.0.1:{server.server_port}/metrics")
+            threading.Event().wait()
+        finally:
+            server.shutdown()
+    return text
 
 
 def metrics(reader: Reader) -> Iterator[Metric]:

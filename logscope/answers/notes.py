@@ -1,4 +1,4 @@
-"""Find the failure that a user means, and make the rows of a note on it."""
+"""Find the failure that a user means, and keep a note on it."""
 
 import uuid
 
@@ -8,7 +8,10 @@ from logscope.answers.times import utc_now
 from logscope.errors import LogscopeError
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
+from logscope.store.records import Transaction
+from logscope.store.writer import writing
 from logscope.tables.core import Note
+from logscope.tables.define import TABLE_OF
 
 SHORTEST_PREFIX = 6
 
@@ -59,6 +62,12 @@ def new_note(reader: Reader, fingerprint: str, text: str, run_ids: list[str]) ->
         text=text,
         noted_at=utc_now(),
     )
+
+
+def replace(database: str, fingerprint: str, rows: list[Note]) -> None:
+    earlier = {"notes": pl.DataFrame({"fingerprint": [fingerprint]})}
+    with writing(database) as writer:
+        writer.write(Transaction([], iter([{"notes": TABLE_OF[Note].frame(rows)}]), earlier))
 
 
 def listed(reader: Reader) -> pl.DataFrame:

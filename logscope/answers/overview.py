@@ -1,10 +1,12 @@
 """Many explanations as a summary and a few examples."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from logscope.answers.explain import Explanation, Point
+from logscope.answers.notes import SHORTEST_PREFIX
+from logscope.answers.parts import GAP, Part, Table, Text, known, one_line
 from logscope.diagnose.findings import counted
 
 _MOST_NAMES = 3
@@ -33,7 +35,7 @@ class Group:
         if dates := sorted(member.started_at for member in self.members if member.started_at):
             said.append(f"First seen {dates[0]:%Y-%m-%d %H:%M}, last {dates[-1]:%Y-%m-%d %H:%M}.")
         if self.point.note:
-            said.append(f"Known: {self.point.note}")
+            said.append(str(known(self.point.note)))
         return [sentence for sentence in said if sentence]
 
 
@@ -49,6 +51,38 @@ def _names(noun: str, values: list[str | None]) -> str:
     names = [f"{name or 'not logged'} ({count:,})" for name, count in counts.most_common(_MOST_NAMES)]
     more = f" and {len(counts) - _MOST_NAMES:,} more" if len(counts) > _MOST_NAMES else ""
     return f"{noun}{'s' if len(counts) > 1 else ''}: {', '.join(names)}{more}."
+
+
+def parts(found: Sequence[Explanation], asked: str, *, every: bool) -> Iterator[Part]:
+    """`asked` is what the user typed, which may be a fingerprint."""
+    grouped = groups(found)
+    group = next((group for group in grouped if group.point.fingerprint.startswith(asked)), None)
+    if group and len(asked) >= SHORTEST_PREFIX:
+        yield Text(f"{group.title}, fingerprint {group.point.fingerprint}", tone=group.point.severity)
+        yield from map(Text, (headline(found), *group.details()))
+        shown = found if every else group.members[:1]
+    elif len(found) == 1:
+        yield from found[0].parts()
+        return
+    else:
+        yield Text(headline(found), tone="plain")
+        if grouped:
+            yield GAP
+            yield Table(("runs", "severity", "problem", "fingerprint", "example run", "note"), [*map(_row, grouped)])
+        shown = found if every else examples(found)
+    for explanation in shown:
+        yield from (GAP, Text("-" * 40), *explanation.parts())
+    if len(shown) < len(found):
+        yield from (GAP, Text(f"{how_many(shown, found)} --all prints every run."))
+
+
+def _row(group: Group) -> tuple[object, ...]:
+    point, example = group.point, group.members[0].run_id
+    return group.runs, point.severity, group.title, point.fingerprint, example, one_line(point.note or "")
+
+
+def how_many(shown: Sequence[Explanation], found: Sequence[Explanation]) -> str:
+    return f"Shown: {counted(len(shown), 'example')} of {len(found):,} runs."
 
 
 def headline(explanations: Sequence[Explanation]) -> str:

@@ -1,10 +1,13 @@
-"""A run as Markdown, fit to paste into a bug report. Whatever came from the log stays inside a fence."""
+"""Runs and digests as Markdown, fit to share. Whatever came from the log stays inside a fence."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 
-from logscope.answers import overview, story
-from logscope.answers.explain import Explanation, Point
+from logscope.answers import overview
+from logscope.answers.digest.items import Digest
+from logscope.answers.explain import Explanation
 from logscope.answers.mask import home_users, masked
+from logscope.answers.parts import Quote, Section, Text, known
 from logscope.diagnose.findings import counted
 from logscope.families import FAMILY_OF
 from logscope.runs.summaries import WANTED
@@ -20,11 +23,21 @@ def report(reader: Reader, explanations: Sequence[Explanation], *, mask: bool, e
     shown = explanations if every else overview.examples(explanations)
     parts = [_summary(reader, explanations, mask=mask), *(_of_run(reader, e, mask=mask) for e in shown)]
     if len(shown) < len(explanations):
-        parts.append(f"Shown: {counted(len(shown), 'example')} of {len(explanations):,} runs.\n")
+        parts.append(overview.how_many(shown, explanations) + "\n")
     return "\n".join(parts)
 
 
-def masker(reader: Reader, run_ids: Sequence[str], texts: Sequence[str]) -> Callable[[str], str]:
+def hand_over(reader: Reader, digest: Digest, *, mask: bool) -> str:
+    texts = [text for item in digest.items for text in (item.message, item.error, item.note) if text]
+    hide = _masker(reader, [item.example_run_id for item in digest.items], texts) if mask else str
+    blocks = ["# Digest", " ".join([digest.headline, *digest.remarks])]
+    for item in digest.items:
+        lines = (item.message, item.error and f"For example: {item.error}", item.note and f"Note: {item.note}")
+        blocks += [f"## {item.title}", fenced("\n".join(hide(line) for line in lines if line)), f"{item.example}."]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _masker(reader: Reader, run_ids: Sequence[str], texts: Sequence[str]) -> Callable[[str], str]:
     """Masks by pattern, and also the users and prompts that these runs or `texts` name, wherever they stand."""
     query = f"SELECT run_id, kind, path, stream FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
     runs = reader.tuples(query, [list(run_ids)])
@@ -44,41 +57,34 @@ def _summary(reader: Reader, explanations: Sequence[Explanation], *, mask: bool)
         size, point = counted(group.runs, "run"), group.point
         lines.append(f"{size}: {point.severity}, {group.title} (fingerprint {point.fingerprint})")
         if point.note:
-            lines.append(f"  Known: {point.note}")
+            lines.append(f"  {known(point.note)}")
     body = "\n".join(lines)
     if mask:
-        body = masker(reader, [group.members[0].run_id for group in groups], [body])(body)
+        body = _masker(reader, [group.members[0].run_id for group in groups], [body])(body)
     return f"## {overview.headline(explanations)}\n" + (f"\n{fenced(body)}\n" if body else "")
 
 
-def _of_run(reader: Reader, explanation: Explanation, *, mask: bool) -> str:
-    setup = FAMILY_OF[explanation.kind].setup(reader, explanation.run_id)
-    sections = list(_sections(explanation, setup.settings, reader.of_run(Stage, explanation.run_id)))
-    hide = masker(reader, [explanation.run_id], [body for _, body in sections]) if mask else str
-    return "\n\n".join(f"{title}\n\n{fenced(hide(body))}" for title, body in sections if body) + "\n"
+def _of_run(reader: Reader, e: Explanation, *, mask: bool) -> str:
+    settings = FAMILY_OF[e.kind].setup(reader, e.run_id).settings
+    sections = [
+        *(part for part in e.parts() if isinstance(part, Section)),
+        Section("Settings", [Text(str(value), name) for name, value in settings.items() if value is not None]),
+        Section("Stages", [*map(_stage, reader.of_run(Stage, e.run_id))]),
+    ]
+    blocks = [(f"## Run {e.run_id}: {e.status}", f"{e.name} ({e.kind})\n{e.summary}")]
+    blocks += [(f"### {section.title}", _body(section)) for section in sections if section.parts]
+    hide = _masker(reader, [e.run_id], [body for _, body in blocks]) if mask else str
+    return "\n\n".join(f"{title}\n\n{fenced(hide(body))}" for title, body in blocks) + "\n"
 
 
-def _sections(e: Explanation, settings: Mapping[str, object], stages: list[Stage]) -> Iterator[tuple[str, str]]:
-    yield f"## Run {e.run_id}: {e.status}", f"{e.name} ({e.kind})\n{e.summary}"
-    for point in e.problems:
-        yield f"### {e.heading(point)}: {point.label}", _point(point)
-    yield "### Requests", "\n".join(story.lines(e.traffic) if e.traffic else ())
-    yield (
-        "### Figures that do not add up",
-        "\n".join(f"{c.line_no}: {c.name} is {c.logged}, derived {c.derived}" for c in e.mismatches),
+def _stage(stage: Stage) -> Text:
+    took = "" if stage.duration_s is None else f" in {stage.duration_s} s"
+    return Text(f"{stage.outcome}{took}", f"{stage.name}, attempt {stage.attempt}")
+
+
+def _body(section: Section) -> str:
+    """Quotes stand apart from the text. They are not shortened, since half a secret cannot be masked."""
+    return "\n\n".join(
+        "\n".join(f"{part.line_no}: {part.text}" if isinstance(part, Quote) else str(part) for part in alike)
+        for _, alike in groupby(section.parts, type)
     )
-    yield "### Settings", "\n".join(f"{name}: {value}" for name, value in settings.items() if value is not None)
-    lines = (
-        f"{s.name}, attempt {s.attempt}: {s.outcome}" + (f" in {s.duration_s} s" if s.duration_s is not None else "")
-        for s in stages
-    )
-    yield "### Stages", "\n".join(lines)
-
-
-def _point(point: Point) -> str:
-    lines = [point.message, "", *(f"{e.line_no}: {e.text}" for e in point.evidence)]
-    if point.advice:
-        lines += ["", f"Advice: {point.advice}"]
-    if point.note:
-        lines += ["", f"Known: {point.note}"]
-    return "\n".join(lines)

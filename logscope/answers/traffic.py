@@ -1,4 +1,4 @@
-"""A server's story, from the rows of `requests`: how they ended, how long they took, and what the log cannot show."""
+"""A summary of a server's requests: how they ended, how long they took, and what the log cannot show."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields

@@ -8,19 +8,19 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from logscope.cli.output import tell
+from logscope.errors import LogscopeError
+
 
 def run(arguments: Sequence[str]) -> int:
     """One command, with its exit status. It leaves the process as it finds it."""
     from logscope.cli.commands import app
-    from logscope.errors import LogscopeError
 
     try:
         app(arguments, prog_name="logscope")
     except SystemExit as stop:
         return int(stop.code or 0)
     except LogscopeError as error:
-        from logscope.cli.output import tell
-
         tell(f"error: {error}")
         return 1
     finally:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import typer
 
 import logscope
+from logscope.cli import output
 from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Kind, Mask, Rows, Text
 
 commands = typer.Typer()
@@ -20,8 +21,6 @@ def sql(
     form: Rows = "table",
 ) -> None:
     """Run one read-only query."""
-    from logscope.cli import output
-
     output.print_frame(logscope.open(db).sql(query, timeout_s=timeout), form)
 
 
@@ -34,8 +33,6 @@ def runs(
     form: Rows = "table",
 ) -> None:
     """List runs, the newest first."""
-    from logscope.cli import output
-
     found = logscope.open(db).runs(outcome=outcome, kind=kind, since=since)
     output.print_frame(found.drop("line_no", "fingerprint") if form == "table" else found, form)
 
@@ -47,8 +44,6 @@ def unparsed(
     form: Rows = "table",
 ) -> None:
     """List unrecognised lines by shape, the most frequent first."""
-    from logscope.cli import output
-
     found = logscope.open(db).unparsed(limit=limit)
     output.print_frame(found.drop("shape") if form == "table" else found, form)
 
@@ -56,13 +51,13 @@ def unparsed(
 @commands.command()
 def explain(run: Runs, every: Every = False, db: Db = None, form: Text = "text") -> None:
     """Say why a run failed or where its time went."""
-    from logscope.cli import output, render_fleet
+    from logscope.answers import overview
 
     explanations = logscope.open(db).explain(run)
     if form == "json":
         output.print_json(explanations)
     else:
-        render_fleet.explanations(explanations, run, every=every)
+        output.print_parts(overview.parts(explanations, run, every=every))
 
 
 @commands.command()
@@ -79,10 +74,8 @@ def compare(
     form: Text = "text",
 ) -> None:
     """Show what differs between two runs."""
-    from logscope.cli import output, render
-
     comparison = logscope.open(db).compare(a, b)
-    output.print_json(comparison) if form == "json" else render.comparison(comparison)
+    output.print_answer(comparison, form)
     if fail_if_slower is None:
         return
     if slower := comparison.regressions(fail_if_slower):
@@ -96,7 +89,5 @@ def compare(
 @commands.command()
 def report(run: Runs, mask: Mask = True, every: Every = False, db: Db = None, form: Text = "text") -> None:
     """Write a Markdown summary for a bug report."""
-    from logscope.cli import output
-
     markdown = logscope.open(db).report(run, mask=mask, all_runs=every or form == "json")
     output.print_json({"markdown": markdown}) if form == "json" else print(markdown, end="")

@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 import typer
 
 import logscope
+from logscope.cli import output
 from logscope.cli.options import TIME_HELP, Db, Mask, Text
 
 commands = typer.Typer()
+_LINES_OF_ITEMS = 20  # with the headline and remarks, a screenful
 
 
 @commands.command()
@@ -29,7 +31,6 @@ def digest(
 ) -> None:
     """Say what is new, rising, gone, slower or faster."""
     from logscope.answers.digest.items import CHANGES
-    from logscope.cli import output, render_fleet
 
     gates = [change.strip() for given in fail_on or () for change in given.split(",")]
     if unknown := [change for change in gates if change not in CHANGES]:
@@ -41,7 +42,7 @@ def digest(
     elif form == "markdown":
         print(database.hand_over(found, mask=mask), end="")
     else:
-        render_fleet.digest(found, every=every)
+        output.print_parts(found.parts() if every else found.parts(_LINES_OF_ITEMS))
     changes = [item.change for item in found.items]
     if tripped := [
         f"{changes.count(change):,} {change}" for change in CHANGES if change in gates and change in changes
@@ -60,8 +61,6 @@ def note(
     form: Text = "text",
 ) -> None:
     """Mark a failure as known; explain, the digest and alerts show the note."""
-    from logscope.cli import output
-
     database = logscope.open(db)
     if failure is None and not remove:
         output.print_frame(database.notes(), "json" if form == "json" else "table")
@@ -72,7 +71,7 @@ def note(
     if form == "json":
         output.print_json({"fingerprint": fingerprint, "note": text})
     else:
-        output.say(f"{'Removed the note of' if remove else 'Noted'} {fingerprint}.")
+        print(f"{'Removed the note of' if remove else 'Noted'} {fingerprint}.")
 
 
 @commands.command()
@@ -83,8 +82,6 @@ def metrics(
     db: Db = None,
 ) -> None:
     """Print counts and durations in Prometheus' text format."""
-    from logscope.cli import output
-
     text = logscope.open(db).metrics(port=port, on_ready=lambda url: output.tell(f"Serving {url}"))
     if port is None:
         print(text, end="")

@@ -1,88 +1,48 @@
 """Results to stdout, progress and notices to stderr. Nothing from a log is taken as markup."""
 
-import dataclasses
 import io
 import json
 import shutil
 import sys
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import date
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING
 
-import polars as pl
-
+from logscope.answers.parts import Part, Table, Worded, lines
 from logscope.errors import LogscopeError
 from logscope.safe_text import printable, to_csv
 
+if TYPE_CHECKING:
+    import polars as pl
+
 _QUIET_S = 1.0
 _PLAIN_EVERY_S = 5.0
-_NARROWEST_COLUMN = 16
-_COLOURS = {"failed": 31, "failure": 31, "slower": 31, "warning": 33, "incomplete": 33, "succeeded": 32, "faster": 32}
 
 
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
 
-def say(text: str = "", *, indent: int = 0, wrap: bool = True, tone: str | None = None) -> None:
-    """`tone` makes the line bold, and colours it if it names an outcome or a severity."""
-    text, margin = printable(text), " " * indent
-    if not sys.stdout.isatty():
-        print(margin + text)
-        return
-    if wrap:
-        text = f"\n{margin}".join(
-            textwrap.wrap(text, min(_width(), 120) - indent, break_long_words=False, break_on_hyphens=False)
-        )
-    print(f"{margin}\x1b[1;{_COLOURS.get(tone, 39)}m{text}\x1b[0m" if tone else margin + text)
+def print_parts(parts: Iterable[Part]) -> None:
+    """Fitted to a terminal, and whole in a pipe."""
+    for line in lines(parts, shutil.get_terminal_size().columns if sys.stdout.isatty() else None):
+        print(line)
 
 
-def _width() -> int:
-    return shutil.get_terminal_size().columns
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=lambda own: own.isoformat() if isinstance(own, date) else asdict(own)))
 
 
-def print_json(value: Any) -> None:
-    print(
-        json.dumps(
-            value,
-            indent=2,
-            default=lambda v: (
-                dataclasses.asdict(v) if dataclasses.is_dataclass(v) and not isinstance(v, type) else v.isoformat()
-            ),
-        )
-    )
+def print_answer(answer: Worded, form: str) -> None:
+    print_json(answer) if form == "json" else print_parts(answer.parts())
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns. On a terminal the widest are cut to fit; in a pipe nothing is.
+def print_frame(frame: "pl.DataFrame", form: str) -> None:
+    import polars as pl
 
-    Not a rich table, which takes fifty times as long and cannot cut a path from its start.
-    """
-    values = list(rows)
-    is_numeric = [all(isinstance(row[n], int | float | None) for row in values) for n in range(len(header))]
-    cells = [[printable(_cell(value)).replace("\n", "\\n") for value in row] for row in (header, *values)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    while sys.stdout.isatty() and sum(widths) + 2 * len(widths) > _width() and max(widths) > _NARROWEST_COLUMN:
-        widths[widths.index(max(widths))] -= 1
-    cells.insert(1, ["-" * width for width in widths])
-    for row in cells:
-        fitted = (_fitted(cell, width, right) for cell, width, right in zip(row, widths, is_numeric, strict=True))
-        print("  ".join(fitted).rstrip())
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.10g}" if isinstance(value, float) else str(value)
-
-
-def _fitted(cell: str, width: int, right: bool) -> str:
-    if len(cell) > width:
-        return "…" + cell[1 - width :] if cell.startswith("/") else cell[: width - 1] + "…"
-    return cell.rjust(width) if right else cell.ljust(width)
-
-
-def print_frame(frame: pl.DataFrame, form: str) -> None:
     if form == "parquet":
         if sys.stdout.isatty():
             raise LogscopeError("Parquet is binary; redirect it: logscope sql ... --format parquet > result.parquet")
@@ -91,7 +51,7 @@ def print_frame(frame: pl.DataFrame, form: str) -> None:
         return
     frame = frame.with_columns(pl.selectors.binary().bin.encode("hex"))
     if form == "table":
-        print_table(frame.columns, frame.iter_rows())
+        print_parts([Table(frame.columns, frame.rows())])
     elif form == "csv":
         sys.stdout.write(to_csv(frame))
     else:

@@ -1,5 +1,6 @@
 """Commands that run logged work again."""
 
+import json
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import logscope
+from logscope.cli import output
 from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Run, Text
 
 commands = typer.Typer()
@@ -55,8 +57,6 @@ def replay(
     form: Text = "text",
 ) -> None:
     """Run the logged work again, and say whether its timings or its failure hold."""
-    from logscope.cli import output, render_replay
-
     if clear_twins:
         from logscope.replay import cache
 
@@ -73,7 +73,7 @@ def replay(
     if failed:
         with output.step_progress() as progress:
             replays = logscope.open(db).replay_failed(since=since, progress=progress, **options)
-        output.print_json(replays) if form == "json" else render_replay.failed(replays)
+        output.print_answer(replays, form)
         return
     if result:
         judged = logscope.open(db).replay_result(result)
@@ -85,7 +85,7 @@ def replay(
     else:
         with output.step_progress() as progress:
             judged = logscope.open(db).replay(run, progress=progress, **options)
-    output.print_json(judged) if form == "json" else render_replay.replay(judged)
+    output.print_answer(judged, form)
 
 
 @commands.command()
@@ -105,8 +105,6 @@ def tune(
     form: Text = "text",
 ) -> None:
     """Find the settings or the build that do a llama.cpp run's work faster."""
-    from logscope.cli import output, render_replay
-
     values: dict[str, list[str]] = {}
     for key, listed in _pairs(tries, "--try"):
         if re.search(r",0\d", listed):
@@ -115,25 +113,20 @@ def tune(
     options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
     with output.step_progress() as progress:
         result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, progress=progress, **options)
-    output.print_json(result) if form == "json" else render_replay.tuned(result)
+    output.print_answer(result, form)
 
 
 @commands.command()
 def reference(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A GGUF file.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
+    file: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")] = None,
     db: Db = None,
 ) -> None:
     """Write a logits file for a model."""
-    import json
-
     values = logscope.open(db).reference(model)
-    text = (
-        "{\n"
-        + ",\n".join(f"  {json.dumps(k)}: {json.dumps(v, separators=(',', ':'))}" for k, v in values.items())
-        + "\n}\n"
-    )
+    entries = (f"  {json.dumps(key)}: {json.dumps(value, separators=(',', ':'))}" for key, value in values.items())
+    text = "{\n" + ",\n".join(entries) + "\n}\n"
     try:
-        output.write_text(text) if output else print(text, end="")
+        file.write_text(text) if file else print(text, end="")
     except OSError as error:
-        raise logscope.LogscopeError(f"{output or 'stdout'}: {error.strerror}") from error
+        raise logscope.LogscopeError(f"{file or 'stdout'}: {error.strerror}") from error

@@ -1,25 +1,51 @@
 """Commands that change what is stored, or copy it."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import logscope
+from logscope.cli import output
 from logscope.cli.options import TIME_HELP, Db, Engine, Run, Text
+from logscope.safe_text import printable
+
+if TYPE_CHECKING:
+    from logscope.alerts.storms import Alert
+    from logscope.ingest.summary import IngestSummary
 
 commands = typer.Typer()
+_MOST_NOTICES = 10
 
 
-def _conclude(summary: Any, form: str) -> None:
-    from logscope.cli import output, render
+def _tell_problems(summary: "IngestSummary") -> None:
+    for notice in summary.notices[:_MOST_NOTICES]:
+        output.tell(f"notice: {notice}")
+    if len(summary.notices) > _MOST_NOTICES:
+        output.tell(f"notice: and {len(summary.notices) - _MOST_NOTICES:,} more")
+    for error in summary.errors:
+        output.tell(f"error: {error}")
 
-    render.problems(summary)
+
+def _counts(summary: "IngestSummary") -> str:
+    from logscope.diagnose.findings import counted
+
+    text = (
+        f"Stored {counted(summary.files, 'file')}: {counted(summary.runs, 'run')}, {summary.failed_runs:,} failed; "
+        f"{counted(summary.lines, 'line')}, {summary.unrecognised_lines:,} unrecognised."
+    )
+    if summary.unchanged:
+        text += f" {counted(summary.unchanged, 'file')} unchanged."
+    if summary.skipped_binary:
+        text += f" Skipped {counted(summary.skipped_binary, 'binary file')}."
+    return text
+
+
+def _conclude(summary: "IngestSummary", form: str) -> None:
+    _tell_problems(summary)
     if form == "json":
         output.print_json(summary)
-    elif form == "jsonl":  # stdout holds alerts alone
-        output.tell(render.counts(summary))
-    else:
-        output.say(render.counts(summary))
+    else:  # with jsonl, stdout holds alerts alone
+        (output.tell if form == "jsonl" else print)(_counts(summary))
     if summary.errors:
         raise typer.Exit(1)
 
@@ -52,15 +78,19 @@ def ingest(
     ] = "text",
 ) -> None:
     """Parse logs and store them."""
-    from logscope.cli import output, render
-
     if form == "jsonl" and not watch:
         raise typer.BadParameter("jsonl is for the alerts of --watch; use json.", param_hint="--format")
 
-    def on_change(step: Any) -> None:
-        render.problems(step)
+    def on_change(step: "IngestSummary") -> None:
+        _tell_problems(step)
         if step.files:
-            output.tell(render.counts(step))
+            output.tell(_counts(step))
+
+    def on_alert(alert: "Alert") -> None:
+        if form == "json":  # stdout is kept for the one document at the end
+            output.tell(str(alert))
+        else:
+            print(alert.as_json() if form == "jsonl" else printable(str(alert)), flush=True)
 
     with output.byte_progress("Ingesting") as progress:
         summary = logscope.open(db).ingest(
@@ -73,7 +103,7 @@ def ingest(
             cluster=cluster,
             progress=progress,
             on_change=on_change,
-            on_alert=lambda alert: render.alert(alert, form),
+            on_alert=on_alert,
             on_failure=on_failure,
         )
     _conclude(summary, form)
@@ -91,7 +121,6 @@ def export(
     db: Db = None,
 ) -> None:
     """Write every table as Parquet, or send runs as traces."""
-    from logscope.cli import output
     from logscope.diagnose.findings import counted
 
     if directory is None and otlp is None:
@@ -105,8 +134,6 @@ def export(
 @commands.command()
 def reparse(engine: Engine = "polars", db: Db = None, form: Text = "text") -> None:
     """Derive every table again from the stored text."""
-    from logscope.cli import output
-
     with output.byte_progress("Parsing") as progress:
         summary = logscope.open(db).reparse(engine=engine, progress=progress)
     _conclude(summary, form)
@@ -115,8 +142,6 @@ def reparse(engine: Engine = "polars", db: Db = None, form: Text = "text") -> No
 @commands.command()
 def forget(run: Run, db: Db = None) -> None:
     """Delete a run's source, and all that came from it."""
-    from logscope.cli import output
-
     output.tell(
         f"Forgot {logscope.open(db).forget(run)}; the file, and any other content stored for that path, are untouched."
     )
@@ -133,14 +158,12 @@ def dashboard(
     db: Db = None,
 ) -> None:
     """Ingest the paths, then serve the app."""
-    from logscope.cli import output, render
-
     database = logscope.open(db)
     if paths:
         with output.byte_progress("Ingesting") as progress:
             summary = database.ingest(paths, progress=progress)
-        render.problems(summary)
+        _tell_problems(summary)
         if summary.errors and not (summary.files or summary.unchanged):
             raise typer.Exit(1)
-        output.tell(render.counts(summary))
+        output.tell(_counts(summary))
     database.dashboard(port=port, host=host, allow_writes=allow_writes)

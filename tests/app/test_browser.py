@@ -185,7 +185,7 @@ def test_a_note_is_taken_and_shown_with_its_group(page, url, stored):
     page.goto(f"{url}/failures?kind=pipeline")
     follow(page, "Add a note")
     enter(page, "Note", "Ticket *42*")
-    sees(page, "Note: Ticket *42*")
+    sees(page, "Known: Ticket *42*")
     assert rows(stored, "SELECT text FROM notes") == [("Ticket *42*",)]
     enter(page, "Note", "")
     expect(page.locator(".card .note")).to_have_count(0)
@@ -209,7 +209,7 @@ def test_from_an_empty_database_to_uploads_and_fresh_data(page, db):
         sees(page, "Root cause: context overflow")
         db.ingest_bytes("newer.txt", sample(FAILED).encode())
         db.note(rows(db, "SELECT fingerprint FROM failure_groups WHERE kind = 'context_overflow'")[0][0], "Still read")
-        sees(page, "Note: Still read")
+        sees(page, "Known: Still read")
 
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
             archive.writestr("good.log", sample("b9222-cli-ok.log"))

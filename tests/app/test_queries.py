@@ -7,7 +7,7 @@ from itertools import pairwise
 import polars as pl
 import pytest
 
-from logscope.answers.pages import cuts, editor, figures, fleet, one_run, serving
+from logscope.answers.pages import downsampling, editor, figures, fleet, one_run, serving
 from logscope.answers.pages.fleet import Filters
 from logscope.store.reader import reading
 from tests.helpers import LOGS, id_of, sample
@@ -121,27 +121,29 @@ def test_thinning_keeps_an_outlier_and_a_rare_outcome_wherever_they_are(place):
         latency=pl.when(pl.col("n") == place).then(95).otherwise(pl.col("n") % 7),
         has_failed=pl.col("n").is_in([3, 10, 17]),
     )
-    kept, caption = cuts.thinned(rows, ["latency"], 200, within="has_failed")
+    kept, caption = downsampling.thinned(rows, ["latency"], 200, within="has_failed")
     assert (kept["latency"].max(), kept["has_failed"].sum()) == (95, 3) and kept["n"].is_sorted()
     assert len(kept) <= 200 and caption.startswith(f"{len(kept)} of 5,000")
-    assert cuts.thinned(rows, ["latency"], 5000).caption is None
+    assert downsampling.thinned(rows, ["latency"], 5000).caption is None
 
 
 def test_thinning_says_how_many_of_each_outcome_there_are():
     rows = pl.DataFrame({"latency": range(1000), "outcome": ["ok"] * 990 + ["failed"] * 10})
-    assert cuts.thinned(rows, ["latency"], 40, within="outcome").caption.endswith("(20 of 990 ok; 10 of 10 failed).")
+    assert downsampling.thinned(rows, ["latency"], 40, within="outcome").caption.endswith(
+        "(20 of 990 ok; 10 of 10 failed)."
+    )
 
 
 def test_extremes_keep_both_ends_of_each_kind_in_their_order():
     rows = pl.DataFrame(
         {"value": [5, None, 9, 1, 7, float("nan"), 3, 40, 50, 60], "kind": [*"aaaaaaabbb"]}, strict=False
     )
-    assert cuts.extremes(rows, "value", 3).rows["value"].to_list() == [1, 50, 60]
-    kept, caption = cuts.extremes(rows, "value", 4, within="kind")
+    assert downsampling.extremes(rows, "value", 3).rows["value"].to_list() == [1, 50, 60]
+    kept, caption = downsampling.extremes(rows, "value", 4, within="kind")
     assert kept["value"].to_list() == [9, 1, 40, 60] and caption.startswith("4 of 10")
-    assert cuts.extremes(rows, "value", 10).caption is None
+    assert downsampling.extremes(rows, "value", 10).caption is None
     each_its_own = pl.DataFrame({"value": [5, 6, 7, 99], "kind": [*"abcd"]})
-    assert cuts.extremes(each_its_own, "value", 2, within="kind").rows["value"].to_list() == [5, 99]
+    assert downsampling.extremes(each_its_own, "value", 2, within="kind").rows["value"].to_list() == [5, 99]
 
 
 @pytest.mark.heavy

@@ -9,8 +9,9 @@ import pytest
 import typer.main
 
 import logscope
+from logscope.answers.parts import Table
 from logscope.cli.commands import app
-from logscope.cli.output import print_table
+from logscope.cli.output import print_parts
 from scripts import write_docs
 from tests.helpers import ROOT, SAMPLES, run, run_process
 
@@ -59,10 +60,10 @@ def test_sql_formats(samples):
 def test_a_table_is_fitted_to_a_terminal_and_whole_in_a_pipe(capsys, monkeypatch):
     path = "/" + "folder/" * 20 + "a.log"
     monkeypatch.setenv("COLUMNS", "30")
-    print_table(("n", "path"), [(10, path)])
+    print_parts([Table(("n", "path"), [(10, path)])])
     assert capsys.readouterr().out.splitlines()[-1] == f"10  {path}"
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    print_table(("n", "path"), [(10, path)])
+    print_parts([Table(("n", "path"), [(10, path)])])
     assert capsys.readouterr().out.splitlines()[-1] == "10  …der/folder/folder/a.log"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from logscope.answers.digest.items import Item
+from logscope.answers.digest.items import Item, percent, place_words
 from logscope.answers.digest.shares import (
     DIMENSIONS,
     LEAST_RUNS,
@@ -25,7 +25,6 @@ from logscope.answers.digest.shares import (
     odds_of_hits,
 )
 from logscope.answers.digest.window import Window, common_model
-from logscope.answers.digest.words import percent, place_words
 from logscope.answers.overview import problem_name
 from logscope.diagnose.findings import counted
 from logscope.store.reader import Reader

@@ -1,13 +1,18 @@
-"""What a digest holds."""
+"""What a digest holds, and its words."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from logscope.answers.display import Displayed
+from logscope.answers.parts import Text, Worded, known, one_line
+from logscope.diagnose.findings import counted
 
 # The gravest first.
 CHANGES = ("new_failure", "rising_failure", "slower", "steady_failure", "stopped_failure", "faster")
+_TONES = {"new_failure": "failed", "rising_failure": "failed", "slower": "warning", "steady_failure": "plain"}
+_PLACES = {"gpu": "on", "model": "with model", "build": "with build"}
 
 
 @dataclass(frozen=True)
@@ -25,9 +30,17 @@ class Item:
     category: str | None = None
     error: str | None = None  # the example run's
 
+    @property
+    def title(self) -> str:
+        return self.change.replace("_", " ").capitalize()
+
+    @property
+    def example(self) -> str:
+        return f"Example run {self.example_run_id}" + (f"; fingerprint {self.subject}" if self.unit == "share" else "")
+
 
 @dataclass(frozen=True)
-class Digest(Displayed):
+class Digest(Worded):
     since: datetime | None  # None where no run has a date
     until: datetime | None
     runs: int = 0
@@ -38,13 +51,45 @@ class Digest(Displayed):
     newest_run_at: datetime | None = None
     items: list[Item] = field(default_factory=list)
 
-    def _display_lines(self) -> Iterator[str]:
-        from logscope.answers.digest import words  # which imports this module
+    @property
+    def headline(self) -> str:
+        if self.since is None:
+            return "No stored run has a date, so there is nothing to compare."
+        text = f"{self.since:%Y-%m-%d %H:%M} to {self.until:%Y-%m-%d %H:%M} UTC: "
+        if not self.runs:
+            return text + f"no runs. The newest began at {self.newest_run_at:%Y-%m-%d %H:%M}."
+        text += f"{counted(self.runs, 'run')}, {self.failed:,} failed ({percent(self.failed / self.runs)})."
+        if not self.earlier_runs:
+            return text + " There are no earlier runs, so every failure is new and no speed is compared."
+        share = percent(self.earlier_failed / self.earlier_runs)
+        return text + f" Before: {counted(self.earlier_runs, 'run')}, {share} failed."
 
-        yield words.headline(self)
-        for item in self.items:
-            yield f"{words.TITLES[item.change].upper()}  {item.message}"
-            yield from (
-                f"    {line}" for line in (item.error, item.note and f"Known: {item.note}", words.example(item)) if line
-            )
-        yield from words.remarks(self)
+    @property
+    def remarks(self) -> Iterator[str]:
+        if self.runs and self.earlier_runs and all(item.change == "steady_failure" for item in self.items):
+            yield "No change stands out from the noise."
+        if self.undated_runs:
+            yield f"Left out: {counted(self.undated_runs, 'run')} with no date."
+
+    def parts(self, room: float = math.inf) -> Iterator[Text]:
+        """`room` is how many lines the items may take."""
+        yield Text(self.headline, tone="plain")
+        for number, item in enumerate(self.items):
+            details = [one_line(text) for text in (item.error, item.note and str(known(item.note))) if text]
+            room -= 2 + len(details)
+            if room < 0:
+                left = Counter(item.title.lower() for item in self.items[number:])
+                listed = ", ".join(f"{title} ({count:,})" for title, count in left.items())
+                yield Text(f"Not shown: {listed}. --all prints them.")
+                break
+            yield Text(f"{item.title.upper()}  {item.message}", tone=_TONES.get(item.change, "succeeded"))
+            yield from (Text(line, indent=4, wraps=False) for line in (*details, item.example))
+        yield from map(Text, self.remarks)
+
+
+def percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.005 else f"{share:,.0%}"
+
+
+def place_words(within: dict[str, str]) -> str:
+    return "".join(f" {words} {within[dimension]}" for dimension, words in _PLACES.items() if dimension in within)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from logscope.answers.digest.items import Item
+from logscope.answers.digest.items import Item, percent, place_words
 from logscope.answers.digest.shares import DIMENSIONS, LEAST_RUNS, Count, Past, Place, Setup, Slice, find_rise
 from logscope.answers.digest.window import Window, common_model
-from logscope.answers.digest.words import figure, percent, place_words
 from logscope.diagnose.findings import counted
 from logscope.families import FAMILIES
 from logscope.store.reader import Reader
@@ -144,7 +143,7 @@ def _shift(series: Series, change: str, factor: float, place: Place, measured: p
     if there.height > run_count:
         extent = f"{there.height:,} hours of {extent}"
     message = (
-        f"{_title(series)}{place_words(place.within)}: {figure(now)} {series.unit} against {figure(before)} before "
+        f"{_title(series)}{place_words(place.within)}: {_figure(now)} {series.unit} against {_figure(before)} before "
         f"({_difference(now, before)}), in {hits.height:,} of {extent}."
     )
     item = Item(
@@ -165,6 +164,10 @@ def _title(series: Series) -> str:
     if series.level == "stage":
         return series.subject
     return f"{'step ' if series.level == 'step' else ''}{series.name} of {series.subject}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _difference(now: float, before: float) -> str:

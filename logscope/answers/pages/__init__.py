@@ -1,1 +1,1 @@
-"""Every query that the dashboard shows. None leaves a row out: `cuts` does that, and says so."""
+"""Every query that the dashboard shows. None leaves a row out: `downsampling` does that, and says so."""

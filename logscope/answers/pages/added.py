@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from logscope.answers.explain import status_of
 from logscope.store.reader import Reader
 
 
@@ -15,7 +16,8 @@ class Added:
     why: str | None = None
     run_id: str | None = None
     run: str | None = None
-    outcome: str | None = None  # as `explain` words it
+    outcome: str | None = None
+    status: str | None = None  # as `explain` words it
 
 
 def source_ids(reader: Reader) -> set[str]:
@@ -31,21 +33,17 @@ def of_sources(reader: Reader, met: Sequence[str], earlier: Collection[str]) -> 
             WHERE other.source_id <> own.source_id
                 AND (other.source_id IN (SELECT unnest($2::VARCHAR[])) OR list_position($1, other.source_id) < place)
             GROUP BY place
-        ), troubled AS (SELECT run_id FROM findings WHERE is_root AND scope = 'request')
+        ), roots AS (SELECT run_id, scope FROM findings WHERE is_root)
         SELECT source_id, place > list_position($1, source_id), path, line_count, notice, same_bytes,
-            run_id, name, outcome || if(outcome <> 'failed' AND run_id IN (FROM troubled), ' with failed requests', ''),
-            run_id IN (SELECT run_id FROM unique_runs)
+            run_id IN (SELECT run_id FROM unique_runs), scope, run_id, name, outcome
         FROM met JOIN sources USING (source_id) LEFT JOIN twins USING (place) LEFT JOIN runs USING (source_id)
-        ORDER BY place, line_no"""
+        LEFT JOIN roots USING (run_id) ORDER BY place, line_no"""
     rows = []
-    for source_id, is_repeat, path, lines, notice, same_bytes, *run, counts in reader.tuples(
-        query, [met, list(earlier)]
-    ):
-        if run[0] is None:
-            result, why = (
-                "no run",
-                "It is stored, but holds no run of a known program and no error." if lines else "It is empty.",
-            )
+    for row in reader.tuples(query, [met, list(earlier)]):
+        source_id, is_repeat, path, lines, notice, same_bytes, counts, scope, run_id, name, outcome = row
+        if run_id is None:
+            result = "no run"
+            why = "It is stored, but holds no run of a known program and no error." if lines else "It is empty."
         elif is_repeat or source_id in earlier:
             result, why = "duplicate", "It was already stored."
         elif same_bytes:
@@ -53,6 +51,7 @@ def of_sources(reader: Reader, met: Sequence[str], earlier: Collection[str]) -> 
         elif not counts:
             result, why = "duplicate", "Another stored log has this run too, and it counts once."
         else:
-            result, why = "stored", None
-        rows.append(Added(path, result, " ".join(filter(None, (why, notice))) or None, *run))
+            result, why = "stored", ""
+        said = " ".join(filter(None, (why, notice))) or None
+        rows.append(Added(path, result, said, run_id, name, outcome, outcome and status_of(outcome, scope)))
     return rows

@@ -37,25 +37,25 @@ class Answer:
     rows: pl.DataFrame
     shown: pl.DataFrame  # the same, or less of it
     is_whole: bool  # whether every row is shown
-    cuts: list[str]  # what is left out, in words
+    omissions: list[str]  # in words
 
 
 def answer(reader: Reader, query: str, timeout_s: float) -> Answer:
     found = reader.select(query, limit=MOST_ROWS + 1, timeout_s=timeout_s, as_text=_AS_TEXT)
-    rows, cuts = found.head(MOST_ROWS), []
+    rows, omissions = found.head(MOST_ROWS), []
     if len(found) > MOST_ROWS:
-        cuts.append("These are the first of more; `logscope sql` gives all.")
+        omissions.append("These are the first of more; `logscope sql` gives all.")
     texts = [column for column in rows if column.dtype == pl.String]
     if long := sum(int((column.str.len_chars() > LONGEST_CELL).sum()) for column in texts):
-        cuts.append(f"{counted(long, 'cell')} cut to {LONGEST_CELL:,} characters; the CSV has them whole.")
+        omissions.append(f"{counted(long, 'cell')} cut to {LONGEST_CELL:,} characters; the CSV has them whole.")
     shown = rows.with_columns(column.str.slice(0, LONGEST_CELL) for column in texts)
     sizes = sum(
         (shown[column.name].str.len_bytes().fill_null(0).cast(pl.Int64) for column in texts),
         pl.Series([8 * rows.width] * len(rows), dtype=pl.Int64),
     )
     if (fitting := int((sizes.cum_sum() <= MOST_BYTES).sum())) < len(rows):
-        cuts.append(f"{fitting:,} of {len(rows):,} fit on the page; the CSV has the others too.")
-    return Answer(rows, shown.head(fitting), fitting == len(found), cuts)
+        omissions.append(f"{fitting:,} of {len(rows):,} fit on the page; the CSV has the others too.")
+    return Answer(rows, shown.head(fitting), fitting == len(found), omissions)
 
 
 def pairs(rows: pl.DataFrame, by: str, value: str) -> pl.DataFrame:

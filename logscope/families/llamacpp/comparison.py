@@ -37,7 +37,8 @@ def timings(reader: Queries, ids: tuple[str, str]) -> list[Change]:
 def _timing_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     first = f"run_id = ? QUALIFY row_number() OVER (ORDER BY line_no) <= {_MOST_REQUESTS}"
     a, b = (reader.rows(Timing, first, [run_id]) for run_id in ids)
-    yield from unpaired("ms", *({"load": [t.load_ms for t in side[:1] if t.load_ms]} for side in (a, b)))
+    for load in unpaired("ms", *({"load": [t.load_ms for t in side[:1] if t.load_ms]} for side in (a, b))):
+        yield replace(load, is_gated=False)
     pairs = _pairs(a, b)
     if len(pairs) < max(2, _PAIRED_SHARE * max(len(a), len(b))):
         yield from unpaired("ms/token", *map(_per_token, (a, b)))

@@ -6,27 +6,27 @@ from typing import NamedTuple
 import polars as pl
 
 
-class Cut(NamedTuple):
+class Kept(NamedTuple):
     rows: pl.DataFrame
     caption: str | None = None  # None where nothing is left out
 
 
-def extremes(rows: pl.DataFrame, by: str, most: int, within: str | None = None) -> Cut:
+def extremes(rows: pl.DataFrame, by: str, most: int, within: str | None = None) -> Kept:
     """The highest and the lowest, of each value of the column `within` if one is given. They keep their order."""
     rank = pl.col(by).fill_nan(None).rank("ordinal")
     from_an_end = pl.min_horizontal(rank - 0.5, rank.max() - rank).fill_null(pl.int_range(pl.len()) + rank.count())
     # With more values of `within` than there is room for, the extremes of all decide.
     priority = 2 * len(rows) * from_an_end.over(within) + from_an_end if within else from_an_end
-    return _cut(rows.filter(priority.rank("ordinal") <= most), rows, "the highest and the lowest")
+    return _captioned(rows.filter(priority.rank("ordinal") <= most), rows, "the highest and the lowest")
 
 
-def thinned(rows: pl.DataFrame, values: Sequence[str], most: int, within: str | None = None) -> Cut:
+def thinned(rows: pl.DataFrame, values: Sequence[str], most: int, within: str | None = None) -> Kept:
     """Of each stretch of neighbouring rows, those with the highest and lowest `values`.
 
     Each value of the column `within` gets an equal share, so that a rare outcome is not lost among a common one.
     """
     if len(rows) <= most:
-        return Cut(rows)
+        return Kept(rows)
     parts = rows.with_row_index("_place").partition_by(within) if within else [rows.with_row_index("_place")]
     stretches = max(1, most // (2 * len(values) * len(parts)))
     kept = []
@@ -41,8 +41,8 @@ def thinned(rows: pl.DataFrame, values: Sequence[str], most: int, within: str | 
     if within and len(parts) > 1 and rows.schema[within] == pl.String:  # or equal shares would pass for the true ones
         shares = (f"{len(few):,} of {len(part):,} {part[within][0]}" for few, part in zip(kept, parts, strict=True))
         which += f" ({'; '.join(shares)})"
-    return _cut(pl.concat(kept).sort("_place").drop("_place"), rows, which)
+    return _captioned(pl.concat(kept).sort("_place").drop("_place"), rows, which)
 
 
-def _cut(kept: pl.DataFrame, rows: pl.DataFrame, which: str) -> Cut:
-    return Cut(kept, f"{len(kept):,} of {len(rows):,} are shown: {which}." if len(kept) < len(rows) else None)
+def _captioned(kept: pl.DataFrame, rows: pl.DataFrame, which: str) -> Kept:
+    return Kept(kept, f"{len(kept):,} of {len(rows):,} are shown: {which}." if len(kept) < len(rows) else None)

@@ -1,7 +1,8 @@
-"""A server's traffic as text, the same in a terminal and in a report."""
+"""A server's traffic in words."""
 
 from collections.abc import Iterator, Sequence
 
+from logscope.answers.parts import Section, Text
 from logscope.answers.traffic import Reason, Slow, Step, Traffic
 from logscope.diagnose.findings import counted
 
@@ -32,8 +33,12 @@ def span(ms: float | None) -> str:
     return f"{minutes} min {seconds} s" if minutes < 120 else f"{minutes // 60:,} h {minutes % 60} min"
 
 
-def lines(traffic: Traffic) -> Iterator[str]:
-    """What follows the headline. A line that starts with a space is a table's, and must not be wrapped."""
+def section(traffic: Traffic) -> Section:
+    """What follows the headline."""
+    return Section("Requests", list(_parts(traffic)))
+
+
+def _parts(traffic: Traffic) -> Iterator[Text]:
     yield from _table([_reason(reason) for reason in traffic.reasons], left=(1, 2, 3))
     if traffic.outcomes["ok"] >= _LEAST_FOR_SPREAD:
         total = "total" if traffic.total_has_wait else "total, wait aside"
@@ -41,17 +46,17 @@ def lines(traffic: Traffic) -> Iterator[str]:
         rows = [(name, span(s.p50_ms), span(s.p95_ms), span(s.max_ms)) for name, s in spreads if s]
         yield from _table([("", "p50", "p95", "slowest"), *rows] if rows else [], left=(0,))
     if rates := list(_rates(traffic)):
-        yield " ".join(rates)
+        yield Text(" ".join(rates))
     if traffic.requests >= _LEAST_FOR_SPREAD and traffic.slowest:
-        yield "Slowest:"
+        yield Text("Slowest:")
         yield from _table([_slow(request) for request in traffic.slowest], left=(1, 2))
     if len(traffic.steps) > 1:
         step_s = traffic.steps[0].step_s
         size, unit = next(pair for pair in _UNITS if step_s >= pair[0])
-        yield f"Every {step_s / size:,.0f} {unit}:"
+        yield Text(f"Every {step_s / size:,.0f} {unit}:")
         yield from _steps(traffic)
     if traffic.not_shown:
-        yield f"The log does not show {'; nor '.join(traffic.not_shown)}."
+        yield Text(f"The log does not show {'; nor '.join(traffic.not_shown)}.")
 
 
 def _reason(reason: Reason) -> tuple[str, ...]:
@@ -90,7 +95,7 @@ def _slow(request: Slow) -> tuple[str, ...]:
     return span(request.total_ms), place, ", ".join(details)
 
 
-def _steps(traffic: Traffic) -> Iterator[str]:
+def _steps(traffic: Traffic) -> Iterator[Text]:
     header = ("from", "requests", "not ok", "wait p95", "prompt p95", "total p50", "p95", "tokens/s", "cached", "full")
     columns = zip(header, *map(_step, traffic.steps), strict=True)
     return _table(list(zip(*(column for column in columns if any(column[1:])), strict=True)), left=())
@@ -110,8 +115,8 @@ def _step(step: Step) -> tuple[str, ...]:
     )
 
 
-def _table(rows: Sequence[Sequence[str]], left: Sequence[int]) -> Iterator[str]:
+def _table(rows: Sequence[Sequence[str]], left: Sequence[int]) -> Iterator[Text]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(widths[n]) if n in left else cell.rjust(widths[n]) for n, cell in enumerate(row))
-        yield f"  {'  '.join(cells)}".rstrip()
+        yield Text(f"  {'  '.join(cells)}".rstrip(), wraps=False)

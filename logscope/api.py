@@ -1,0 +1,425 @@
+"""The Python API: one class, with a method for each command.
+
+What only some commands need is imported inside them, so that the others start quickly.
+"""
+
+import logging
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
+
+import polars as pl
+
+from logscope.answers import compare, explain, lookup, notes, report, spans, unparsed
+from logscope.answers.digest.items import Digest
+from logscope.answers.times import When, moment
+from logscope.errors import LogscopeError
+from logscope.families import FAMILY_OF
+from logscope.ingest.summary import SHOWN_WITHIN_LINES, IngestSummary, nothing_in, notices_of
+from logscope.ingest.upgrade import up_to_date
+from logscope.safe_text import printable
+from logscope.sources.decode import checked_encoding
+from logscope.sources.files import File, expanded, find_logs
+from logscope.store import connect, folder
+from logscope.store.reader import Parameters, Reader
+from logscope.store.writer import writing
+from logscope.tables.core import Run
+
+if TYPE_CHECKING:
+    from logscope.alerts.storms import Alert
+    from logscope.replay.failed import FailedReplays
+    from logscope.replay.results import ReplayResult
+    from logscope.replay.tune import TuneResult
+
+P = ParamSpec("P")
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+Progress = Callable[[int, int], None]
+_RUNS_SENT_AT_ONCE = 500
+_log = logging.getLogger("logscope")
+
+
+def _silent(*_: object) -> None:
+    pass
+
+
+class Database:
+    """Holds no connection: each call opens the file and closes it again.
+
+    Where a method takes a `run`, that is a run id or its unique prefix, a run's name, or the path
+    of a log, which is ingested first.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        name = os.fspath(path)
+        self._remove_scratch: Callable[[], object] = _silent
+        if name == ":memory:":
+            # Each call opens the database anew, and replay's workers are other processes, so it is a file after all.
+            scratch = tempfile.mkdtemp(prefix="logscope-")
+            self._remove_scratch = weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+            name = os.path.join(scratch, "memory.duckdb")
+            connect.create(name)
+        self._names_a_folder = name.endswith(("/", os.sep))
+        self.path = _absolute(name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._remove_scratch()
+
+    def ingest(
+        self,
+        *paths: PathLike | Iterable[PathLike],
+        grammars: Sequence[PathLike] = (),
+        engine: str = "polars",
+        encoding: str | None = None,
+        jobs: int | None = None,
+        watch: bool = False,
+        cluster: str | None = None,
+        progress: Progress = _silent,
+        on_change: Callable[[IngestSummary], None] = _silent,
+        on_alert: "Callable[[Alert], None]" = _silent,
+        on_failure: str | None = None,
+    ) -> IngestSummary:
+        """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
+
+        Paths may hold `~` and patterns such as `logs/**/*.log`. `encoding` is for what is not UTF-8, UTF-16 or
+        Windows-1252. `jobs` is the number of processes that parse small files; by default one for each core, up to 8.
+
+        `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
+        calls `on_change` after each step, and `on_alert`, from another thread, for each new failure or warning.
+        `on_failure` is a shell command that gets each failure's alert as JSON on stdin.
+        """
+        from logscope.alerts import watching
+        from logscope.ingest import cluster as on_cluster
+        from logscope.ingest import local
+
+        _check_choice("engine", engine, "polars", "lark")
+        given, added, errors = _flattened(paths), local.read_grammars(_flattened(grammars)), list[str]()
+        encoding = checked_encoding(encoding) if encoding else None
+        if jobs is not None and (jobs < 1 or watch or cluster):
+            raise LogscopeError("--jobs is 1 or more, and is not for --watch or --cluster")
+        if cluster and watch:
+            raise LogscopeError("--watch and --cluster do not go together")
+        if on_failure is not None and not watch:
+            raise LogscopeError("--on-failure needs --watch")
+        if cluster:
+            files = find_logs(self.path, given, errors)
+            summary = on_cluster.ingest(self.path, files, added, cluster, engine, progress, encoding)
+        else:
+            self._prepare("ingest without --cluster")
+            notices = local.add_grammars(self.path, added, engine, progress)
+            if watch:
+                return watching.watch(self.path, given, engine, progress, encoding, on_change, on_alert, on_failure)
+            files = find_logs(self.path, given, errors)
+            summary = local.ingest(self.path, files, engine, progress, encoding, jobs=jobs).summary
+            summary.notices[:0] = notices
+        summary.notices[:0] = local.matches_of(self.path, added)
+        summary.errors[:0] = errors
+        return summary
+
+    def ingest_bytes(self, name: str, data: bytes) -> list[str]:
+        """Store a log that is no file here, under the path `<upload>/NAME`. Returns its runs' ids."""
+        self._check_writable("adding a log")
+        upload = File(f"<upload>/{name}", named=True, size=len(data), data=data)
+        return self._ask(lookup.by_sources, self._store([upload], []))
+
+    def export(
+        self, directory: PathLike | None = None, *, otlp: str | None = None, since: When | None = None
+    ) -> int | None:
+        """Write every table as Parquet, into a new or empty folder.
+
+        Or send the runs as traces to the collector at `otlp`, and return the number of spans.
+        """
+        if otlp is not None and directory is None:
+            return self._send_traces(otlp, since)
+        if directory is None or otlp is not None or since is not None:
+            raise LogscopeError("export takes either a folder, or --otlp URL and optionally --since")
+        self._upgrade()
+        folder.export(self.path, _absolute(directory))
+        return None
+
+    def reparse(self, *, engine: str = "polars", progress: Progress = _silent) -> IngestSummary:
+        """Derive every table again from the stored text. Replays stay with their runs."""
+        from logscope.ingest import local
+
+        _check_choice("engine", engine, "polars", "lark")
+        self._check_writable("reparse")
+        return local.reparse(self.path, engine, progress)
+
+    def forget(self, run: PathLike) -> str:
+        """Delete the source that holds a run, with its runs and their replays. Returns its path."""
+        self._check_writable("forget")
+        source_id, path = self._ask(lookup.one_source, os.fspath(run), _absolute(run))
+        with writing(self.path) as writer:
+            writer.forget(source_id)
+        return path
+
+    def dashboard(self, *, port: int = 8501, host: str = "127.0.0.1", allow_writes: bool = False) -> None:
+        """Serve the app until interrupted. Off loopback it is read-only, unless `allow_writes`."""
+        from logscope.app.serve import serve
+
+        self._upgrade() if os.path.isdir(self.path) else self.ingest()
+        serve(self.path, host, port, allow_writes)
+
+    def sql(
+        self,
+        query: str,
+        parameters: Parameters = (),
+        *,
+        limit: int | None = None,
+        timeout_s: float = 60,
+        frames: Mapping[str, Any] | None = None,
+    ) -> pl.DataFrame:
+        """One read-only SELECT. It cannot read or write other files.
+
+        `frames` are your own Polars, pandas or Arrow tables, by the names that the query gives them.
+        """
+        with up_to_date(self.path) as reader, reader.joined_by(frames or {}):
+            return reader.select(query, parameters, limit, timeout_s)
+
+    def runs(self, *, outcome: str | None = None, kind: str | None = None, since: When | None = None) -> pl.DataFrame:
+        """Runs, the newest first, each with the kind of its root cause. `since` leaves out those with no date."""
+        _check_choice("outcome", outcome, "succeeded", "failed", "incomplete")
+        _check_choice("kind", kind, *FAMILY_OF)
+        return self._ask(lookup.runs, outcome, kind, moment(since))
+
+    def unparsed(self, *, limit: int = 50) -> pl.DataFrame:
+        """Unrecognised lines grouped by shape, the most frequent first."""
+        return self._ask(unparsed.unparsed, limit)
+
+    def explain(self, run: PathLike) -> list[explain.Explanation]:
+        """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first."""
+        if fingerprint := self._fingerprint(run):
+            return self._ask(explain.explain, self._ask(notes.runs_of, fingerprint))
+        with self._found(run) as (reader, run_ids):
+            return explain.explain(reader, run_ids)
+
+    def compare(self, a: PathLike, b: PathLike) -> compare.Comparison:
+        """How B differs from A. Runs with no timing in common are an error."""
+        return self._ask(compare.compare, self._one_run(a), self._one_run(b))
+
+    def report(self, run: PathLike, *, mask: bool = True, all_runs: bool = False) -> str:
+        """Markdown for a bug report. Of several runs it shows a summary and examples, unless `all_runs`."""
+        return self._ask(report.report, self.explain(run), mask=mask, every=all_runs)
+
+    def digest(self, *, since: When | None = None, until: When | None = None) -> Digest:
+        """What changed in the window, against the time before it. By default, the 24 hours up to the newest run."""
+        from logscope.answers.digest.gather import digest
+
+        return self._ask(digest, moment(since), moment(until, "until"))
+
+    def hand_over(self, digest: Digest, *, mask: bool = True) -> str:
+        """A digest as Markdown, masked like a report."""
+        return self._ask(report.hand_over, digest, mask=mask)
+
+    def note(self, failure: PathLike, text: str) -> str:
+        """Mark a failure as known, replacing its note. `failure` is a fingerprint or a run. Returns the fingerprint."""
+        self._check_writable("a note")
+        if not text.strip():
+            raise LogscopeError("a note needs some text; to take one off, remove it")
+        fingerprint, run_ids = self._failure(failure)
+        row = self._ask(notes.new_note, fingerprint, text.strip().encode(errors="replace").decode(), run_ids)
+        notes.replace(self.path, fingerprint, [row])
+        return fingerprint
+
+    def remove_note(self, failure: PathLike) -> str:
+        """Returns the fingerprint."""
+        self._check_writable("removing a note")
+        fingerprint, _ = self._failure(failure)
+        if fingerprint not in self.notes()["fingerprint"]:
+            raise LogscopeError(f"{os.fspath(failure)} has no note")
+        notes.replace(self.path, fingerprint, [])
+        return fingerprint
+
+    def notes(self) -> pl.DataFrame:
+        """The known failures, the latest note first."""
+        return self._ask(notes.listed)
+
+    def metrics(self, *, port: int | None = None, on_ready: Callable[[str], None] = _silent) -> str:
+        """Prometheus' text format. With `port` it is served on loopback until interrupted; `on_ready` gets the URL."""
+        from logscope.answers.metrics import expose, metrics
+
+        return expose(lambda: self._ask(lambda reader: list(metrics(reader))), port, on_ready)
+
+    def plan(self, run: PathLike, **options: Any) -> dict[str, Any]:
+        """What `replay` would do with these options, as JSON data for a worker."""
+        from logscope.replay import session
+
+        return session.plan(self.path, self._one_run(run), session.Request(**options))
+
+    def replay(
+        self,
+        run: PathLike,
+        *,
+        model: PathLike | None = None,
+        endpoint: str | None = None,
+        device: str = "auto",
+        repeats: int | None = None,
+        budget: float = 300,
+        settings: Mapping[str, object] | None = None,
+        try_fix: bool = False,
+        stage: str | None = None,
+        model_config: PathLike | None = None,
+        config: PathLike | None = None,
+        llama_cpp: PathLike | None = None,
+        progress: Callable[[str], None] = _silent,
+    ) -> "ReplayResult":
+        """Run the logged work again in another process, judge it and store the result.
+
+        `budget` is in seconds. Without `repeats`, the work is repeated until the verdict is clear.
+        """
+        from logscope.replay import session
+
+        self._check_writable("replay")
+        request = session.Request(
+            model, endpoint, device, repeats, budget, settings, try_fix, stage, model_config, config, llama_cpp
+        )
+        return session.replay(self.path, self._one_run(run), request, progress)
+
+    def replay_failed(
+        self, *, since: When | None = None, progress: Callable[[str], None] = _silent, **options: Any
+    ) -> "FailedReplays":
+        """Replay one run of each group of failures. The options are `replay`'s, and `budget` is for all together."""
+        from logscope.replay import failed, session
+
+        self._check_writable("replay")
+        request, start = session.Request(**options), moment(since)
+        self._upgrade()
+        return failed.replay(self.path, start, request, progress)
+
+    def tune(
+        self,
+        run: PathLike,
+        *,
+        tries: Mapping[str, Sequence[object]] | None = None,
+        llama_cpp: PathLike | Sequence[PathLike] | None = None,
+        model: PathLike | None = None,
+        budget: float = 300,
+        settings: Mapping[str, object] | None = None,
+        progress: Callable[[str], None] = _silent,
+    ) -> "TuneResult":
+        """Time the logged work under each combination of `tries` and each build, against the logged settings."""
+        from logscope.replay import session, tune
+
+        request = session.Request(model=model, budget=budget, settings=settings)
+        return tune.tune(self.path, self._one_run(run), request, tries or {}, _flattened([llama_cpp or ()]), progress)
+
+    def replay_result(self, file: PathLike) -> "ReplayResult":
+        """Judge and store what a worker wrote on another machine."""
+        from logscope.replay import session
+
+        self._check_writable("replay")
+        return session.judge_file(self.path, os.fspath(file))
+
+    def reference(self, model: PathLike) -> dict[str, Any]:
+        """The contents of a logits file for a GGUF model."""
+        from logscope.replay.llamacpp import logits
+
+        return logits.reference(os.fspath(model))
+
+    def _ask(self, question: Callable[Concatenate[Reader, P], T], /, *arguments: P.args, **options: P.kwargs) -> T:
+        with up_to_date(self.path) as reader:
+            return question(reader, *arguments, **options)
+
+    def _upgrade(self) -> None:
+        """Opening a database of an older format brings it up to date."""
+        self._ask(_silent)
+
+    def _check_writable(self, action: str) -> None:
+        if os.path.exists(os.path.join(self.path, folder.MARKER)):
+            raise LogscopeError(f"{self.path}: a Parquet folder is read-only; {action} needs a database file")
+        if self._names_a_folder or os.path.isdir(self.path):
+            example = os.path.join(self.path, "logscope.duckdb")
+            raise LogscopeError(f"{self.path}: names a folder; {action} needs a database file, such as {example}")
+
+    def _prepare(self, action: str) -> None:
+        self._check_writable(action)
+        if not connect.create(self.path):
+            self._upgrade()
+
+    def _store(self, files: list[File], errors: list[str]) -> list[str]:
+        """Returns their sources' ids. A refused file is an error only if no other is stored."""
+        from logscope.ingest import local
+
+        self._prepare("storing a log")
+        loader = local.ingest(self.path, files, "polars", _silent)
+        errors = errors + loader.summary.errors
+        if errors and not loader.source_ids:
+            raise LogscopeError("\n".join(errors))
+        for error in errors:
+            _log.warning("not stored: %s", printable(error))
+        return loader.source_ids
+
+    @contextmanager
+    def _found(self, run: PathLike) -> Iterator[tuple[Reader, list[str]]]:
+        """The runs that the user means, and the reader that found them."""
+        name = os.fspath(run)
+        is_log = name == "-" or os.path.exists(expanded(name)[0])
+        source_ids, errors = None, list[str]()
+        if is_log and not os.path.isdir(self.path):
+            source_ids = self._store(find_logs(self.path, [name], errors), errors)
+        if not is_log and not os.path.exists(self.path):
+            raise LogscopeError(f"{name}: no such file, and no database at {self.path} to look it up in")
+        with up_to_date(self.path) as reader:
+            named = lookup.by_id_or_name(reader, name) if source_ids is None else []
+            if len(named) > 1:
+                raise lookup.ambiguous(reader, name, named)
+            yield reader, named or _runs_of_log(reader, name, source_ids, is_log=is_log)
+
+    def _one_run(self, run: PathLike) -> Run:
+        with self._found(run) as (reader, run_ids):
+            if len(run_ids) > 1:
+                raise lookup.ambiguous(reader, os.fspath(run), run_ids)
+            return reader.of_run(Run, run_ids[0])[0]
+
+    def _fingerprint(self, given: PathLike) -> str | None:
+        if os.path.exists(given) or not os.path.exists(self.path):
+            return None
+        return self._ask(notes.by_fingerprint, os.fspath(given))
+
+    def _failure(self, given: PathLike) -> tuple[str, list[str]]:
+        """Its fingerprint, and the runs that the user named."""
+        if fingerprint := self._fingerprint(given):
+            return fingerprint, []
+        with self._found(given) as (reader, run_ids):
+            return notes.root_of(reader, os.fspath(given), run_ids), run_ids
+
+    def _send_traces(self, url: str, since: When | None) -> int:
+        try:
+            from logscope.answers import otlp
+        except ModuleNotFoundError as error:
+            raise LogscopeError('--otlp needs OpenTelemetry; in the checkout, run: pip install ".[otel]"') from error
+        target, run_ids = otlp.endpoint(url), self._ask(spans.run_ids, moment(since))
+        # The database is closed while a batch is sent, so a slow collector holds up no writer.
+        batches = (run_ids[at : at + _RUNS_SENT_AT_ONCE] for at in range(0, len(run_ids), _RUNS_SENT_AT_ONCE))
+        return otlp.send(target, (trace for batch in batches for trace in self._ask(spans.traces, batch)))
+
+
+def _runs_of_log(reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool) -> list[str]:
+    source_ids = source_ids or lookup.latest_sources(reader, _absolute(name))
+    for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
+        _log.warning("notice: %s", printable(notice))
+    if run_ids := lookup.by_sources(reader, source_ids):
+        return run_ids
+    if source_ids:
+        raise LogscopeError(f"{name}: {nothing_in(*lookup.beginning(reader, source_ids, SHOWN_WITHIN_LINES))}")
+    raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
+
+
+def _absolute(path: PathLike) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _flattened(given: Iterable[PathLike | Iterable[PathLike]]) -> list[str]:
+    return [os.fspath(path) for item in given for path in ([item] if isinstance(item, str | os.PathLike) else item)]
+
+
+def _check_choice(name: str, value: str | None, *choices: str) -> None:
+    if value is not None and value not in choices:
+        raise LogscopeError(f"{name} is one of {', '.join(choices)}, not {value!r}")
