@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.tables.core import Source
 
 _SERVER = (Path(__file__).parent.parent / "sample_logs" / "b9222-server-parallel.log").read_text("utf-8")
@@ -42,7 +42,7 @@ def messages(code: str, call: str) -> Iterator[str]:
 
 
 def count_right(logs: list[str], *, is_failure: bool) -> int:
-    tables = parse([Chunk(Carry(Source(str(n), "log", 0)), log) for n, log in enumerate(logs)], Options())
+    tables = parse([Chunk(ParserState(Source(str(n), "log", 0)), log) for n, log in enumerate(logs)], Options())
     roots = tables["findings"].filter("is_root").join(tables["runs"].select("run_id", "source_id"), on="run_id")
     cited = dict(roots.select("source_id", "evidence").rows())
     if not is_failure:

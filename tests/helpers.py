@@ -14,8 +14,8 @@ from unittest import mock
 import polars as pl
 
 from logscope import cli
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.families import TABLES
-from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.store.reader import reading
 from logscope.tables.core import Source
 
@@ -55,7 +55,7 @@ def run_process(*arguments, **options):
 
 def parsed(text):
     """Every table of one log, without a database."""
-    tables = parse([Chunk(Carry(Source("s", "test.log", 0)), text)], Options())
+    tables = parse([Chunk(ParserState(Source("s", "test.log", 0)), text)], Options())
     return {name: tables.get(name, pl.DataFrame(schema=table.schema)) for name, table in TABLES.items()}
 
 

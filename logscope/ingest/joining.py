@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.ingest.identity import Piece
 from logscope.sources.decode import Decoder
 from logscope.tables.core import Source
@@ -54,7 +54,9 @@ class Seams:
     def _tables(self) -> Tables:
         texts = {f"end of {piece.label}": _tail(piece) for piece in self.pieces[:-1]}
         texts |= {f"start of {piece.label}": _head(piece) for piece in self.pieces[1:]}
-        tables = parse([Chunk(Carry(Source(name, name, 0)), text + "\n") for name, text in texts.items()], Options())
+        tables = parse(
+            [Chunk(ParserState(Source(name, name, 0)), text + "\n") for name, text in texts.items()], Options()
+        )
         return tables | {"lines": tables["lines"].with_columns(logged_s=pl.col("logged_at").dt.epoch("s"))}
 
 

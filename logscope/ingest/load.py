@@ -12,9 +12,10 @@ from typing import IO
 
 import polars as pl
 
+from logscope import batch
+from logscope.batch import Options
 from logscope.errors import LogscopeError, StoreError
-from logscope.ingest import batch, identity, joining
-from logscope.ingest.batch import Options
+from logscope.ingest import identity, joining
 from logscope.ingest.identity import Log, Piece
 from logscope.ingest.slicing import Slicer
 from logscope.ingest.summary import IngestSummary, Tally

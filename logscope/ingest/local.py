@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from logscope.batch import Chunk, Options, fresh, parse
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import interrupts
-from logscope.ingest.batch import Chunk, Options, fresh, parse
 from logscope.ingest.load import Loader, Settings, Target, collector_paused
 from logscope.ingest.slicing import stored_text
 from logscope.ingest.summary import IngestSummary, Tally

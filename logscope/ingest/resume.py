@@ -20,10 +20,12 @@ from typing import Any
 
 import polars as pl
 
-from logscope.ingest.batch import Carry
+from logscope.batch import ParserState
 from logscope.tables.define import Tables
 
-_PACKAGES = tuple(f"logscope.{name}." for name in ("diagnose", "families", "ingest", "parse", "runs", "tables"))
+_PACKAGES = tuple(
+    f"logscope.{name}" for name in ("batch", "families.", "ingest.", "parse.", "diagnose.", "runs.", "tables.")
+)
 _BUILT_IN: dict[str, Any] = {
     kind.__name__: kind for kind in (list, set, dict, tuple, frozenset, int, float, Counter, OrderedDict)
 }
@@ -31,7 +33,7 @@ _BUILT_IN: dict[str, Any] = {
 
 @dataclass
 class ResumePoint:
-    carry: Carry
+    carry: ParserState
     encoding: str
     decoder_state: tuple[bytes, int]
     provisional: Tables  # the stored rows that came of ending the source here

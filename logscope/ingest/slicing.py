@@ -8,8 +8,8 @@ from itertools import chain
 
 import polars as pl
 
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.ingest import resume
-from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.ingest.identity import Log, Piece, parts_of, stored_parts
 from logscope.sources import content
 from logscope.sources.decode import Decoder
@@ -66,7 +66,7 @@ class Slicer:
         return None if point and piece and piece.content.encoding != point.encoding else point
 
     def _batches(self, point: resume.ResumePoint | None) -> Iterator[Tables]:
-        carry, first = Carry(self.source), 0
+        carry, first = ParserState(self.source), 0
         self._encoding, self._decoder = "", Decoder("utf_8")
         if point and self.log.stored:
             before, carry, first = point.carry.source, point.carry, len(parts_of(self.log.stored.source)) - 1
@@ -109,7 +109,7 @@ class Slicer:
                     yield self._decoder.decode(data)
                     self.progress(0 if piece.in_archive else piece.file.size * len(data) // piece.content.size)
 
-    def _ending(self, carry: Carry) -> Tables:
+    def _ending(self, carry: ParserState) -> Tables:
         """The rows that follow if the log ends here, and the point from which to go on if it does not."""
         is_kept = self.keeps_points and self._encoding and carry.source.line_count and carry.source.file_stamp
         point = resume.ResumePoint(carry, self._encoding, self._decoder.state, {})

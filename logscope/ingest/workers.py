@@ -18,8 +18,8 @@ from typing import IO
 
 import polars as pl
 
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.errors import StoreError
-from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.sources.decode import Decoder
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
@@ -45,7 +45,7 @@ def usual_jobs(total_bytes: int) -> int:
 
 
 def parse_files(files: Sequence[SmallFile], options: Options) -> Tables:
-    return parse([Chunk(Carry(f.source), Decoder(f.encoding).decode(f.data, last=True)) for f in files], options)
+    return parse([Chunk(ParserState(f.source), Decoder(f.encoding).decode(f.data, last=True)) for f in files], options)
 
 
 class Parsers:

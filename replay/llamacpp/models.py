@@ -8,9 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.errors import LogscopeError
 from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig, LlamaMetadata, Timing
-from logscope.ingest.batch import Carry, Chunk, Options, parse
 from logscope.replay.engine import Budget
 from logscope.replay.llamacpp.hardware import Hardware
 from logscope.replay.plans import from_data
@@ -68,7 +68,7 @@ class Inspection:
 @lru_cache(maxsize=2)
 def read_log(text: str) -> EngineLog:
     """It is one process's, so what the grammars take for several runs is joined."""
-    tables = parse([Chunk(Carry(Source("worker", "worker", 0)), text + "\n")], Options())
+    tables = parse([Chunk(ParserState(Source("worker", "worker", 0)), text + "\n")], Options())
 
     def rows(row_class: type) -> list[Any]:
         frame = tables.get(TABLE_OF[row_class].name)

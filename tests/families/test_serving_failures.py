@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.tables.core import Source
 from tests.helpers import parsed, sample
 
@@ -269,7 +269,7 @@ def judged():
     logs = (
         {name: text for name, (text, *_) in (FAILED | REFUSED | BROKEN).items()} | NOT_FAILED | {"outlived": OUTLIVED}
     )
-    tables = parse([Chunk(Carry(Source(name, name, 0)), text) for name, text in logs.items()], Options())
+    tables = parse([Chunk(ParserState(Source(name, name, 0)), text) for name, text in logs.items()], Options())
     runs = tables["runs"].select("run_id", "source_id", "outcome", family="kind")
     failures = tables["findings"].filter(severity="failure").join(runs, on="run_id")
     return lambda name: (runs.filter(source_id=name).to_dicts(), failures.filter(source_id=name).to_dicts())

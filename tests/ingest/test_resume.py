@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import logscope
-from logscope.ingest import batch, resume, slicing
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope import batch
+from logscope.batch import Chunk, Options, ParserState, parse
+from logscope.ingest import resume, slicing
 from logscope.tables.core import Source
 from tests.helpers import LOGS, contents, rows, sample
 from tests.ingest.test_sources import MIXED
@@ -47,7 +48,7 @@ def test_any_sequence_of_appends_equals_one_ingest(tmp_path_factory, shares, enc
 
 @pytest.mark.parametrize("log", LOGS, ids=lambda path: path.name)
 def test_every_kind_of_open_run_is_plain_data(log):
-    text, carry = log.read_text(), Carry(Source("s", "test.log", 0))
+    text, carry = log.read_text(), ParserState(Source("s", "test.log", 0))
     cut = len(text) * 9 // 10
     parse([Chunk(carry, text[:cut], is_last=False)], Options())
     restored = resume.loads(resume.dumps(resume.ResumePoint(carry, "utf_8", (b"", 0), {}))).carry

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import logscope
-from logscope.ingest import batch
+from logscope import batch
 from logscope.ingest.watch import Watcher
 from tests.helpers import contents, rows, run, sample
 from tests.programs import logrotate

@@ -3,7 +3,7 @@
 import pytest
 
 import logscope
-from logscope.ingest import batch
+from logscope import batch
 from logscope.sources import content
 from tests.families.test_pipeline import platform_json
 from tests.helpers import LOGS, SAMPLES, contents, rows, sample

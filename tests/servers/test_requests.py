@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from logscope.ingest import batch, resume
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope import batch
+from logscope.batch import Chunk, Options, ParserState, parse
+from logscope.ingest import resume
 from logscope.tables.core import Source
 from tests.helpers import parsed, sample
 from tests.servers.logs import READY, launch, release, served, stamp, timings
@@ -72,7 +73,7 @@ def test_ollama_logs_a_status_and_a_duration():
 
 def test_slices_give_the_rows_of_the_whole(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 500)
-    text, carry = READY + "".join(served(n * 20, 10 + n) for n in range(200)), Carry(Source("s", "test.log", 0))
+    text, carry = READY + "".join(served(n * 20, 10 + n) for n in range(200)), ParserState(Source("s", "test.log", 0))
     starts = range(0, len(text), 30_000)
     parts = [parse([Chunk(carry, text[n : n + 30_000], is_last=n == starts[-1])], Options()) for n in starts]
     assert "requests" in parts[1], "rows must leave memory before the log ends"
@@ -83,7 +84,7 @@ def test_slices_give_the_rows_of_the_whole(monkeypatch):
 
 def test_what_is_remembered_does_not_grow_with_the_log(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 500)
-    carry, sizes = Carry(Source("s", "test.log", 0)), []
+    carry, sizes = ParserState(Source("s", "test.log", 0)), []
     for first, count in ((10_000, 200), (20_000, 4000)):
         tasks = range(first, first + count)
         text = "".join(served(n, n) + THROWN.format(400, f"No field {n}") + CANCEL.format(n) for n in tasks)

@@ -9,7 +9,7 @@ import pytest
 
 from logscope.sources import archives, content, files
 from tests.helpers import SAMPLES, contents, rows, run_process
-from tests.sources.test_as_saved import tarred, zipped
+from tests.parse.test_as_saved import tarred, zipped
 
 GOOD = SAMPLES / "b5649-cli-ok.log"
 NOISE = random.Random(0).randbytes(4000)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from logscope.answers.mask import masked
-from tests.sources.test_exports import ENTRIES, EXPORTS
+from tests.parse.test_exports import ENTRIES, EXPORTS
 
 SECRET = "zq" + "7x" * 12
 

@@ -9,15 +9,15 @@ import polars as pl
 
 from logscope.diagnose.stalls import stalls
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
-from logscope.ingest import bulk, forms, order, unknown_wrappers, wrapping
-from logscope.ingest.events import Events
-from logscope.ingest.messages import RECORD_RULES, Messages, from_lines
-from logscope.ingest.supervisors import Processes, with_subjects
+from logscope.parse import bulk, forms, order, unknown_wrappers, wrapping
 from logscope.parse.engines import ENGINES, Engine
+from logscope.parse.events import Events
 from logscope.parse.grammar import Grammar
+from logscope.parse.messages import RECORD_RULES, Messages, from_lines
 from logscope.parse.prefixes import NO_YEAR
 from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
 from logscope.parse.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
+from logscope.parse.supervisors import Processes, with_subjects
 from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
 from logscope.runs.open_run import CUT_MARK
 from logscope.tables.core import Check, Finding, Source
@@ -37,7 +37,7 @@ class Options:
 
 
 @dataclass
-class Carry:
+class ParserState:
     """All that one slice of a source hands to the next. Its `source` counts the lines so far."""
 
     source: Source
@@ -51,24 +51,24 @@ class Carry:
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
-    carry: Carry
+    state: ParserState
     text: str
     is_last: bool = True
 
 
 def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
-    """Parse many small sources, or one slice of a large one, and move each carry on."""
+    """Parse many small sources, or one slice of a large one, and move each state on."""
     engine = ENGINES[options.engine]
     last = chunks[-1]
-    if not (last.is_last or last.carry.source.line_count) and len(last.carry.held + last.text) < LEAST_FIRST_SLICE:
-        last.carry.held += last.text
+    if not (last.is_last or last.state.source.line_count) and len(last.state.held + last.text) < LEAST_FIRST_SLICE:
+        last.state.held += last.text
         return parse(chunks[:-1], options) if chunks[:-1] else {}
-    beginning = [number for number, chunk in enumerate(chunks) if not chunk.carry.source.line_count]
-    held = last.carry.held
+    beginning = [number for number, chunk in enumerate(chunks) if not chunk.state.source.line_count]
+    held = last.state.held
     lines, messages = _read(chunks, beginning, engine)
     frame = _with_years(chunks, messages.frame).with_columns(line_no=lines["line_no"].gather(messages.frame["row"]))
     frame = _in_order(chunks, beginning, frame, messages)
-    frame = with_subjects(frame, [chunk.carry.processes for chunk in chunks], engine)
+    frame = with_subjects(frame, [chunk.state.processes for chunk in chunks], engine)
     frame, streams = _with_streams(chunks, frame)
     own = bulk.own_findings(frame, lines, options.user_grammars, engine)
     events = Events(frame, messages.records, streams, engine, own)
@@ -76,18 +76,18 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     frame = _with_positions(frame.filter(pl.col("row") < len(lines)), streams)
     assembly = assemble(streams, events.in_order(frame))
     frame = _with_runs(frame.with_columns(events.rules(frame)), assembly)
-    plain = [number for number in beginning if chunks[number].carry.form == forms.Form()]
+    plain = [number for number in beginning if chunks[number].state.form == forms.Form()]
     if wrappers := unknown_wrappers.proven(frame, lines, plain, engine):
         for number, chunk in enumerate(chunks):
-            vars(chunk.carry).update(vars(Carry(chunk.carry.source, form=forms.Form(wrappers.get(number)))))
-        last.carry.held = held
+            vars(chunk.state).update(vars(ParserState(chunk.state.source, form=forms.Form(wrappers.get(number)))))
+        last.state.held = held
         return parse(chunks, options)
     for chunk in chunks:
-        carry = chunk.carry
-        carry.streams = {name: stream for name, stream in carry.streams.items() if stream.runs}
+        state = chunk.state
+        state.streams = {name: stream for name, stream in state.streams.items() if stream.runs}
         if chunk.is_last:
-            mark_restarts(carry.streams.values())
-        for stream in carry.streams.values() if chunk.is_last else ():
+            mark_restarts(state.streams.values())
+        for stream in state.streams.values() if chunk.is_last else ():
             for kind in stream.runs:
                 assembly.close(stream, FAMILY_OF[kind], stream.messages)
     tables = {}
@@ -98,27 +98,27 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         assembly.rows[Check] += family.checks.of_rows(assembly.rows)
     tables |= {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}
     if "file_line_no" in frame.columns:
-        tables = order.with_file_lines(tables, frame, [chunk.carry.source.source_id for chunk in chunks])
+        tables = order.with_file_lines(tables, frame, [chunk.state.source.source_id for chunk in chunks])
         frame = frame.sort("row", maintain_order=True)
     tables |= _line_tables(chunks, lines, frame, messages.absorbed, options)
-    tables["sources"] = TABLES["sources"].frame([chunk.carry.source for chunk in chunks if chunk.is_last])
+    tables["sources"] = TABLES["sources"].frame([chunk.state.source for chunk in chunks if chunk.is_last])
     return {name: rows.select(*TABLES[name].columns) for name, rows in tables.items() if not rows.is_empty()}
 
 
 def _read(chunks: Sequence[Chunk], beginning: list[int], engine: Engine) -> tuple[pl.DataFrame, Messages]:
     """`beginning` lists the chunks that hold their source's first line."""
-    for carry, text in ((chunks[number].carry, chunks[number].text) for number in beginning):
-        carry.source.notice = None
-        if not isinstance(carry.form.layout, Prefixed):
-            carry.form = forms.Form(layout_of(carry.held + text, RECORD_RULES))
-    lines, known = _split(chunks), [chunk.carry.form for chunk in chunks]
+    for state, text in ((chunks[number].state, chunks[number].text) for number in beginning):
+        state.source.notice = None
+        if not isinstance(state.form.layout, Prefixed):
+            state.form = forms.Form(layout_of(state.held + text, RECORD_RULES))
+    lines, known = _split(chunks), [chunk.state.form for chunk in chunks]
     from_terminal = [number for number in beginning if isinstance(known[number].layout, PowerShell | None)]
     for number, width in wrapping.widths(lines, from_terminal, engine).items() if from_terminal else ():
         known[number].width = width
     entries = forms.entries(lines, known, engine)
     for number, (_, found) in entries.items():
         for notice in forms.doubts(known[number], found):
-            forms.tell(chunks[number].carry.source, notice)
+            forms.tell(chunks[number].state.source, notice)
     return lines, from_lines(lines.select("chunk", "row", "message"), entries, engine)
 
 
@@ -127,11 +127,11 @@ def _in_order(chunks: Sequence[Chunk], beginning: list[int], frame: pl.DataFrame
     backwards, doubtful = (set(found) & set(beginning) for found in order.directions(frame))
     unordered = messages.unordered_chunks & set(beginning)
     for number in doubtful - unordered:
-        forms.tell(chunks[number].carry.source, "its time steps back once; if it is newest first, reverse it (tac)")
+        forms.tell(chunks[number].state.source, "its time steps back once; if it is newest first, reverse it (tac)")
     last = len(chunks) - 1
     if not chunks[last].is_last and last in backwards | unordered:
         # Shown only where it grows too long to be held back.
-        forms.tell(chunks[last].carry.source, "it is newest first and too large to turn round; reverse it (tac)")
+        forms.tell(chunks[last].state.source, "it is newest first and too large to turn round; reverse it (tac)")
         first_row = frame.filter(chunk=last)["row"][0]
         messages.spans.append((last, first_row, first_row, False))
         backwards, unordered = backwards - {last}, unordered - {last}
@@ -142,17 +142,17 @@ def _split(chunks: Sequence[Chunk]) -> pl.DataFrame:
     """One row for each line. `row` is its place in the batch, and `message` the text that is matched."""
     texts, cut = [], []
     for number, chunk in enumerate(chunks):
-        carry, text = chunk.carry, chunk.carry.held + chunk.text
+        state, text = chunk.state, chunk.state.held + chunk.text
         end = len(text) if chunk.is_last else text.rfind("\n") + 1
-        text, carry.held = text[:end], text[end:]
+        text, state.held = text[:end], text[end:]
         if text and text[-1] not in "\r\n":
-            carry.source.ends_in_newline = False
+            state.source.ends_in_newline = False
             # A benchmark quotes every cell. A spreadsheet does not, and often ends its file with no newline.
-            is_resaved = isinstance(carry.form.layout, Spreadsheet) and '\n"' not in text
+            is_resaved = isinstance(state.form.layout, Spreadsheet) and '\n"' not in text
             if _ENDS_IN_A_NUMBER.search(text[-3:]) and not is_resaved:
                 cut.append(number)
         texts.append(text)
-    firsts = [chunk.carry.source.line_count + 1 for chunk in chunks]
+    firsts = [chunk.state.source.line_count + 1 for chunk in chunks]
     lines = (
         pl.DataFrame({"text": texts, "first": firsts}, schema={"text": pl.String, "first": pl.Int64})
         .with_row_index("chunk")
@@ -188,7 +188,7 @@ def _hold_back(chunks: Sequence[Chunk], lines: pl.DataFrame, messages: Messages,
     held = "\n".join(lines["text"][start:]) + "\n"
     if len(held) > MAX_DOCUMENT_CHARS:
         return lines
-    chunks[last].carry.held = held + chunks[last].carry.held
+    chunks[last].state.held = held + chunks[last].state.held
     return lines[:start]
 
 
@@ -199,13 +199,13 @@ def _with_years(chunks: Sequence[Chunk], frame: pl.DataFrame) -> pl.DataFrame:
     """
     at, no_year = pl.col("logged_at", "outer_at"), datetime(NO_YEAR + 1, 1, 1)
     dated = pl.coalesce(pl.when(pl.col(name) >= _EARLIEST_DATE).then(name) for name in ("logged_at", "outer_at"))
-    carried = [chunk.carry.last_date for chunk in chunks]
+    carried = [chunk.state.last_date for chunk in chunks]
     if not chunks[-1].is_last:
         last_dates = frame.filter(chunk=len(chunks) - 1).select(dated).to_series().drop_nulls()
-        chunks[-1].carry.last_date = last_dates[-1] if len(last_dates) else carried[-1]
+        chunks[-1].state.last_date = last_dates[-1] if len(last_dates) else carried[-1]
     if not frame.select(pl.any_horizontal((at < no_year).any())).item():
         return frame
-    own = [(chunk.carry.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
+    own = [(chunk.state.source.modified_at or datetime.now()) + timedelta(days=1) for chunk in chunks]
     before, of_file = (pl.Series(dates, dtype=pl.Datetime("us")).gather(frame["chunk"]) for dates in (carried, own))
     near = pl.coalesce(dated.forward_fill().over("chunk"), before, dated.backward_fill().over("chunk"))
     limit = pl.lit(frame.select(pl.coalesce(near + timedelta(days=183), of_file)).to_series())
@@ -221,7 +221,7 @@ def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.Data
         pairs = frame.select("chunk", "stream").unique(maintain_order=True)
         names = pairs.rows()
         frame = frame.join(pairs.with_row_index("key"), on=["chunk", "stream"], maintain_order="left")
-    streams = [chunks[n].carry.streams.setdefault(name, Stream(chunks[n].carry.source, name)) for n, name in names]
+    streams = [chunks[n].state.streams.setdefault(name, Stream(chunks[n].state.source, name)) for n, name in names]
     return frame.with_columns(place=pl.int_range(pl.len())), streams
 
 
@@ -252,7 +252,7 @@ def _line_tables(
             pl.exclude("rule").drop_nulls().first(),
             pl.coalesce(rule.filter(rule != "blank").first(), pl.when(~rule.has_nulls()).then(pl.lit("blank"))),
         )
-    ids = pl.Series([chunk.carry.source.source_id for chunk in chunks])
+    ids = pl.Series([chunk.state.source.source_id for chunk in chunks])
     lines = lines.hstack(context.drop("row")).with_columns(source_id=ids.gather(lines["chunk"]))
     if absorbed:
         lines = lines.with_columns(
@@ -267,15 +267,15 @@ def _line_tables(
             rule=pl.coalesce("rule", "own")
         )
     for number, line_no in forms.broken_json(lines).items():
-        if "broken JSON" not in (chunks[number].carry.source.notice or ""):
-            forms.tell(chunks[number].carry.source, f"line {line_no} is cut or broken JSON, whose entries are not read")
+        if "broken JSON" not in (chunks[number].state.source.notice or ""):
+            forms.tell(chunks[number].state.source, f"line {line_no} is cut or broken JSON, whose entries are not read")
     for number, notice in forms.left_out(lines):
-        forms.tell(chunks[number].carry.source, notice)
+        forms.tell(chunks[number].state.source, notice)
     for number, prefix in unknown_wrappers.suspected(lines).items():
         notice = f"most lines are unknown and begin like {prefix!r}; if a wrapper put that there, cut it off"
-        forms.tell(chunks[number].carry.source, notice)
+        forms.tell(chunks[number].state.source, notice)
     for number, count, unknown in lines.group_by("chunk").agg(pl.len(), pl.col("rule").null_count()).iter_rows():
-        source = chunks[number].carry.source
+        source = chunks[number].state.source
         source.line_count += count
         source.unrecognised_lines += unknown
     return tables | {"lines": lines}
@@ -283,13 +283,13 @@ def _line_tables(
 
 def _behind_carried(chunk: Chunk, frames: pl.DataFrame) -> pl.DataFrame:
     """This batch's frames, behind each bar's last frame of the slice before."""
-    carry = chunk.carry
-    frames = frames if carry.last_frames is None else pl.concat([carry.last_frames, frames])
+    state = chunk.state
+    frames = frames if state.last_frames is None else pl.concat([state.last_frames, frames])
     if not chunk.is_last:
-        carry.last_frames = frames.unique(["run_id", "label"], keep="last", maintain_order=True).tail(_BARS_CARRIED)
+        state.last_frames = frames.unique(["run_id", "label"], keep="last", maintain_order=True).tail(_BARS_CARRIED)
     return frames
 
 
-def fresh(source: Source) -> Carry:
-    """The carry for a source's first slice."""
-    return Carry(replace(source, line_count=0, unrecognised_lines=0, ends_in_newline=True))
+def fresh(source: Source) -> ParserState:
+    """The state for a source's first slice."""
+    return ParserState(replace(source, line_count=0, unrecognised_lines=0, ends_in_newline=True))

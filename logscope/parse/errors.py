@@ -8,8 +8,8 @@ import polars as pl
 
 from logscope.diagnose.error_rules import ERROR_LEVELS, MILD_LEVELS, ErrorRule, Weight
 from logscope.families import FAMILIES
-from logscope.ingest.reading import Match, Reading, Texts
 from logscope.parse.engines import Engine
+from logscope.parse.reading import Match, Reading, Texts
 from logscope.runs.assemble import Event
 from logscope.runs.family import Family, cause_grammars, shape_grammars
 

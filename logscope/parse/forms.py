@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from logscope.ingest import wrapping
-from logscope.ingest.messages import RECORD_RULES
+from logscope.parse import wrapping
 from logscope.parse.engines import Engine
+from logscope.parse.messages import RECORD_RULES
 from logscope.parse.prefixes import parse_time
 from logscope.parse.records.documents import OPENS_DOCUMENT
 from logscope.parse.records.layouts import Entry, Layout, Table

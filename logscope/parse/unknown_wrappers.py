@@ -8,9 +8,9 @@ from operator import eq
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.ingest.wrapping import CATCH_ALLS, matched
 from logscope.parse.engines import Engine
 from logscope.parse.records.layouts import STAMP, Prefixed
+from logscope.parse.wrapping import CATCH_ALLS, matched
 from logscope.runs.family import line_grammars
 
 _LINES_SAMPLED, _LINES_TRIED = 200, 24

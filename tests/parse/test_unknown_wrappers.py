@@ -2,12 +2,12 @@
 
 import pytest
 
-from logscope.ingest import batch
-from logscope.ingest.batch import Carry, Chunk, Options, parse
+from logscope import batch
+from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.tables.core import Source
 from tests.helpers import LOGS, parsed, rows, run, sample
-from tests.sources.test_as_saved import figures
-from tests.sources.test_exports import ENTRIES, START, TEXT
+from tests.parse.test_as_saved import figures
+from tests.parse.test_exports import ENTRIES, START, TEXT
 
 WRAPPERS = {
     "docker desktop": "{at:%F %T.%f} | {text}",
@@ -46,7 +46,7 @@ def test_it_is_found_where_lenient_rules_know_most_lines_anyway():
 
 def test_later_slices_are_read_as_the_first(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 2000)
-    text, carry = wrapped("stern", ENTRIES), Carry(Source("s", "test.log", 0))
+    text, carry = wrapped("stern", ENTRIES), ParserState(Source("s", "test.log", 0))
     pieces = (text[:1000], text[1000:9000], text[9000:])
     slices = [parse([Chunk(carry, piece, piece is pieces[-1])], Options()) for piece in pieces]
     assert [row for tables in slices if tables for row in tables["lines"].rows()] == parsed(text)["lines"].rows()

@@ -7,14 +7,14 @@ from itertools import repeat
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.ingest import bulk
-from logscope.ingest.errors import PLACE, Errors
-from logscope.ingest.reading import Match, Reading, Texts
+from logscope.parse import bulk
 from logscope.parse.engines import Engine
+from logscope.parse.errors import PLACE, Errors
+from logscope.parse.reading import Match, Reading, Texts
 from logscope.parse.records.unwrap import Record
+from logscope.parse.routing import route
 from logscope.runs.assemble import Event, Placed, Stream
 from logscope.runs.family import line_grammars
-from logscope.runs.routing import route
 
 _NUMBERS = {family.kind: number for number, family in enumerate(FAMILIES)}
 # JSON that holds no log text is searched for errors only where it is an answer's body or has an error's level.
