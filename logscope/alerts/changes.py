@@ -9,6 +9,7 @@ from logscope.alerts.storms import Sighting
 from logscope.ingest.summary import IngestSummary
 from logscope.sources.files import expanded, printable
 from logscope.store.reader import Reader
+from logscope.store.schema import OWN_IDS
 from logscope.tables.core import Finding
 
 _WANTED = "source_id IN (SELECT unnest($1::VARCHAR[]))"
@@ -25,9 +26,9 @@ def versions(reader: Reader, paths: Sequence[str]) -> dict[str, str]:
 def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_runs") -> list[Sighting]:
     """Of a run's findings with one fingerprint, the gravest and first."""
     columns = ", ".join(f'f."{column.name}"' for column in fields(Finding))
-    query = f"""SELECT source_id, coalesce(submission_id, run_id), s.path, parts, name, note, {columns}
+    query = f"""SELECT source_id, coalesce(own_id, run_id), s.path, parts, name, note, {columns}
         FROM findings f JOIN {runs} USING (run_id) JOIN sources s USING (source_id)
-        LEFT JOIN submissions USING (run_id) LEFT JOIN known_failures USING (fingerprint)
+        LEFT JOIN ({OWN_IDS}) USING (run_id) LEFT JOIN known_failures USING (fingerprint)
         WHERE {_WANTED} AND severity <> 'note'
         QUALIFY row_number() OVER (PARTITION BY run_id, fingerprint ORDER BY severity, f.line_no) = 1
         ORDER BY s.path, f.line_no"""

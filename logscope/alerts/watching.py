@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from time import monotonic
 
 from logscope.alerts import changes, command
@@ -12,7 +13,7 @@ from logscope.diagnose.findings import counted
 from logscope.ingest import watch as following
 from logscope.ingest.local import Progress
 from logscope.ingest.summary import IngestSummary
-from logscope.store.reader import reading
+from logscope.store.reader import Reader, reading
 
 _TICK_S = 0.25
 _COMMANDS_AT_ONCE = 8
@@ -29,9 +30,9 @@ class Alerter:
             self._versions = changes.versions(reader, paths)
             self._storms.take_as_told(changes.sightings(reader, self._versions, "runs"))
 
-    def after(self, step: IngestSummary) -> IngestSummary:
+    def after(self, step: IngestSummary, opened: Reader | None = None) -> IngestSummary:
         """Take in what a step stored. Returns it with the counts of the files that it changed."""
-        with reading(self._database) as reader:
+        with nullcontext(opened) if opened else reading(self._database) as reader:
             versions, known = changes.versions(reader, self._paths), set(self._versions.values())
             changed = {source_id for source_id, digest in versions.items() if self._versions.get(source_id) != digest}
             copies = {source_id for source_id in changed if versions[source_id] in known}
@@ -80,11 +81,11 @@ def watch(
         def after(step: IngestSummary) -> None:
             if telling.done():
                 telling.result()  # raises what `on_alert` raised
-            on_change(alerter.after(step))
+            on_change(step)
 
         telling = clock.submit(tell_in_time)
         try:
-            total = following.watch(database, paths, engine, progress, after, encoding)
+            total = following.watch(database, paths, engine, progress, alerter.after, after, encoding)
         finally:
             stopped.set()
             telling.result()

@@ -10,9 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.utils import floatToGoString
 
 from logscope.errors import LogscopeError
-from logscope.families import FAMILY_OF
+from logscope.families import FAMILIES, FAMILY_OF
 from logscope.safe_text import printable
 from logscope.store.reader import Reader
+from logscope.store.schema import of_all_families
 
 MOST_STAGES = 30
 _LONGEST_STAGE = 80
@@ -32,6 +33,7 @@ _LOADS = {
     "kv_cache_usage_ratio": ("kv_used", (0.25, 0.5, 0.75, 0.9, 0.95), "The share of the KV cache in use"),
 }
 _FAMILIES = "(SELECT run_id, kind AS family FROM unique_runs)"
+_LOAD_SAMPLES = of_all_families(family.fleet.loads for family in FAMILIES)
 _REQUESTS = f"requests JOIN {_FAMILIES} USING (run_id)"
 # The oldest names keep their labels, so that a new stage takes no counts from another series.
 _STAGES = f"""(
@@ -84,7 +86,7 @@ def metrics(reader: Reader) -> Iterator[Metric]:
         yield _filled(reader, times, query, _REQUEST_BUCKETS_S)
     for name, (column, bounds, meaning) in _LOADS.items():
         loads = HistogramMetricFamily(f"logscope_{name}", f"{meaning}, at each load sample.", labels=["family"])
-        query = f"SELECT family, {column} AS value FROM load_samples JOIN {_FAMILIES} USING (run_id)"
+        query = f"SELECT family, {column} AS value FROM ({_LOAD_SAMPLES}) JOIN {_FAMILIES} USING (run_id)"
         yield _filled(reader, loads, query, bounds)
     yield _last_write(reader)
 

@@ -9,14 +9,15 @@ from typing import Any
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import local
-from logscope.ingest.load import Loader, Settings, Target, by_live_name
+from logscope.ingest.load import Loader, Target
 from logscope.ingest.summary import IngestSummary
 from logscope.sources import content
 from logscope.sources.files import File
+from logscope.sources.survey import by_live_name
 from logscope.store import folder
+from logscope.store.lock import QUIET_WAIT_S
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
-from logscope.store.turns import QUIET_WAIT_S
 from logscope.tables.core import UserGrammar
 
 _CONNECT_S = 15
@@ -105,13 +106,12 @@ def _ingest_share(path: str, share: list[File], engine: str, encoding: str | Non
     with reading(path) as reader:
         known = reader.known([file.label for file in share])
         options = local.options_for(reader, engine)
-    stored = {entry.source.source_id for history in known.values() for entry in history}
+    stored = {source.source_id for history in known.values() for source in history}
 
     def write(transaction: Transaction) -> None:
         grown = [source_id for source_id in transaction.replaces if source_id in stored]
         folder.write(path, replace(transaction, replaces=grown), lambda: Lock(f"logscope:{path}"))
         stored.update(transaction.replaces)
 
-    loader = Loader(known, options, Target(write, lambda: reading(path), keeps_resume_points=False), Settings(encoding))
-    loader.load(share)
-    return loader.summary
+    target = Target(write, lambda: reading(path), keeps_resume_points=False)
+    return Loader(options, target).load(share, known, encoding).summary

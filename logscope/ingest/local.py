@@ -8,8 +8,7 @@ from logscope.batch import Chunk, Options, fresh, parse
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import interrupts
-from logscope.ingest.load import Loader, Settings, Target, collector_paused
-from logscope.ingest.slicing import stored_text
+from logscope.ingest.load import Loaded, Loader, Target, collector_paused, small_bytes
 from logscope.ingest.summary import IngestSummary, Tally
 from logscope.ingest.workers import usual_jobs
 from logscope.parse import grammar
@@ -18,7 +17,7 @@ from logscope.sources import content, files
 from logscope.store import connect
 from logscope.store.reader import Reader, reading
 from logscope.store.records import Transaction
-from logscope.store.writer import writing
+from logscope.store.writer import Writer, writing
 from logscope.tables.core import Source, UserGrammar
 from logscope.tables.define import Tables
 
@@ -79,31 +78,30 @@ def ingest(
     encoding: str | None = None,
     *,
     jobs: int | None = None,
+    writer: Writer | None = None,
     measured: dict[str, content.Content] | None = None,
-) -> Loader:
-    with reading(database) as reader:
+) -> Loaded:
+    """Without a `writer`, the database is opened for writing only once there is something to store."""
+    with nullcontext(writer.snapshot()) if writer else reading(database) as reader:
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
         options = options_for(reader, engine)
     total = sum(file.size for file in found)
-    small = (file.size for file in found if file.size <= content.SHARED_BYTES)
-    with interrupts.noticed() as check, writing(database) as writer:
+    with interrupts.noticed() as check, nullcontext(writer) if writer else writing(database) as opened:
 
         def step(done: int) -> None:
             check()
             progress(done, total)
 
-        settings = Settings(encoding, jobs or usual_jobs(sum(small)), step, measured)
-        target = Target(writer.write, lambda: nullcontext(writer.snapshot()), keeps_resume_points=True)
-        loader = Loader(known, options, target, settings)
-        loader.load(found)
-    return loader
+        target = Target(opened.write, lambda: nullcontext(opened.snapshot()), keeps_resume_points=True)
+        loader = Loader(options, target, jobs or usual_jobs(small_bytes(found)), step)
+        return loader.load(found, known, encoding, measured)
 
 
 def reparse(database: str, engine: str, progress: Progress, added: Sequence[UserGrammar] = ()) -> IngestSummary:
     with reading(database) as reader:
         options = options_for(reader, engine, added)
     tally, done = Tally(), 0
-    with writing(database, takes_turns=False) as writer, connect.failures_named(database), collector_paused():
+    with writing(database, lets_readers_in=False) as writer, connect.failures_named(database), collector_paused():
         reader = writer.snapshot()
         sources = reader.rows(Source)
         total = sum(source.size_bytes for source in sources)
@@ -133,10 +131,10 @@ def _groups(sources: list[Source]) -> Iterator[list[Source]]:
 
 def _parse_again(reader: Reader, group: list[Source], options: Options) -> Iterator[Tables]:
     if len(group) == 1:  # only such a group can be too large for a batch
-        carry = fresh(group[0])
-        for text in stored_text(reader, group[0]):
-            yield parse([Chunk(carry, text, is_last=False)], options)
-        yield parse([Chunk(carry, "")], options)
+        state = fresh(group[0])
+        for text in reader.text_of(group[0]):
+            yield parse([Chunk(state, text, is_last=False)], options)
+        yield parse([Chunk(state, "")], options)
         return
     query = """SELECT source_id, string_agg(text, chr(10) ORDER BY line_no) FROM lines
         WHERE source_id IN (SELECT unnest(?)) GROUP BY source_id"""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import IO
 
 from logscope.errors import LogscopeError
@@ -12,10 +13,15 @@ from logscope.ingest import interrupts, local
 from logscope.ingest.summary import IngestSummary
 from logscope.sources import files
 from logscope.sources.content import Content
+from logscope.store import connect
+from logscope.store.reader import Reader
+from logscope.store.writer import writing
 
 POLL_S = 1.0
 MOST_HELD_OPEN = 128
 ROTATED_QUIET_S = 60
+# Looks at what a step has stored, while the database is still open.
+Review = Callable[[IngestSummary, Reader], IngestSummary]
 
 
 @dataclass
@@ -36,35 +42,30 @@ class Watcher:
         self.errors: set[str] = set()
         self.notices: set[str] = set()
 
-    def poll(self, progress: local.Progress = lambda *_: None) -> IngestSummary:
-        """Store what is new, and return how the counts changed."""
-        summary = IngestSummary()
-        found = files.find_logs(self.database, self.paths, summary.errors)
+    def poll(self, progress: local.Progress = lambda *_: None, review: Review = lambda step, _: step) -> IngestSummary:
+        """Store what is new. Returns the counts of the logs that changed, as `review` leaves them."""
+        step = IngestSummary()
+        found = files.find_logs(self.database, self.paths, step.errors)
         changed = [file for file in found if file.stamp is None or self.stamps.get(file.path) != file.stamp]
-        for moved in self._grown_out_of_sight({file.inode for file in found}):
-            summary.add(self._ingested([moved], progress))
+        groups = [[moved] for moved in self._grown_out_of_sight({file.inode for file in found})]
         for file in changed[-MOST_HELD_OPEN:]:
             self._hold(file)
-        if changed:
-            summary.add(self._ingested(changed, progress))
+        if groups or changed:
+            # Opening the database costs more than a small append, so the whole step shares one connection.
+            with writing(self.database) as writer, connect.failures_named(self.database):
+                ingest = partial(local.ingest, self.database, writer=writer, measured=self.measured)
+                for group in filter(None, [*groups, changed]):
+                    step.add(ingest(group, self.engine, progress, self.encoding).summary)
+                step = review(step, writer.snapshot()) if step.files else step
+                writer.put_off_checkpoint()
         self.stamps = {file.path: file.stamp for file in found}
         self.measured = {file.label: self.measured[file.label] for file in found if file.label in self.measured}
         # A missing path may be between rotations; say so once.
-        errors = set(summary.errors)
-        summary.errors, self.errors = sorted(errors - self.errors), errors
-        summary.notices = [notice for notice in summary.notices if notice not in self.notices]
-        self.notices.update(summary.notices)
-        return summary
-
-    def _ingested(self, found: list[files.File], progress: local.Progress) -> IngestSummary:
-        loader = local.ingest(self.database, found, self.engine, progress, self.encoding, measured=self.measured)
-        summary = loader.summary
-        for before in loader.replaced:
-            summary.runs -= before.runs
-            summary.failed_runs -= before.failed_runs
-            summary.lines -= before.source.line_count
-            summary.unrecognised_lines -= before.source.unrecognised_lines
-        return summary
+        errors = set(step.errors)
+        step.errors, self.errors = sorted(errors - self.errors), errors
+        step.notices = [notice for notice in step.notices if notice not in self.notices]
+        self.notices.update(step.notices)
+        return step
 
     def _hold(self, file: files.File) -> None:
         if file.inode is None:
@@ -92,6 +93,9 @@ class Watcher:
     def close(self) -> None:
         while self.held:
             self.held.popitem()[1].stream.close()
+        if os.path.exists(f"{self.database}.wal"):
+            with writing(self.database) as writer:
+                writer.checkpoint()
 
 
 def watch(
@@ -99,6 +103,7 @@ def watch(
     paths: Sequence[str],
     engine: str,
     progress: local.Progress,
+    review: Review,
     report: Callable[[IngestSummary], None],
     encoding: str | None = None,
 ) -> IngestSummary:
@@ -109,7 +114,7 @@ def watch(
     try:
         while True:
             with interrupts.noticed():
-                step = watcher.poll(progress)
+                step = watcher.poll(progress, review)
                 if step.files or step.errors:
                     report(step)
                     step.errors, step.notices = [], []

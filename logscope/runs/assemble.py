@@ -1,6 +1,5 @@
 """Feed a batch's events, in order, to the open runs of their streams."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,6 +10,7 @@ from typing import Any
 from logscope.runs.family import Family
 from logscope.runs.open_run import OpenRun, Reply
 from logscope.tables.core import Check, Finding, Run, Source
+from logscope.tables.define import short_hash
 
 # A family, its handler if it has one, the handler's arguments, and whether the line may be a run's first.
 Event = tuple[Family, Callable[..., Reply | None] | None, tuple[Any, ...], bool]
@@ -57,10 +57,6 @@ class Assembly:
         self.take_rows(run)
         self.rows[Finding] += family.findings.of(run)
         self.rows[Check] += family.checks.of_run(run)
-
-
-def short_hash(*parts: object) -> str:
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
 
 
 def process_of(stream: str) -> str:

@@ -34,10 +34,14 @@ class Fleet:
 
     `setups` gives run_id, gpu and build, one row for a run. `speeds` gives run_id, model, name, unit (s or tokens/s),
     value, workload and optionally logged_at; a value is compared only with those of the same model, GPU and workload.
+    `own_ids` gives run_id and own_id, for a family whose runs are jobs with ids: those with one id count once, and are
+    not restarts of each other. `loads` gives run_id and a server's sampled load, for the metrics.
     """
 
     setups: str | None = None
     speeds: str | None = None
+    own_ids: str | None = None
+    loads: str | None = None
     stages_by_model: bool = False  # a stage is unusually slow only beside runs of the same model
 
 
@@ -62,6 +66,7 @@ class Family:
     own_error_rules: Mapping[str, ErrorRule] = field(default_factory=dict)  # what the rules of those grammars mean
     records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
     tables: tuple[type, ...] = ()
+    work_tables: tuple[str, ...] = ()  # a row in one of these shows that the run got past its start
     views: str | None = None  # the package that holds its views.sql
     fleet: Fleet = field(default_factory=Fleet)
     findings: RuleSet = field(default_factory=RuleSet)

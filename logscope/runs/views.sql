@@ -144,7 +144,7 @@ WITH streaks AS (
         regexp_replace(coalesce(stream, ''), '\[[0-9]+\]|^[0-9]+$', '', 'g') AS process,
         count(*) FILTER (fingerprint IS NULL) OVER (PARTITION BY source_id, r.kind, process ORDER BY r.line_no) AS streak
     FROM runs r LEFT JOIN (SELECT run_id, fingerprint FROM findings WHERE is_root AND scope = 'process') USING (run_id)
-    WHERE run_id NOT IN (SELECT run_id FROM submissions)
+    WHERE run_id NOT IN (SELECT run_id FROM ({own_ids}))
 )
 SELECT run_id, first_value(run_id) OVER loop AS first_run_id, fingerprint, count(*) OVER loop AS starts,
     min(line_no) OVER loop AS first_line_no, max(line_no) OVER loop AS last_line_no,

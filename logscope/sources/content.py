@@ -1,7 +1,8 @@
 """Measure a log's bytes, and hand them out in slices of bounded size."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from bisect import bisect
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
@@ -17,15 +18,15 @@ SHARED_BYTES = 12 << 20
 SHARED_LINES = 200_000
 _BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 4096
-# A log is known by the hashes of its starts of these sizes. One of them covers half of any shorter version of it.
-_RUNGS = tuple(1 << power for power in range(8, 48))
+# A log's first n bytes are hashed for each of these, so one hash covers at least half of any shorter version of it.
+_PREFIX_SIZES = tuple(1 << power for power in range(8, 48))
 
 
 @dataclass(slots=True)
 class Content:
     encoding: str = ""
     size: int = 0
-    digests: dict[int, Any] = field(default_factory=dict)  # SHA-256 in the making, of its starts of some sizes
+    digests: dict[int, Any] = field(default_factory=dict)  # by n, the unfinished SHA-256 of its first n bytes
     whole: bytes | None = None  # kept where the log is small
     head: bytes = b""
     tail: bytes = b""
@@ -37,25 +38,33 @@ class Content:
 
     @property
     def prefix_hashes(self) -> list[int]:
-        return [int(self.digests[size].hexdigest()[:15], 16) for size in _RUNGS if size <= self.size]
+        sizes = _PREFIX_SIZES[: bisect(_PREFIX_SIZES, self.size)]
+        return [int(self.digests[size].hexdigest()[:15], 16) for size in sizes]
 
     def starts_with(self, size: int, sha256: str) -> bool:
         return size in self.digests and self.digests[size].hexdigest() == sha256
 
 
 def measure(
-    member: Member, sizes: Collection[int], encoding: str | None = None, earlier: Content | None = None
+    member: Member,
+    sizes: Collection[int],
+    encoding: str | None = None,
+    earlier: Content | None = None,
+    *,
+    keeps_bytes: bool = False,
 ) -> Content | None:
     """Read a log through once, within the limits, before any of it is parsed. None if it is binary.
 
     It can then say whether it starts with content of one of the `sizes`. What `earlier` covers is not read again.
+    The bytes are kept if they are one block, or with `keeps_bytes` if they can share a batch.
     """
+    cuts = sorted({*sizes, *_PREFIX_SIZES}) if sizes else _PREFIX_SIZES
     content = Content(digests={0: hashlib.sha256()})
     if earlier and _has_grown(member, earlier) and all(n in earlier.digests for n in sizes if n < earlier.size):
-        kept = {n: digest for n, digest in earlier.digests.items() if n in sizes or n in (0, earlier.size, *_RUNGS)}
-        content = replace(earlier, digests=kept)
+        content = replace(earlier, digests={n: d for n, d in earlier.digests.items() if n in (0, earlier.size, *cuts)})
     member.stream.seek(content.size)
-    digest = content.digests[content.size].copy()
+    digest, blocks = content.digests[content.size].copy(), []
+    most_kept = max(_BLOCK_BYTES, SHARED_BYTES if keeps_bytes else 0)
     while block := member.stream.read(_BLOCK_BYTES):
         if member.allowance:
             member.allowance.spend(block)
@@ -64,21 +73,26 @@ def measure(
             if not (found := encoding_of(block[(len(block) - len(text)) // 4 * 4 :], encoding)):
                 return None
             content.encoding = found
-        _take(content, block, digest, sizes)
+        _take(content, block, digest, cuts)
+        if content.size <= most_kept:
+            blocks.append(block)
     content.digests[content.size] = digest
+    if sum(map(len, blocks)) == content.size:
+        content.whole = b"".join(blocks)
     if not content.size:
-        content.encoding, content.whole = encoding or "utf_8", b""
+        content.encoding = encoding or "utf_8"
     return content if content.encoding else None
 
 
-def _take(content: Content, block: bytes, digest: Any, sizes: Collection[int]) -> None:
+def _take(content: Content, block: bytes, digest: Any, cuts: Sequence[int]) -> None:
+    """Add a block, and keep a copy of the hash at each of the sorted `cuts` that falls in it."""
     start, end, view = content.size, content.size + len(block), memoryview(block)
     hashed = 0
-    for size in sorted({size for size in (*sizes, *_RUNGS) if start < size <= end}):
+    for size in cuts[bisect(cuts, start) : bisect(cuts, end)]:
         digest.update(view[hashed : size - start])
         content.digests[size], hashed = digest.copy(), size - start
     digest.update(view[hashed:])
-    content.size, content.whole = end, None if start else block
+    content.size = end
     content.head = content.head or block[:_SAMPLE_BYTES]
     content.tail = (content.tail + block[-_SAMPLE_BYTES:])[-_SAMPLE_BYTES:]
     last_end = block.rfind(b"\n")

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-from typing import Self
 
 from logscope.errors import LogscopeError
 
@@ -47,17 +46,15 @@ def _guessed(head: bytes) -> str:
 class Decoder:
     """Decodes a file piece by piece; the text is the same wherever the pieces are cut."""
 
-    def __init__(self, encoding: str) -> None:
+    def __init__(self, encoding: str, state: tuple[bytes, int] | None = None) -> None:
         self._is_utf_8 = codecs.lookup(encoding).name == "utf-8"
         self._decoder = codecs.getincrementaldecoder("utf-8-sig" if self._is_utf_8 else encoding)("replace")
+        if state:
+            self._decoder.setstate(state)
 
     @property
     def state(self) -> tuple[bytes, int]:
         return self._decoder.getstate()
-
-    def at(self, state: tuple[bytes, int]) -> Self:
-        self._decoder.setstate(state)
-        return self
 
     def decode(self, data: bytes, *, last: bool = False) -> str:
         try:

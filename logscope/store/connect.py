@@ -15,7 +15,7 @@ import duckdb
 from logscope.cache import kept
 from logscope.errors import StoreError
 from logscope.store import migration, schema
-from logscope.store.turns import QUIET_WAIT_S
+from logscope.store.lock import QUIET_WAIT_S
 
 LOCK_WAIT_S = 300
 CONFIG: dict[str, Any] = {
@@ -82,8 +82,7 @@ def create(path: str) -> bool:
 
 def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:
     """Also the check before any write, since a read-only connection cannot harm a stranger's file."""
-    if not exists(path):
-        raise StoreError(f"{path}: no database here yet; run `logscope ingest PATH` first")
+    _require(path)
     with failures_named(path):
         with open(path, "rb") as file:
             if file.read(12)[8:] != b"DUCK":
@@ -102,8 +101,14 @@ def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:
 
 
 def open_for_writing(path: str) -> duckdb.DuckDBPyConnection:
+    _require(path)
     with failures_named(path):
         return _wait_for(path, read_only=False)
+
+
+def _require(path: str) -> None:
+    if not exists(path):
+        raise StoreError(f"{path}: no database here yet; run `logscope ingest PATH` first")
 
 
 def _wait_for(path: str, *, read_only: bool) -> duckdb.DuckDBPyConnection:

@@ -18,9 +18,9 @@ import polars as pl
 from logscope.errors import StoreError
 from logscope.families import TABLES
 from logscope.store import connect, schema
+from logscope.store.lock import lock_of
 from logscope.store.migration import OLDER_ROWS
 from logscope.store.records import Transaction
-from logscope.store.turns import turn
 from logscope.tables.define import Table
 
 MARKER = "logscope.json"
@@ -48,7 +48,7 @@ def export(database: str, path: str) -> None:
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise StoreError(f"{path}: already exists and is not an empty folder")
     opened = open_for_reading if os.path.isdir(database) else connect.open_for_reading
-    with turn(database).alone(), opened(database) as connection, connect.failures_named(path):
+    with lock_of(database).exclusive(), opened(database) as connection, connect.failures_named(path):
         with _part(root, "export-0") as stage:
             for table in TABLES.values():
                 # JSON goes out as plain text, which every reader takes.

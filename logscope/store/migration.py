@@ -3,7 +3,7 @@
 import duckdb
 
 from logscope.families import TABLES
-from logscope.store import anchors, schema
+from logscope.store import replay_links, schema
 
 # What an added column holds in older rows, where that is not NULL. A database keeps these only until its logs are
 # parsed again; a Parquet folder, which is never rewritten, keeps them for good.
@@ -25,7 +25,7 @@ def migrate(connection: duckdb.DuckDBPyConnection, path: str) -> None:
             if any(name not in present for name in table.columns):
                 _add_columns(connection, table.name, present)
             connection.execute(";".join(schema.comments(table, "TABLE")))
-        anchors.drop(connection)
+        replay_links.add(connection)
         schema.create_views(connection)
         connection.execute(";".join(schema.format_table(needs_reparse=True)))
     connection.commit()

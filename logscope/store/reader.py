@@ -11,11 +11,11 @@ import duckdb
 import polars as pl
 
 from logscope.errors import LogscopeError
-from logscope.sources import rotation
+from logscope.sources import content, rotation
 from logscope.store import connect, folder
-from logscope.store.records import ArrowStream, Known
+from logscope.store.lock import lock_of
+from logscope.store.records import ArrowStream
 from logscope.store.schema import literal
-from logscope.store.turns import turn
 from logscope.tables.core import Source
 from logscope.tables.define import TABLE_OF
 
@@ -50,21 +50,27 @@ class Reader:
     def of_run(self, row_class: type[R], run_id: str) -> list[R]:
         return self.rows(row_class, "run_id = ?", [run_id])
 
-    def known(self, paths: Sequence[str] | None = None) -> dict[str, list[Known]]:
+    def known(self, paths: Sequence[str] | None = None) -> dict[str, list[Source]]:
         """By live name, the stored sources of these paths, their rotated files and their members; or of all."""
         wanted = "IN (SELECT unnest($1::VARCHAR[]))"
         name, archive = (f"regexp_replace({path}, $2, '')" for path in ("path", "split_part(path, '!/', 1)"))
-        query = f"""SELECT coalesce(runs, 0), coalesce(failed, 0), {", ".join(TABLE_OF[Source].columns)}
-            FROM sources LEFT JOIN (
-                SELECT source_id, count(*) AS runs, count_if(outcome = 'failed') AS failed FROM runs GROUP BY 1
-            ) USING (source_id)
-            WHERE {"true" if paths is None else f"{name} {wanted} OR {archive} {wanted}"} ORDER BY generation, path"""
-        history = defaultdict(list)
+        where = "true" if paths is None else f"{name} {wanted} OR {archive} {wanted}"
         parameters = [] if paths is None else [list(map(rotation.live_name, paths)), rotation.SUFFIX]
-        for runs, failed, *values in self.tuples(query, parameters):
-            source = Source(*values)
-            history[rotation.live_name(source.path)].append(Known(source, runs, failed))
+        history = defaultdict(list)
+        for source in self.rows(Source, f"{where} ORDER BY generation, path", parameters):
+            history[rotation.live_name(source.path)].append(source)
         return dict(history)
+
+    def text_of(self, source: Source, first: int = 1, end: int | None = None) -> Iterator[str]:
+        """Its lines from `first` up to `end`, or to the last, in slices of about a batch."""
+        query = """SELECT string_agg(text, chr(10) ORDER BY line_no) FROM lines
+            WHERE source_id = ? AND line_no >= ? AND line_no < ?"""
+        end = end or source.line_count + 1
+        step = max(1, min(content.BATCH_LINES, source.line_count * content.BATCH_BYTES // max(1, source.size_bytes)))
+        for start in range(first, end, step):
+            ((text,),) = self.tuples(query, [source.source_id, start, min(start + step, end)])
+            is_cut = min(start + step, end) > source.line_count and not source.ends_in_newline
+            yield (text or "") + ("" if is_cut else "\n")
 
     def notices(self, source_ids: Sequence[str]) -> list[tuple[Any, ...]]:
         """The path, notice and parts of those that have either."""
@@ -143,7 +149,7 @@ def reading(path: str) -> Iterator[Reader]:
         if key in _OPEN:
             yield _OPEN[key]
             return
-        with _sealed(path) if os.path.isdir(path) else turn(path).shared(lambda: _sealed(path)) as connection:
+        with _sealed(path) if os.path.isdir(path) else lock_of(path).shared(lambda: _sealed(path)) as connection:
             _OPEN[key] = Reader(connection)
             try:
                 yield _OPEN[key]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
 
@@ -17,15 +16,6 @@ class ArrowStream:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.frame.__arrow_c_stream__(requested_schema)
-
-
-@dataclass(frozen=True, eq=False)
-class Known:
-    """A stored source. A path's are listed oldest first."""
-
-    source: Source
-    runs: int = 0
-    failed_runs: int = 0
 
 
 @dataclass(frozen=True)

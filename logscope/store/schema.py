@@ -1,7 +1,7 @@
 """The schema as SQL, and its format version."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -14,6 +14,14 @@ from logscope.tables.define import Table
 
 FORMAT_VERSION = 3
 RESUME_POINTS = "logscope_resume_points"
+
+
+def of_all_families(queries: Iterable[str | None]) -> str:
+    return " UNION ALL ".join(f"({query})" for query in queries if query)
+
+
+OWN_IDS = of_all_families(family.fleet.own_ids for family in FAMILIES)
+_SETUPS = of_all_families(family.fleet.setups for family in FAMILIES)
 
 # In a views.sql: the view's meaning, a line for each column's, and the statement.
 _VIEW = re.compile(r"-- (.*)\n((?:--   .*\n)*)CREATE VIEW (\w+) AS([^;]*);")
@@ -43,7 +51,7 @@ def views() -> list[View]:
         ["logscope.store", "logscope.runs", *(family.views for family in FAMILIES if family.views)]
     )
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
-    text = text.replace("{setups}", " UNION ALL ".join(f"({f.fleet.setups})" for f in FAMILIES if f.fleet.setups))
+    text = text.replace("{setups}", _SETUPS).replace("{own_ids}", OWN_IDS)
     return [
         View(name, comment, query, dict(re.findall(r"--   (\w+): (.*)", columns)))
         for comment, columns, name, query in _VIEW.findall(text)
@@ -82,8 +90,8 @@ def _resume_points() -> list[str]:
     columns = {
         "source_id": "The source.",
         "sha256": "Its hash when the point was made.",
-        "code_version": "A hash of the logscope that made it; any other parses the source from its start.",
-        "point": "The open runs, and the rows that came of ending them, as JSON.",
+        "state": "The parser's state and its position in the log, as JSON.",
+        "provisional": "The stored rows that came of ending the source here, which the next append replaces.",
     }
     return [
         f"CREATE OR REPLACE TABLE {RESUME_POINTS} ({', '.join(f'{name} VARCHAR' for name in columns)})",

@@ -1,10 +1,9 @@
 """Find the sources that are only the start of another: a copy taken before the log had grown."""
 
-import duckdb
-
 # Logs with no stamps can share a long start by the thousand, and then they are different runs, not versions of one.
 _MOST_SHARING_A_START = 16
-_CANDIDATES = f"""
+# Pairs of a shorter and a longer source that begin with the same hashes, where either is in the table `given`.
+CANDIDATES = f"""
     WITH starts AS (SELECT source_id, size_bytes, unnest(prefix_hashes) AS hash FROM sources),
     shared AS (
         FROM starts WHERE hash IN (SELECT hash FROM starts WHERE source_id IN (SELECT source_id FROM given))
@@ -14,7 +13,8 @@ _CANDIDATES = f"""
     FROM sources s JOIN shared longer ON longer.hash = s.prefix_hashes[-1] AND longer.size_bytes > s.size_bytes
     WHERE s.contained_in IS NULL
         AND (s.source_id IN (SELECT source_id FROM given) OR longer.source_id IN (SELECT source_id FROM given))"""
-_LINK = """
+# Takes the columns of CANDIDATES, and confirms each pair line by line.
+LINK = """
     WITH pairs AS (SELECT unnest($1) AS shorter, unnest($2) AS longer, unnest($3) AS count, unnest($4) AS is_whole),
     wanted AS (SELECT shorter AS source_id, count FROM pairs UNION SELECT longer, count FROM pairs),
     starts AS (
@@ -30,9 +30,3 @@ _LINK = """
         GROUP BY shorter
     )
     UPDATE sources SET contained_in = longer FROM found WHERE source_id = shorter"""
-
-
-def link(connection: duckdb.DuckDBPyConnection) -> None:
-    """Compare the sources in the registered table `given` with all others: by their hashes, and then line by line."""
-    if pairs := connection.execute(_CANDIDATES).fetchall():
-        connection.execute(_LINK, [list(column) for column in zip(*pairs, strict=True)])

@@ -12,11 +12,11 @@
 --   path: Its file's path.
 CREATE VIEW unique_runs AS
 SELECT r.*, s.path
-FROM runs r JOIN sources s USING (source_id) LEFT JOIN submissions h USING (run_id)
+FROM runs r JOIN sources s USING (source_id) LEFT JOIN ({own_ids}) USING (run_id)
 WHERE NOT EXISTS (FROM sources longer WHERE longer.source_id = s.contained_in)
     AND s.sha256 NOT IN (SELECT unnest(parts ->> '$[*].sha256') FROM sources WHERE parts IS NOT NULL)
 QUALIFY rank() OVER (
-    PARTITION BY coalesce(h.submission_id, s.sha256 || ':' || r.line_no || ':' || coalesce(r.stream, ''))
+    PARTITION BY coalesce(own_id, s.sha256 || ':' || r.line_no || ':' || coalesce(r.stream, ''))
     ORDER BY s.line_count DESC, s.path, s.generation DESC, r.line_no DESC
 ) = 1;
 

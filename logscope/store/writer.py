@@ -1,9 +1,10 @@
 """Write transactions to the database file, on a thread of their own so that parsing goes on meanwhile."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -11,23 +12,24 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.families import TABLES
-from logscope.store import anchors, connect, notes, versions
+from logscope.store import connect, notes, replay_links, schema, versions
+from logscope.store.lock import lock_of
 from logscope.store.reader import Reader
 from logscope.store.records import ArrowStream, Transaction
-from logscope.store.schema import RESUME_POINTS
-from logscope.store.turns import turn
 from logscope.tables.define import Tables
 
 # A long ingest lets go of the file this often, for long enough that waiting readers get in.
 _HOLD_S = 4.0
 _PAUSE_S = 0.1
-_BY_SOURCE = ("lines", "custom_events", "runs", RESUME_POINTS, "sources")
+# A checkpoint writes megabytes however little has changed, but every connection has to replay the write-ahead log.
+MOST_WAL_BYTES = 512 << 10
+_BY_SOURCE = ("lines", "custom_events", "runs", schema.RESUME_POINTS, "sources")
 _NOT_DERIVED = ("replays", "notes", "grammars")
 
 
 class Writer:
-    def __init__(self, path: str, *, takes_turns: bool) -> None:
-        self._path, self._takes_turns = path, takes_turns
+    def __init__(self, path: str, *, lets_readers_in: bool) -> None:
+        self._path, self._lets_readers_in = path, lets_readers_in
         self._open: duckdb.DuckDBPyConnection | None = None
         self._opened_at = 0.0
         self._thread = ThreadPoolExecutor(1, "logscope-writer")
@@ -37,6 +39,7 @@ class Writer:
     def _connection(self) -> duckdb.DuckDBPyConnection:
         if self._open is None:
             self._open, self._opened_at = connect.open_for_writing(self._path), time.monotonic()
+            schema.version_of(self._open, self._path)  # a newer logscope may have migrated it meanwhile
         return self._open
 
     def snapshot(self) -> Reader:
@@ -72,6 +75,18 @@ class Writer:
     def mark_parsed(self) -> None:
         self._later(lambda: self._connection.execute("UPDATE logscope_format SET needs_reparse = false"))
 
+    def checkpoint(self) -> None:
+        """Move the write-ahead log into the database file."""
+        self._later(lambda: self._connection.execute("CHECKPOINT"))
+
+    def put_off_checkpoint(self) -> None:
+        """Leave what is committed in the write-ahead log, if that is short. Closing would checkpoint it."""
+        self.wait()
+        with suppress(OSError):
+            if self._open is not None and os.path.getsize(f"{self._path}.wal") < MOST_WAL_BYTES:
+                os.utime(self._path)  # the dashboard notices a change by the file's time
+                self._open.execute("PRAGMA disable_checkpoint_on_shutdown")
+
     def wait(self) -> None:
         pending, self._pending = self._pending, None
         if pending:
@@ -91,58 +106,59 @@ class Writer:
         self._pending = self._thread.submit(work, *arguments)
 
     def _step(self, beginning: Transaction | None, batch: Tables, is_last: bool) -> None:
+        """Insert one batch. The first also begins the transaction, and the last commits it."""
         if beginning:
             self._connection.begin()
             self._delete_sources(beginning.replaces)
-            for name, frame in beginning.retracts.items():
-                same = [
-                    f't."{c}" {"=" if not frame[c].has_nulls() else "IS NOT DISTINCT FROM"} given."{c}"'
-                    for c in frame.columns
-                    if not frame[c].dtype.is_nested()
-                ]
-                self._with(frame, f"DELETE FROM {name} t USING given WHERE {' AND '.join(same)}")
-        for name, frame in batch.items():
-            self._with(frame, f"INSERT INTO {name} BY NAME SELECT * FROM given")
-        if "sources" in batch:
-            self._connection.register("given", ArrowStream(batch["sources"].select("source_id")))
-            versions.link(self._connection)
-            self._connection.unregister("given")
+            # After a small append, most of the open runs' rows are what they were.
+            same = {name for name, rows in beginning.retracts.items() if name in batch and rows.equals(batch[name])}
+            for name in beginning.retracts.keys() - same:
+                self._delete_rows(name, beginning.retracts[name])
+            batch = {name: rows for name, rows in batch.items() if name not in same}
+        for name, rows in batch.items():
+            self._execute(f"INSERT INTO {name} BY NAME SELECT * FROM given", rows)
+        if "sources" in batch and (pairs := self._execute(versions.CANDIDATES, batch["sources"].select("source_id"))):
+            self._connection.execute(versions.LINK, [list(column) for column in zip(*pairs, strict=True)])
         if "replays" in batch:
-            anchors.drop(self._connection)
+            replay_links.add(self._connection)
         if is_last:
-            anchors.follow(self._connection)
+            replay_links.follow(self._connection)
             notes.follow(self._connection)
             self._connection.commit()
-            if self._takes_turns and time.monotonic() - self._opened_at > _HOLD_S:
+            if self._lets_readers_in and time.monotonic() - self._opened_at > _HOLD_S:
                 self._connection.close()
                 self._open = None
                 time.sleep(_PAUSE_S)
 
-    def _with(self, frame: pl.DataFrame, statement: str) -> list[tuple[Any, ...]]:
-        self._connection.register("given", stream := ArrowStream(frame))
+    def _execute(self, statement: str, given: pl.DataFrame) -> list[tuple[Any, ...]]:
+        self._connection.register("given", stream := ArrowStream(given))
         result = self._connection.execute(statement).fetchall()
         self._connection.unregister("given")
         del stream.frame  # DuckDB holds on to the stream until the transaction ends
         return result
 
+    def _delete_rows(self, table: str, rows: pl.DataFrame) -> None:
+        same = (
+            f't."{column.name}" {"IS NOT DISTINCT FROM" if column.has_nulls() else "="} given."{column.name}"'
+            for column in rows
+            if not column.dtype.is_nested()
+        )
+        self._execute(f"DELETE FROM {table} t USING given WHERE {' AND '.join(same)}", rows)
+
     def _delete_sources(self, source_ids: list[str]) -> None:
         ids = pl.DataFrame({"source_id": source_ids}, schema={"source_id": pl.String})
         wanted = "source_id IN (SELECT source_id FROM given)"
-        if not source_ids or not self._with(ids, f"SELECT 1 FROM sources WHERE {wanted} LIMIT 1"):
+        if not source_ids or not self._execute(f"SELECT 1 FROM sources WHERE {wanted} LIMIT 1", ids):
             return
         for name in TABLES:
             if name not in _BY_SOURCE + _NOT_DERIVED:
-                self._with(ids, f"DELETE FROM {name} WHERE run_id IN (SELECT run_id FROM runs WHERE {wanted})")
+                self._execute(f"DELETE FROM {name} WHERE run_id IN (SELECT run_id FROM runs WHERE {wanted})", ids)
         for name in _BY_SOURCE:
-            self._with(ids, f"DELETE FROM {name} WHERE {wanted}")
+            self._execute(f"DELETE FROM {name} WHERE {wanted}", ids)
 
 
 @contextmanager
-def writing(path: str, *, takes_turns: bool = True) -> Iterator[Writer]:
+def writing(path: str, *, lets_readers_in: bool = True) -> Iterator[Writer]:
     """The file is opened at the first write. Read it with `reading` first, which checks its format."""
-    with turn(path).alone():
-        writer = Writer(path, takes_turns=takes_turns)
-        try:
-            yield writer
-        finally:
-            writer.close()
+    with lock_of(path).exclusive(), closing(Writer(path, lets_readers_in=lets_readers_in)) as writer:
+        yield writer

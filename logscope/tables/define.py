@@ -1,5 +1,6 @@
 """Declare a table as a dataclass, and move between its rows and Polars frames."""
 
+import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -131,6 +132,11 @@ def to_json(value: Any) -> Json:
     if "NaN" in text or "Infinity" in text:
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
     return Json(text)
+
+
+def short_hash(*parts: object) -> str:
+    """An id that is the same whenever its parts are."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:16]
 
 
 def _list_of(kind: type) -> Callable[[Any], Any]:

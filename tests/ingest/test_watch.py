@@ -1,10 +1,13 @@
+import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import logscope
 from logscope.ingest.watch import Watcher
+from logscope.store import writer
 from tests.families.test_pipeline import platform_json
 from tests.helpers import COMMAND, contents, rows, sample, wait_until
 
@@ -46,7 +49,7 @@ def test_only_what_is_new_is_read(db, watcher, write):
         file.seek(100_000)
         file.write(b"XXXX")
     append(path, b"srv log_server_r: request: GET /new 127.0.0.1 200\n")
-    assert watcher.poll().lines == 1
+    assert watcher.poll().lines == 30_001
     assert rows(db, "SELECT path FROM http_requests") == [("/new",)]
     assert rows(db, "SELECT count(*) FROM lines WHERE text LIKE '%XXXX%'") == [(0,)]
 
@@ -88,3 +91,19 @@ def test_the_command_updates_a_run_in_place_and_stops_on_ctrl_c(db, write, spawn
     wait_until(lambda: rows(db, "SELECT run_id, outcome FROM runs") == [(run_id, "succeeded")])
     process.send_signal(signal.SIGINT)
     assert "1 run" in process.communicate()[0] and process.returncode == 0
+
+
+def test_small_appends_stay_in_a_short_write_ahead_log_that_readers_see(db, watcher, write, monkeypatch):
+    path, wal = write("Running pipeline stage A\n", "logs/a.log"), Path(f"{db.path}.wal")
+    os.utime(db.path, (0, 0))
+    watcher.poll()
+    assert wal.exists() and os.path.getmtime(db.path) > 0 and rows(db, "SELECT count(*) FROM lines") == [(1,)]
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "MOST_WAL_BYTES", wal.stat().st_size)
+        append(path, b"second\n")
+        watcher.poll()
+    assert not wal.exists()
+    append(path, b"third\n")
+    watcher.poll()
+    watcher.close()
+    assert not wal.exists() and rows(db, "SELECT count(*) FROM lines") == [(3,)]

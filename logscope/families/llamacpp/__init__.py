@@ -30,6 +30,7 @@ FAMILY = Family(
         tables.BatchedResult,
         tables.QualityResult,
     ),
+    work_tables=("timings",),
     views=__name__,
     fleet=FLEET,
     findings=RULES,

@@ -21,7 +21,7 @@ FAMILY = Family(
     records={"submission_id": "submission_record"},
     tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
     views=__name__,
-    fleet=Fleet(setups=_SETUPS),
+    fleet=Fleet(setups=_SETUPS, own_ids="SELECT run_id, submission_id AS own_id FROM submissions"),
     findings=RULES,
     checks=CHECKS,
     summary=summaries.stages,

@@ -27,6 +27,7 @@ def serving_family(
         own_error_rules=SIGNS | dict(signs),
         tables=TABLES,
         fleet=_fleet(kind),
+        work_tables=("load_samples",),
         findings=RULES,
         checks=CHECKS,
         summary=summary,
@@ -41,6 +42,7 @@ def _fleet(kind: str) -> Fleet:
     own = f"(SELECT run_id, model FROM runs WHERE kind = '{kind}')"
     return Fleet(
         stages_by_model=True,
+        loads=f"FROM load_samples SEMI JOIN {own} USING (run_id)",
         setups=f"SELECT run_id, gpu, version AS build FROM serving_configs JOIN {own} USING (run_id)",
         speeds=f"""
             WITH steady AS (

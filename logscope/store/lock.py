@@ -1,4 +1,4 @@
-"""File locks do not keep apart the threads of one process, such as the dashboard's, so they take turns here."""
+"""A read-write lock for each database file. File locks do not separate threads, such as the dashboard's."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from logscope.errors import StoreError
 QUIET_WAIT_S = 1
 
 
-class Turn:
+class ReadWriteLock:
     """Many readers of one database file, or one writer. Readers never wait for each other's queries."""
 
     def __init__(self, path: str) -> None:
@@ -43,7 +43,7 @@ class Turn:
                     self._changed.notify_all()
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def exclusive(self) -> Iterator[None]:
         thread = threading.get_ident()
         with self._changed:
             if thread in self._readers:
@@ -63,8 +63,8 @@ class Turn:
             self._changed.wait_for(is_free)
 
 
-_TURNS: dict[str, Turn] = {}
+_LOCKS: dict[str, ReadWriteLock] = {}
 
 
-def turn(path: str) -> Turn:
-    return _TURNS.setdefault(os.path.realpath(path), Turn(path))
+def lock_of(path: str) -> ReadWriteLock:
+    return _LOCKS.setdefault(os.path.realpath(path), ReadWriteLock(path))

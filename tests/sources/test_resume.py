@@ -1,6 +1,8 @@
 """A file that has grown is read on from where the last ingest stopped, with the rows of one ingest of the whole."""
 
 import json
+import sys
+from types import ModuleType
 
 import duckdb
 import pytest
@@ -10,7 +12,8 @@ from hypothesis import strategies as st
 import logscope
 from logscope import batch
 from logscope.batch import Chunk, Options, ParserState, parse
-from logscope.ingest import resume, slicing
+from logscope.ingest import slicing
+from logscope.sources import saved_state
 from logscope.tables.core import Source
 from tests.helpers import LOGS, contents, rows, sample
 from tests.ingest.test_sources import MIXED
@@ -48,11 +51,11 @@ def test_any_sequence_of_appends_equals_one_ingest(tmp_path_factory, shares, enc
 
 @pytest.mark.parametrize("log", LOGS, ids=lambda path: path.name)
 def test_every_kind_of_open_run_is_plain_data(log):
-    text, carry = log.read_text(), ParserState(Source("s", "test.log", 0))
+    text, state = log.read_text(), ParserState(Source("s", "test.log", 0))
     cut = len(text) * 9 // 10
-    parse([Chunk(carry, text[:cut], is_last=False)], Options())
-    restored = resume.loads(resume.dumps(resume.ResumePoint(carry, "utf_8", (b"", 0), {}))).carry
-    ends = [parse([Chunk(each, text[cut:])], Options()) for each in (carry, restored)]
+    parse([Chunk(state, text[:cut], is_last=False)], Options())
+    restored = saved_state.loads(saved_state.dumps(state))
+    ends = [parse([Chunk(each, text[cut:])], Options()) for each in (state, restored)]
     assert {name: rows.rows() for name, rows in ends[0].items()} == {
         name: rows.rows() for name, rows in ends[1].items()
     }
@@ -80,11 +83,12 @@ def test_a_change_in_the_old_part_is_a_new_source(db, write, grown):
 @pytest.mark.parametrize(
     "change",
     [
-        "code_version = 'older'",
-        "point = 'broken'",
+        "state = 'broken'",
+        "provisional = '[1]'",
+        "state = regexp_replace(state, ':Stream:[0-9a-f]+', ':Stream:older')",
         *(
-            f"point = '{json.dumps(point)}'"
-            for point in (["object", "subprocess:Popen", []], ["defaultdict", "logscope.ingest.resume:cache", []])
+            f"state = '{json.dumps(state)}'"
+            for state in (["subprocess:Popen:", {}], ["defaultdict", [], "logscope.sources.saved_state:cache:"])
         ),
     ],
 )
@@ -93,3 +97,34 @@ def test_a_point_that_is_not_ours_is_passed_over(db, write, grown, parsed_chars,
         connection.execute(f"UPDATE logscope_resume_points SET {change}")
     db.ingest(write(grown))
     assert (sum(parsed_chars), rows(db, "SELECT count(*) FROM timings")) == (len(grown), [(6,)])
+
+
+DECLARED = "@dataclass\nclass State:\n    count: int = 0\n"
+ASSIGNED = "class State:\n    def __init__(self):\n        self.seen = []\n"
+INHERITED = ASSIGNED.replace("State", "Base") + "class State(Base): pass\n"
+METHOD = "    def close(self):\n        return 1\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "survives"),
+    [
+        (DECLARED, f"# A comment.\nLIMIT = 3\n{DECLARED}{METHOD}", True),
+        (ASSIGNED + METHOD, "\n\n" + ASSIGNED + METHOD.replace("1", "2 + len(self.seen)"), True),
+        (DECLARED, DECLARED + "    added: int = 0\n", False),
+        (DECLARED, DECLARED.replace("int", "float"), False),
+        (ASSIGNED, ASSIGNED.replace("seen", "heard"), False),
+        (ASSIGNED, ASSIGNED.replace("[]", "{}"), False),
+        (INHERITED, INHERITED.replace("seen", "heard"), False),
+        (DECLARED, DECLARED.replace("State", "Renamed"), False),
+    ],
+    ids=range(8),
+)
+def test_a_state_survives_new_code_unless_its_fields_change(monkeypatch, before, after, survives):
+    def release(code):
+        monkeypatch.setitem(sys.modules, "logscope.runs.example", module := ModuleType("logscope.runs.example"))
+        exec(f"from dataclasses import dataclass\n{code}", vars(module))
+        return module
+
+    saved = saved_state.dumps(state := release(before).State())
+    newer, restored = release(after), saved_state.loads(saved)
+    assert (type(restored), vars(restored)) == (newer.State, vars(state)) if survives else restored is None

@@ -1,18 +1,17 @@
 """Which stored log each file is. A log is known by its content, and rotation may have spread it over several files."""
 
+import io
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import IO
 
-from logscope.runs.assemble import short_hash
-from logscope.sources import rotation
+from logscope.sources import archives, rotation
 from logscope.sources.content import Content
 from logscope.sources.files import File
-from logscope.store.records import Known
 from logscope.tables.core import Source
-from logscope.tables.define import Json, to_json
+from logscope.tables.define import Json, short_hash, to_json
 
 
 @dataclass(eq=False)
@@ -20,12 +19,24 @@ class Piece:
     """A file, or an archive's member, as it is now."""
 
     file: File
-    label: str
+    member: archives.Member
     content: Content
-    opened: Callable[[], AbstractContextManager[IO[bytes]]]
-    in_archive: bool = False
-    is_given: bool = True  # False for a rotated file that was only looked at
-    encoding: str | None = None  # as the user named it
+    is_given: bool  # False for a rotated file that was only looked at
+    encoding: str | None  # as the user named it
+
+    @property
+    def label(self) -> str:
+        return self.member.label
+
+    @property
+    def is_passing(self) -> bool:
+        """A pipe or an archive's member cannot be opened again, so it must be stored while it is open."""
+        return self.member.in_archive or self.file.stamp is None
+
+    def opened(self) -> AbstractContextManager[IO[bytes]]:
+        if self.content.whole is not None:
+            return io.BytesIO(self.content.whole)
+        return nullcontext(self.member.stream) if self.is_passing else archives.reopened(self.file)
 
 
 @dataclass
@@ -43,10 +54,10 @@ class Part:
 class Log:
     """What one source is to be. `pieces` has, by their place among the parts, the files that are at hand."""
 
-    stored: Known | None
+    stored: Source | None
     parts: list[Part] = field(default_factory=list)
     pieces: dict[int, Piece] = field(default_factory=dict)
-    absorbed: Known | None = None  # a source that turns out to be this one's later part
+    absorbed: Source | None = None  # a source that turns out to be this one's later part
     copies: list[Piece] = field(default_factory=list)
 
     def put(self, place: int, piece: Piece) -> None:
@@ -60,11 +71,11 @@ class Log:
 
     @property
     def is_unchanged(self) -> bool:
-        return bool(self.stored and self.parts == parts_of(self.stored.source) and not self.is_decoded_anew)
+        return bool(self.stored and self.parts == parts_of(self.stored) and not self.is_decoded_anew)
 
     @property
     def is_decoded_anew(self) -> bool:
-        before = self.stored and self.stored.source.encoding
+        before = self.stored and self.stored.encoding
         return any(piece.encoding not in (None, before) for piece in self.pieces.values())
 
 
@@ -74,45 +85,44 @@ def parts_of(source: Source) -> list[Part]:
     return [Part(source.path, source.size_bytes, source.sha256)]
 
 
-def is_stored_as_it_is(file: File, history: Sequence[Known]) -> Known | None:
+def stored_as_it_is(file: File, history: Sequence[Source]) -> Source | None:
     """By its size, times and inode, without reading it."""
     for known in _current(history, file.label):
-        stamps = (known.source.file_stamp or "").split(" ")
-        if file.stamp in stamps and parts_of(known.source)[stamps.index(file.stamp)].path == file.label:
+        stamps = (known.file_stamp or "").split(" ")
+        if file.stamp in stamps and parts_of(known)[stamps.index(file.stamp)].path == file.label:
             return known
     return None
 
 
-def _current(history: Sequence[Known], label: str) -> list[Known]:
+def _current(history: Sequence[Source], label: str) -> list[Source]:
     """A file that returns to earlier content has been overwritten again, so only its latest source can be it."""
-    earlier = [known for known in history if known.source.path == label][:-1]
-    return [known for known in history if known not in earlier]
+    here = [known for known in history if known.path == label]
+    return [known for known in history if known.path != label or known is here[-1]]
 
 
-def _stored_parts(piece: Piece, history: Sequence[Known]) -> Iterator[tuple[Known, int, Part]]:
+def _stored_parts(piece: Piece, history: Sequence[Source]) -> Iterator[tuple[Source, int, Part]]:
     """The stored parts that the piece is, or has grown from."""
-    is_file = piece.file.stamp is not None and not piece.in_archive
-    current = _current(history, piece.label)
+    current = {known.source_id for known in _current(history, piece.label)}
     for known in history:
-        for place, part in enumerate(parts_of(known.source)):
+        for place, part in enumerate(parts_of(known)):
             is_here = part.path == piece.label
             if not piece.content.starts_with(part.size_bytes, part.sha256) or not (is_here or part.size_bytes):
                 continue
-            if is_file:
-                may_be = known in current or piece.file.handle is not None
-            else:  # a pipe or an archive only repeats itself, and a member may have grown
-                may_grow = piece.in_archive and piece.file.stamp is not None and known in current
+            if piece.is_passing:  # nothing renames these, and only a member of an archive on disk can grow
+                may_grow = piece.file.stamp is not None and known.source_id in current
                 may_be = is_here and (part.size_bytes == piece.content.size or may_grow)
+            else:
+                may_be = known.source_id in current or piece.file.handle is not None
             if may_be:
                 yield known, place, part
 
 
-def is_where_it_was(piece: Piece, history: Sequence[Known]) -> bool:
+def is_where_it_was(piece: Piece, history: Sequence[Source]) -> bool:
     """Whether it is the same file, or a longer one, as is stored for its path, so that nothing has been rotated."""
     return any(part.path == piece.label and part.size_bytes for _, _, part in _stored_parts(piece, history))
 
 
-def logs_of(pieces: Sequence[Piece], history: Sequence[Known], continues: Callable[[Piece, Piece], bool]) -> list[Log]:
+def logs_of(pieces: Sequence[Piece], history: Sequence[Source], continues: Callable[[Piece, Piece], bool]) -> list[Log]:
     """`pieces` are the files of one log's name, the oldest first, and `history` is the stored sources of that name."""
     logs: list[Log] = []
     copied: list[tuple[Piece, Piece]] = []
@@ -121,7 +131,7 @@ def logs_of(pieces: Sequence[Piece], history: Sequence[Known], continues: Callab
         if original := _original(piece, pieces[number + 1 :]):
             copied.append((piece, original))
             continue
-        known, place = _claim(piece, history, logs)
+        known, place = _claim(piece, history, logs) if history else (None, 0)
         before = next((log for log in logs if previous and log.pieces.get(len(log.parts) - 1) is previous), None)
         if (
             before
@@ -134,7 +144,7 @@ def logs_of(pieces: Sequence[Piece], history: Sequence[Known], continues: Callab
             before.absorbed = before.absorbed or known
         elif known:
             if not (log := next((log for log in logs if log.stored is known), None)):
-                logs.append(log := Log(known, parts_of(known.source)))
+                logs.append(log := Log(known, parts_of(known)))
             log.put(place, piece)
         else:
             logs.append(log := Log(None))
@@ -153,41 +163,42 @@ def _original(piece: Piece, later: Sequence[Piece]) -> Piece | None:
     return next((p for p in reversed(later) if p.content.starts_with(piece.content.size, piece.content.sha256)), None)
 
 
-def _claim(piece: Piece, history: Sequence[Known], logs: list[Log]) -> tuple[Known | None, int]:
+def _claim(piece: Piece, history: Sequence[Source], logs: list[Log]) -> tuple[Source | None, int]:
     """The longest stored part that the piece begins with, and that no other file has been found to be."""
-    taken = {(log.stored, place) for log in logs for place in log.pieces} | {(log.absorbed, 0) for log in logs}
-    free = [(known, place, part) for known, place, part in _stored_parts(piece, history) if (known, place) not in taken]
+    taken = {(log.stored.source_id, place) for log in logs if log.stored for place in log.pieces}
+    taken |= {(log.absorbed.source_id, 0) for log in logs if log.absorbed}
+    free = [found for found in _stored_parts(piece, history) if (found[0].source_id, found[1]) not in taken]
     if not free:
         return None, 0
     known, place, _ = max(free, key=lambda found: (found[2].size_bytes, found[2].path == piece.label))
     return known, place
 
 
-def _may_join(log: Log, known: Known | None) -> bool:
-    """Two stored logs stay apart: replays and notes hold on to each."""
-    return known is None or not known.source.size_bytes or not (log.stored or log.absorbed or known.source.parts)
+def _may_join(log: Log, known: Source | None) -> bool:
+    """Two logs that are both stored are not joined, since replays and notes refer to each."""
+    return known is None or not known.size_bytes or not (log.stored or log.absorbed or known.parts)
 
 
 def _follows(older: Piece, newer: Piece) -> bool:
     return rotation.age(older.label) != rotation.age(newer.label) and rotation.are_neighbours(older.label, newer.label)
 
 
-def source_of(log: Log, history: Sequence[Known]) -> Source:
-    """The log's row in `sources`, less what only reading it tells."""
+def source_of(log: Log, history: Sequence[Source]) -> Source:
+    """The log's row in `sources`, without the counts that parsing adds."""
     earlier = log.stored or log.absorbed
     path, newest = log.parts[-1].path, log.pieces[max(log.pieces)]
-    others = [known.source.generation for known in history if known.source.path == path and known is not earlier]
+    others = [known.generation for known in history if known.path == path and known is not earlier]
     generation = max(others, default=-1) + 1
     if earlier:
-        source_id = earlier.source.source_id
-        generation = earlier.source.generation if earlier.source.path == path else generation
+        source_id = earlier.source_id
+        generation = earlier.generation if earlier.path == path else generation
     elif newest.file.stamp:
         # A source that has been renamed keeps the id that its first path gave it.
-        while (source_id := short_hash(path, generation)) in {known.source.source_id for known in history}:
+        while (source_id := short_hash(path, generation)) in {known.source_id for known in history}:
             generation += 1
     else:  # two pipes that are read at once have one label and see the same history, so their content tells them apart
         source_id = short_hash(path, newest.content.sha256)
-    before = earlier.source if earlier else Source(source_id, path, generation)
+    before = earlier if earlier else Source(source_id, path, generation)
     stamps = dict(enumerate((before.file_stamp or "").split(" ")))
     stamps |= {place: piece.file.stamp or "" for place, piece in log.pieces.items()}
     return Source(
@@ -197,8 +208,10 @@ def source_of(log: Log, history: Sequence[Known]) -> Source:
         sha256=log.parts[0].sha256 if len(log.parts) == 1 else short_hash(*(part.sha256 for part in log.parts)),
         size_bytes=sum(part.size_bytes for part in log.parts),
         modified_at=newest.file.modified_at if len(log.parts) - 1 in log.pieces else before.modified_at,
-        # An archive's stamp cannot tell that all its members were stored.
-        file_stamp=None if newest.in_archive else " ".join(stamps.get(n, "") for n in range(len(log.parts))) or None,
+        # An unchanged archive must be opened again, since some of its members may not have been stored.
+        file_stamp=None
+        if newest.member.in_archive
+        else " ".join(stamps.get(n, "") for n in range(len(log.parts))) or None,
         encoding=newest.encoding or before.encoding,
         prefix_hashes=log.pieces[0].content.prefix_hashes if 0 in log.pieces else before.prefix_hashes,
         parts=stored_parts(log),

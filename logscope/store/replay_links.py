@@ -1,10 +1,10 @@
-"""Keep replays with their runs. A run's id comes from its first line, which better rules may move."""
+"""Keep replays with their runs. A run's id comes from its first line, and newer rules may move that line."""
 
 import duckdb
 
 
-def drop(connection: duckdb.DuckDBPyConnection) -> None:
-    """Give each new replay a line from the middle of its run, which stays inside it when either end moves."""
+def add(connection: duckdb.DuckDBPyConnection) -> None:
+    """Link each new replay to the middle line of its run, which stays in the run when either end moves."""
     connection.execute("""
         UPDATE replays SET source_id = middle.source_id, line_no = middle.line_no FROM (
             SELECT run_id, any_value(r.source_id) AS source_id,
@@ -15,7 +15,7 @@ def drop(connection: duckdb.DuckDBPyConnection) -> None:
 
 
 def follow(connection: duckdb.DuckDBPyConnection) -> None:
-    """Give each replay whose run is gone the run that holds its line now, else the nearest one."""
+    """Move each replay whose run is gone to the run that now holds its line, else to the nearest run."""
     if connection.execute("SELECT 1 FROM replays ANTI JOIN runs USING (run_id) LIMIT 1").fetchall():
         connection.execute("""
             UPDATE replays SET run_id = found.run_id FROM (

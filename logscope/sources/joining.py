@@ -7,15 +7,16 @@ from functools import cached_property
 import polars as pl
 
 from logscope.batch import Chunk, Options, ParserState, parse
-from logscope.ingest.identity import Piece
+from logscope.families import FAMILIES
 from logscope.sources.decode import Decoder
+from logscope.sources.identity import Piece
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
 _HEAD_BYTES = 64 << 10
 # Threads write their stamps a little out of order.
 _SLACK_S = 1
-_WORK = ("timings", "http_requests", "requests", "load_samples", "stages")
+_WORK = ("http_requests", "requests", "stages", *(name for family in FAMILIES for name in family.work_tables))
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Seams:
     pieces: Sequence[Piece]
 
     def continues(self, older: Piece, newer: Piece) -> bool:
-        """It does if it begins in the middle of a run or of a process, and no clock steps back between the two."""
+        """True if the newer file begins in the middle of a run or of a process, and no clock steps back before it."""
         if not older.content.size or not newer.content.size:
             return False
         end, start = f"end of {older.label}", f"start of {newer.label}"
