@@ -1,7 +1,9 @@
-"""Keep text from a log inert wherever it is shown."""
+"""Keep text from a log inert wherever it is shown, and check the addresses that a user gives."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
 
 if TYPE_CHECKING:
     import polars as pl
@@ -20,6 +22,13 @@ def fenced(text: str) -> str:
     """A code block whose fence is longer than any in the text."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def http_url(text: str) -> SplitResult | None:
+    with suppress(ValueError):
+        if (url := urlsplit(text)).scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    return None
 
 
 def to_csv(frame: "pl.DataFrame") -> str:

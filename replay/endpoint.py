@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.replay.engine import SPENT, Budget
 from logscope.replay.plans import from_data
@@ -26,10 +27,9 @@ WORDS = "the of and to in is it on as at by for with from that this was are be o
 PROBE_WORDS = 4
 ON_TRUST = "the server's hardware, model and settings are taken on trust"
 _BAD_ANSWER = (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError)
-_REJECTED = ("HTTP 400", "HTTP 422")
+_REJECTED = (400, 422)
 _OVERFLOW = re.compile(
-    r"HTTP \d+: .*(context (size|length|window)|maximum context|exceed_context|(prompt|input) is too (long|large))",
-    re.IGNORECASE | re.DOTALL,
+    r"(?i)context (size|length|window)|maximum context|exceed_context|(prompt|input) is too (long|large)"
 )
 
 
@@ -59,6 +59,7 @@ class Answer:
 
     seconds: float | None = None
     error: str | None = None
+    status: int | None = None  # of HTTP, where the server refused
     prompt_tokens: int | None = None  # cached ones included
     prompt_n: int | None = None  # cached ones left out
     completion_tokens: int | None = None
@@ -68,7 +69,7 @@ class Answer:
 
     @property
     def overflowed(self) -> bool:
-        return bool(_OVERFLOW.match(self.error or ""))
+        return bool(self.status and _OVERFLOW.search(self.error or ""))
 
 
 @dataclass
@@ -130,7 +131,7 @@ class Server:
         try:
             response = self.client.post("/v1/completions", json=body | ({"model": self.model} if self.model else {}))
             if response.status_code != 200:
-                return Answer(error=f"HTTP {response.status_code}: {response.text[:300]}")
+                return Answer(error=f"HTTP {response.status_code}: {response.text[:300]}", status=response.status_code)
             seconds, data = time.perf_counter() - started, response.json()
             figures = (data.get("usage") or {}) | (data.get("timings") or {})
             return from_data(Answer, figures | {"seconds": seconds, "choices": len(data["choices"])})
@@ -158,7 +159,7 @@ class Server:
         self.model = _chosen(self.target, listed)
         probe = Call(PROBE_WORDS, 1, sampling=like.sampling)
         answer = self.post(WORDS[:PROBE_WORDS], probe)
-        if (answer.error or "").startswith(_REJECTED):
+        if answer.status in _REJECTED:
             answer = self._without_rejected_keys(probe)
         self.extra_tokens = (answer.prompt_tokens or PROBE_WORDS) - PROBE_WORDS
         return answer
@@ -242,6 +243,13 @@ def send(target: Target, batches: list[Batch], budget: Budget) -> Sent:
     if not first.seconds and not any(answer.seconds for answer in sent.answers(*sent.passes)):
         raise NotReplayable(f"{target.url} answered no request: {first.error or SPENT}")
     return sent
+
+
+def other_work(pairs: list[tuple[Call, Answer]]) -> list[str]:
+    """How what the server did differs from what it was asked."""
+    errors = [answer.error for _, answer in pairs if answer.error]
+    failed = [f"{counted(len(errors), 'request')} of {len(pairs):,} failed. The first: {errors[0]}"] if errors else []
+    return [*failed, *other_lengths(pairs)]
 
 
 def other_lengths(pairs: list[tuple[Call, Answer]]) -> list[str]:

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from logscope.diagnose.findings import counted
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.results import Evidence, Measure, Outcome, ReplayResult, Timed
-from logscope.runs.stats import Sample, t_value
+from logscope.runs.stats import SINGLE_RUN_NOISE, Sample
 
 # A machine drifts between the logged run and its replay by more than repeats in a row can show.
 LEAST_TOLERANCE = 1.25
@@ -15,9 +15,8 @@ LEAST_TOLERANCE = 1.25
 MOST_TOLERANCE = 1.45
 # A virtual machine's neighbours can slow it by this much for minutes, which no count inside it shows.
 _VIRTUAL_DRIFT = 1.8
-_UNMEASURED_NOISE = 1.4  # of fewer than three repeats
 _CONFIRMING_SHARE = 0.75
-_TELLING_REPEATS = 15  # more narrow the tolerance by little
+_ENOUGH_REPEATS = 15  # more would hardly narrow the tolerance
 _DIRECTIONS = ("faster", "slower")
 _REASONS = {
     "confirmed": "The replay agrees with the logged timings",
@@ -29,7 +28,7 @@ _REASONS = {
 
 def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
     outcome, here = _overall(evidence), evidence.machine or plan.machine
-    crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.telling else []
+    crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.decisive else []
     caveats = [*plan.caveats, *plan.doubts, *crowding]
     device = evidence.device or (None if plan.device == "auto" else plan.device)
     if outcome.verdict in _DIRECTIONS and device == "cpu" and here and here.is_virtual and _may_be_drift(evidence):
@@ -66,20 +65,20 @@ def is_clear(evidence: Evidence) -> bool:
     """Whether more repeats have nothing to add."""
     verdicts = [_verdict_so_far(timed) for timed in evidence.deciding]
     is_open = "inconclusive" in verdicts and _agreement(verdicts) == "inconclusive"
-    return not is_open or bool(evidence.telling or evidence.gaps or evidence.other_work)
+    return not is_open or bool(evidence.decisive or evidence.gaps or evidence.other_work)
 
 
 def _verdict_so_far(timed: Timed) -> str:
     """Few repeats give a wide tolerance, so an agreement that needs its width is still open."""
     measure, least = timing(timed), LEAST_TOLERANCE * timed.model_error
-    if measure.verdict != "confirmed" or len(timed.samples) >= _TELLING_REPEATS:
+    if measure.verdict != "confirmed" or len(timed.samples) >= _ENOUGH_REPEATS:
         return measure.verdict
     return "confirmed" if 1 / least <= (measure.replayed or 0) / (measure.logged or 1) <= least else "inconclusive"
 
 
 def _overall(evidence: Evidence) -> Outcome:
-    if evidence.telling:
-        return min(evidence.telling, key=lambda outcome: outcome.verdict == "reproduced")
+    if evidence.decisive:
+        return min(evidence.decisive, key=lambda outcome: outcome.verdict == "reproduced")
     deciding = [timing(timed) for timed in evidence.deciding]
     if not deciding:
         spoilt = [Outcome("inconclusive", reason) for reason in (*evidence.other_work, *evidence.gaps)]
@@ -127,13 +126,11 @@ def timing(timed: Timed) -> Measure:
     samples, logged = [max(sample, 1e-12) for sample in timed.samples], timed.logged
     centre, tolerance = fmean(samples) if timed.mean else median(samples), LEAST_TOLERANCE * timed.model_error
     if len(samples) < 3:
-        low, high = min(samples) / _UNMEASURED_NOISE, max(samples) * _UNMEASURED_NOISE
+        low, high = min(samples) / SINGLE_RUN_NOISE, max(samples) * SINGLE_RUN_NOISE
     else:
         noise = Sample.of([math.log(sample) for sample in samples])
         low, high = centre / math.exp(noise.margin), centre * math.exp(noise.margin)
-        tolerance = max(
-            tolerance, math.exp(t_value(noise.count - 1) * noise.deviation * math.sqrt(1 + 1 / noise.count))
-        )
+        tolerance = max(tolerance, math.exp(noise.single_margin))
     low, high = low / timed.model_error, high * timed.model_error
     if not timed.comparable:
         verdict = "not_comparable"

@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass, replace
 from statistics import median
 
-from logscope.diagnose.findings import counted
 from logscope.families.serving.tables import LoadTest
 from logscope.replay import endpoint, judge, machine
 from logscope.replay.engine import Budget, Engine
@@ -134,17 +133,13 @@ def _measure(plan: LoadPlan, logged: Logged, budget: Budget) -> Evidence:
 def _add(found: Evidence, load: Load, sent: endpoint.Sent) -> None:
     answers = sent.answers(load.name)
     seconds = [answer.seconds for answer in answers if answer.seconds]
-    found.other_work += endpoint.other_lengths([(load.call, answer) for answer in answers])
-    if errors := [answer.error for answer in answers if answer.error]:
-        found.other_work.append(
-            f"{counted(len(errors), 'request')} of {load.requests:,} failed. The first: {errors[0]}"
-        )
-    elif len(seconds) < load.requests:
-        found.gaps.append(f"{len(seconds):,} of {load.requests:,} requests were answered within the budget.")
+    found.other_work += endpoint.other_work([(load.call, answer) for answer in answers])
     if len(seconds) < load.requests:
+        if not any(answer.error for answer in answers):
+            found.gaps.append(f"{len(seconds):,} of {load.requests:,} requests were answered within the budget.")
         return
     read, written = (sum(getattr(a, key) or 0 for a in answers) for key in ("prompt_tokens", "completion_tokens"))
-    # At a set rate any server that keeps up takes the same time in all, so only a request's own time tells.
+    # At a set rate any server that keeps up takes the same time in all, so a request's own time decides.
     is_paced = load.call.gap_s > 0
     found.timings += [
         Timed("duration_s", load.duration_s, [sent.seconds], load.name, decides=not is_paced),

@@ -6,8 +6,9 @@ from fresh rounds alone, whose number is fixed before they start.
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from logscope.replay.engine import Budget
 from logscope.runs.stats import Sample
@@ -63,7 +64,10 @@ class Runner:
         return "slower" if low > least_loss else "inconclusive"
 
 
-def pick(baseline: Runner, runners: list[Runner], budget: Budget) -> None:
+R = TypeVar("R", bound=Runner)
+
+
+def pick(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> None:
     """Rounds for those whose standing is still open. It leaves time for the fresh rounds."""
     budget = budget.share(_PICKING_SHARE)
     for number in range(1, _MOST_PICKING_ROUNDS + 1):
@@ -72,7 +76,7 @@ def pick(baseline: Runner, runners: list[Runner], budget: Budget) -> None:
             return
 
 
-def confirm(baseline: Runner, runners: list[Runner], budget: Budget) -> Runner | None:
+def confirm(baseline: Runner, runners: Sequence[R], budget: Budget) -> R | None:
     """The one that looks best, and any other that was clearly faster, meet the baseline again."""
     hopeful = sorted((runner for runner in runners if runner.looks_faster), key=lambda runner: runner.ratio or 1)
     finalists = [runner for runner in hopeful if runner is hopeful[0] or runner.is_clearly_faster]
@@ -99,11 +103,11 @@ def _rounds_needed(runner: Runner) -> int:
     return max(math.ceil((4 * seen.deviation / seen.mean) ** 2), _LEAST_ROUNDS + 2)
 
 
-def _rounds_that_fit(baseline: Runner, runners: list[Runner], budget: Budget) -> int:
+def _rounds_that_fit(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> int:
     return int(budget.left / max(1.1 * sum(runner.took_s for runner in (baseline, *runners)), 1e-6))
 
 
-def _round(baseline: Runner, runners: list[Runner], budget: Budget) -> bool:
+def _round(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> bool:
     """Each runs once, in a new order, so that a machine's drift favours none. False if the rounds cannot go on."""
     if _rounds_that_fit(baseline, runners, budget) < 1:
         return False

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
-from urllib.parse import urlsplit
 
 from logscope.errors import LogscopeError
+from logscope.safe_text import http_url
 from logscope.tables.define import convert
 
 Progress = Callable[[str], None]
@@ -49,26 +49,19 @@ class Request:
             raise LogscopeError("repeats and budget must be above 0")
         if self.endpoint and self.llama_cpp:
             raise LogscopeError("give --endpoint for a running server or --llama-cpp for programs, not both")
-        if self.endpoint:
-            try:
-                url = urlsplit(self.endpoint)
-                is_usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username
-            except ValueError:
-                is_usable = False
-            if not is_usable:
-                raise LogscopeError(
-                    "--endpoint is a URL such as http://127.0.0.1:8080; a key goes in $LOGSCOPE_API_KEY"
-                )
+        if self.endpoint and not ((url := http_url(self.endpoint)) and not url.username):
+            raise LogscopeError("--endpoint is a URL such as http://127.0.0.1:8080; a key goes in $LOGSCOPE_API_KEY")
 
-    def changes(self, kinds: Mapping[str, type]) -> dict[str, Any]:
-        """The `--set` values, typed."""
+    def changes(self, kinds: Mapping[str, type], option: str = "--set") -> dict[str, Any]:
+        """The values of `settings`, typed. `option` names them in an error."""
         changed = {}
         for key, value in (self.settings or {}).items():
             if key not in kinds:
-                raise LogscopeError(f"--set {key}: no such setting for this run; there are {', '.join(kinds)}")
+                raise LogscopeError(f"{option} {key}: no such setting for this run; there are {', '.join(kinds)}")
             changed[key] = _setting(str(value), kinds[key])
             if changed[key] is None or (kinds[key] is int and not -1 <= changed[key] < 2**31):
-                raise LogscopeError(f"--set {key}: {value!r} is not a usable value; it takes {_EXPECTED[kinds[key]]}")
+                expected = _EXPECTED[kinds[key]]
+                raise LogscopeError(f"{option} {key}: {value!r} is not a usable value; it takes {expected}")
         return changed
 
 

@@ -112,7 +112,8 @@ class Evidence:
     machine: Machine | None = None
 
     @property
-    def telling(self) -> list[Outcome]:
+    def decisive(self) -> list[Outcome]:
+        """The outcomes that decide the verdict, whatever the timings."""
         return [outcome for outcome in self.outcomes if not outcome.is_routine]
 
     @property

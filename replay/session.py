@@ -4,10 +4,10 @@ import json
 import time
 import uuid
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from logscope.answers.times import utc_now
 from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
@@ -52,34 +52,33 @@ def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, An
     )
 
 
-def _planned(engine: AnyEngine, logged: Any, run: Run, request: Request) -> Plan:
-    made: Plan = engine.plan(logged, request)
+def _stamped(made: Plan | NotReplayable, run: Run, request: Request) -> Plan:
+    """With its run and budget. A refusal is stored as a plan too."""
+    if isinstance(made, NotReplayable):
+        made = Plan(mode=None, device=None, not_replayable=str(made), stages=made.stages)
     return replace(made, run_id=run.run_id, budget_s=request.budget)
-
-
-def _refused(run: Run, request: Request, reason: NotReplayable) -> Plan:
-    refused = Plan(mode=None, device=None, not_replayable=str(reason), stages=reason.stages)
-    return replace(refused, run_id=run.run_id, budget_s=request.budget)
 
 
 def plan(database: str, run: Run, request: Request) -> dict[str, Any]:
     try:
-        return dict(as_data(_planned(*engine_for(database, run, request), run, request)))
+        engine, logged = engine_for(database, run, request)
+        made = engine.plan(logged, request)
     except NotReplayable as reason:
-        return dict(as_data(_refused(run, request, reason)))
+        made = reason
+    return dict(as_data(_stamped(made, run, request)))
 
 
 def replay(database: str, run: Run, request: Request, progress: Progress) -> ReplayResult:
     budget, planned = Budget.of(request.budget, progress), None
     try:
         engine, logged = engine_for(database, run, request)
-        planned = _planned(engine, logged, run, request)
+        planned = _stamped(engine.plan(logged, request), run, request)
         share = budget.share(0.5) if request.try_fix else budget
         result = judge(planned, _repeated(engine, planned, logged, request.repeats, share))
         if request.try_fix:
             _try_fix(engine, logged, planned, request, budget, result)
     except NotReplayable as reason:
-        planned = planned or _refused(run, request, reason)
+        planned = planned or _stamped(reason, run, request)
         result = ReplayResult("not_replayable", str(reason), planned.mode, planned.device)
     return _stored(database, planned, result)
 
@@ -89,7 +88,7 @@ def _repeated(engine: AnyEngine, planned: Plan, logged: Any, repeats: int | None
     started, cpu_use = time.monotonic(), CpuUse.now()
     evidence: Evidence = engine.measure(planned, logged, budget.within("repeat 1"))
     while evidence.deciding and evidence.is_repeatable and not evidence.gaps:
-        least = repeats or (1 if evidence.telling or evidence.other_work else LEAST_REPEATS)
+        least = repeats or (1 if evidence.decisive or evidence.other_work else LEAST_REPEATS)
         if evidence.repeats >= least and (repeats or is_clear(evidence)):
             break
         if budget.left < _ROOM_FOR_REPEAT * (time.monotonic() - started):
@@ -138,7 +137,7 @@ def _stored(database: str, planned: Plan, result: ReplayResult) -> ReplayResult:
     row = Replay(
         replay_id=result.replay_id,
         run_id=planned.run_id,
-        replayed_at=datetime.now(UTC).replace(tzinfo=None),
+        replayed_at=utc_now(),
         mode=result.mode,
         device=result.device,
         verdict=result.verdict,

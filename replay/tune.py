@@ -84,10 +84,9 @@ class TuneResult(Worded):
         yield from listed(self.remarks)
 
 
-@dataclass
-class _Entry:
+@dataclass(eq=False, kw_only=True)
+class _Entry(race.Runner):
     changes: Changes
-    runner: race.Runner
     plan: LlamaPlan | None = None
     command: str | None = None
 
@@ -115,28 +114,27 @@ def tune(
     progress("Planning")
     first = entry({}, logged)
     if not first.plan:
-        raise LogscopeError(f"{run.name} cannot be tuned. {first.runner.error}")
+        raise LogscopeError(f"{run.name} cannot be tuned. {first.error}")
     wanted = asked or _worth_trying(first.plan, logged)
     work, notes = _fitted(logged, request.budget / _ROUNDS_PLANNED / (len(wanted) + 1))
     baseline, entries = entry({}, work), [entry(changes, work) for changes in wanted]
     cpu_use = machine.CpuUse.now()
-    race.pick(baseline.runner, [each.runner for each in entries], budget)
+    race.pick(baseline, entries, budget)
     if not asked and (together := _together(entries)):
         entries.append(entry(together, work))
-        race.pick(baseline.runner, [entries[-1].runner], budget.share(0.5))
-    winner = race.confirm(baseline.runner, [each.runner for each in entries], budget)
-    if baseline.runner.error:
-        raise LogscopeError(f"The logged settings do not run here, so nothing can be compared. {baseline.runner.error}")
+        race.pick(baseline, [entries[-1]], budget.share(0.5))
+    best = race.confirm(baseline, entries, budget)
+    if baseline.error:
+        raise LogscopeError(f"The logged settings do not run here, so nothing can be compared. {baseline.error}")
     if cpu_use.was_crowded():
         notes.append("Beware: other programs kept this machine busy, which favours fewer threads.")
-    best = next((each for each in entries if each.runner is winner), None)
     return TuneResult(
         run_id=run.run_id,
         best=best.changes if best else None,
         reason=_reason(best, entries),
         command=(best or baseline).command,
         engine=first.plan.machine.engine if first.plan.machine else None,
-        trials=[_trial(each) for each in sorted(entries, key=lambda each: each.runner.ratio or math.inf)],
+        trials=[_trial(each) for each in sorted(entries, key=lambda each: each.ratio or math.inf)],
         notes=[*notes, *first.plan.notes, *(f"Beware: {text}." for text in first.plan.caveats + first.plan.doubts)],
     )
 
@@ -147,10 +145,8 @@ def _asked(request: Request, tries: Mapping[str, Sequence[object]], builds: Sequ
     for key, values in tries.items():
         if isinstance(values, str) or not values:
             raise LogscopeError(f"--try {key}: give a list of values")
-        try:
-            typed.append([(key, replace(request, settings={key: value}).changes(SETTINGS)[key]) for value in values])
-        except LogscopeError as error:
-            raise LogscopeError(str(error).replace("--set", "--try", 1)) from None
+        each = (replace(request, settings={key: value}).changes(SETTINGS, "--try") for value in values)
+        typed.append([(key, changes[key]) for changes in each])
     if (count := math.prod(map(len, typed)) * (len(builds) + 1)) > _MOST_TRIALS:
         raise LogscopeError(f"these make {count} trials, and the most is {_MOST_TRIALS}; try fewer values at once")
     places: list[Changes] = [{}, *({BUILD: os.fspath(folder)} for folder in builds)]
@@ -196,7 +192,7 @@ def _entry(database: str, run: Run, request: Request, work: Logged, changes: Cha
     try:
         plan = engine.plan(work, request)
     except NotReplayable as reason:
-        return _Entry(changes, race.Runner(name, lambda _: SPENT, error=str(reason)))
+        return _Entry(name, lambda _: SPENT, error=str(reason), changes=changes)
 
     def once(budget: Budget) -> float | str:
         try:
@@ -205,7 +201,7 @@ def _entry(database: str, run: Run, request: Request, work: Logged, changes: Cha
             return str(reason)
         return found.seconds or next(iter([*found.gaps, *found.other_work]), SPENT)
 
-    return _Entry(changes, race.Runner(name, once), plan, engine.command(plan) if engine.command else None)
+    return _Entry(name, once, changes=changes, plan=plan, command=engine.command(plan) if engine.command else None)
 
 
 def _worth_trying(plan: LlamaPlan, logged: Logged) -> list[Changes]:
@@ -228,7 +224,7 @@ def _worth_trying(plan: LlamaPlan, logged: Logged) -> list[Changes]:
 
 def _together(entries: list[_Entry]) -> Changes | None:
     """The clear gains in one trial, where there are several that do not contradict each other."""
-    gains = sorted((each for each in entries if each.runner.is_clearly_faster), key=lambda each: each.runner.ratio or 1)
+    gains = sorted((each for each in entries if each.is_clearly_faster), key=lambda each: each.ratio or 1)
     joined: Changes = {}
     for each in gains:
         if all(joined.get(key, value) == value for key, value in each.changes.items()):
@@ -242,20 +238,19 @@ def _described(changes: Changes) -> str:
 
 
 def _trial(entry: _Entry) -> Trial:
-    runner = entry.runner
-    low, high = runner.interval or (None, None)
+    low, high = entry.interval or (None, None)
     effect = next((text for keys, text in _EFFECTS.items() if set(keys) & set(entry.changes)), None)
     return Trial(
-        entry.changes, runner.ratio, low, high, runner.verdict, len(runner.logs), entry.command, effect, runner.error
+        entry.changes, entry.ratio, low, high, entry.verdict, len(entry.logs), entry.command, effect, entry.error
     )
 
 
 def _reason(best: _Entry | None, entries: list[_Entry]) -> str:
-    if best and (ends := best.runner.interval):
-        figures = f"{best.runner.ratio:.2f} times as long ({ends[0]:.2f} to {ends[1]:.2f})"
-        return f"{best.runner.name} took {figures} as the logged settings, in {len(best.runner.logs)} fresh rounds."
-    if any(each.runner.is_fresh for each in entries):
+    if best and (ends := best.interval):
+        figures = f"{best.ratio:.2f} times as long ({ends[0]:.2f} to {ends[1]:.2f})"
+        return f"{best.name} took {figures} as the logged settings, in {len(best.logs)} fresh rounds."
+    if any(each.is_fresh for each in entries):
         return "What looked faster did not prove so in fresh rounds. Keep the logged settings."
-    if any(each.runner.looks_faster or not (each.runner.interval or each.runner.error) for each in entries):
+    if any(each.looks_faster or not (each.interval or each.error) for each in entries):
         return "The budget ended before anything was proved; raise --budget or try fewer settings."
     return "Nothing proved faster than the logged settings."

@@ -7,10 +7,13 @@ from logscope.answers.pages import figures
 from logscope.app import bars, charts, requests, ui
 from logscope.app.panels import Panel, table, to_line
 
+_SHARED = {"vllm": "serving", "sglang": "serving"}
+
 
 def panels(kind: str, run_id: str) -> list[Panel]:
     """The first is the run's main chart."""
-    own = import_module(f"{__name__}.{kind}").panels(run_id) if find_spec(f"{__name__}.{kind}") else []
+    module = f"{__name__}.{_SHARED.get(kind, kind)}"
+    own = import_module(module).panels(run_id) if find_spec(module) else []
     found = [
         *requests.panels(run_id),
         Panel("Stages and steps", ui.ask(figures.waterfall, run_id), lambda rows: bars.waterfall(rows, to_line)),

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import polars as pl
 import streamlit as st
 
-from logscope.answers.compare import Setting
+from logscope.answers.compare import Setting, interval
 from logscope.app import bars, markup, picker, tables, ui, url
 from logscope.app.markup import Html, link
 from logscope.diagnose.findings import counted
@@ -22,19 +22,13 @@ def setting_table(settings: list[Setting], name: str) -> Html:
     return tables.table(frame.fill_null("(not logged)"), name)
 
 
-def interval(row: tables.Row) -> str:
-    if row["low"] is None:
-        return "no repeats"
-    return f"{row['low']:+.1f} to " + ("no upper end" if row["high"] is None else f"{row['high']:+.1f}")
-
-
 def timings(changes: list[Change]) -> None:
     frame = pl.DataFrame([asdict(change) for change in changes], infer_schema_length=None)
     captions = [f"{change.percent:+,.1f}%, {VERDICTS[change.verdict]}" for change in changes]
     drawn = frame.select("name", "low", "high", value="percent", state="verdict", caption=pl.Series(captions))
     cells: tables.Cells = {
         "time of B (%)": lambda row: f"{row['percent']:+,.1f}",
-        "95% interval (%)": interval,
+        "95% interval": lambda row: interval(row["low"], row["high"]) or "no repeats",
         "verdict": lambda row: markup.badge(row["verdict"], VERDICTS[row["verdict"]]),
     }
     markup.show(

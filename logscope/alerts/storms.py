@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
 from logscope.answers.overview import problem_name
@@ -24,11 +24,11 @@ LONGEST_HOLD_S = 3600.0
 class Alert(Finding):
     """A finding. Its `occurrences` are all those of its fingerprint since the last alert, in `runs` runs."""
 
-    alerted_at: datetime
+    alerted_at: datetime = datetime.min  # until it is told
     path: str
     file_line_no: int  # differs from `line_no` in a rotated log
     name: str | None
-    runs: int
+    runs: int = 1
     note: str | None
 
     def as_json(self) -> str:
@@ -47,13 +47,9 @@ class Alert(Finding):
 
 @dataclass(frozen=True)
 class Sighting:
-    finding: Finding
+    finding: Alert
     source_id: str
     owner: str  # the submission's id, which its longer and shorter logs share; else the run's
-    path: str
-    file_line_no: int
-    name: str | None
-    note: str | None
 
     @property
     def key(self) -> tuple[str, str]:
@@ -92,7 +88,7 @@ class Storms:
             if (count := self._untold(sighting)) <= 0:
                 continue
             old = earlier.get(sighting.key)
-            if old is None or (_is_unfinished(sighting) and old.sighting.finding != sighting.finding):
+            if old is None or (_is_unfinished(sighting) and old.sighting != sighting):
                 self._waiting[sighting.key] = _Waiting(sighting, count, since=now, changed=now)
             else:
                 changed = old.changed if old.count == count else now
@@ -133,18 +129,8 @@ class Storms:
         self.take_as_told(entry.sighting for entry in entries)
         for entry in entries:
             del self._waiting[entry.sighting.key]
-        first = entries[0].sighting
-        finding = replace(first.finding, occurrences=sum(entry.count for entry in entries))
-        columns = {column.name: getattr(finding, column.name) for column in fields(Finding)}
-        return Alert(
-            **columns,
-            alerted_at=utc_now(),
-            path=first.path,
-            file_line_no=first.file_line_no,
-            name=first.name,
-            runs=len(entries),
-            note=first.note,
-        )
+        occurrences = sum(entry.count for entry in entries)
+        return replace(entries[0].sighting.finding, occurrences=occurrences, runs=len(entries), alerted_at=utc_now())
 
 
 def _is_unfinished(sighting: Sighting) -> bool:

@@ -51,10 +51,13 @@ def _shown(setting: str | None) -> str:
     return "(not logged)" if setting is None else shortened(setting, _LONGEST_SETTING)
 
 
+def interval(low: float | None, high: float | None) -> str:
+    return "" if low is None else f"{low:+.1f}% or more" if high is None else f"{low:+.1f}% to {high:+.1f}%"
+
+
 def _row(c: Change) -> tuple[object, ...]:
-    interval = "" if c.low is None else f"{c.low:+.1f}% " + ("or more" if c.high is None else f"to {c.high:+.1f}%")
     verdict = c.verdict.replace("_", " ")
-    return c.name, round(c.a, 3), round(c.b, 3), c.unit, f"{c.percent:+.1f}%", interval, verdict, c.note
+    return c.name, round(c.a, 3), round(c.b, 3), c.unit, f"{c.percent:+.1f}%", interval(c.low, c.high), verdict, c.note
 
 
 def compare(reader: Reader, a: Run, b: Run) -> Comparison:

@@ -19,8 +19,6 @@ MOST_STAGES = 30
 _LONGEST_STAGE = 80
 _STAGE_BUCKETS_S = (1, 5, 15, 60, 180, 600, 1800, 3600, 10800)
 _REQUEST_BUCKETS_S = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-_RUN_OUTCOMES = ("succeeded", "failed", "incomplete")
-_REQUEST_ENDS = ("ok", "refused", "failed", "cancelled")
 _REQUEST_TIMES = {
     "duration": ("total_ms", "A request's total time, as the server logs it; some leave out the wait for a slot."),
     "prompt": ("prompt_ms", "Time spent reading a request's prompt. It leaves out the wait for a slot."),
@@ -72,73 +70,61 @@ def expose(collect: Callable[[], Iterable[Metric]], port: int | None, on_ready: 
 
 def metrics(reader: Reader) -> Iterator[Metric]:
     yield _runs(reader)
-    yield _findings(reader, "failure")
-    yield _findings(reader, "warning")
+    for severity in ("failure", "warning"):
+        labels = ["family", "kind", "category", "scope"]
+        found = GaugeMetricFamily(f"logscope_{severity}s", f"Occurrences of each kind of {severity}.", labels=labels)
+        query = f"""SELECT family, kind, coalesce(category, kind), scope, sum(occurrences)
+            FROM findings JOIN {_FAMILIES} USING (run_id) WHERE severity = '{severity}' GROUP BY ALL"""
+        yield _valued(reader, found, query)
     stages = HistogramMetricFamily(
         "logscope_stage_duration_seconds", "Stages and start-up phases that ended.", labels=["family", "stage"]
     )
-    yield _filled(reader, stages, f"SELECT family, stage, duration_s AS value FROM {_STAGES}", _STAGE_BUCKETS_S)
+    yield _bucketed(reader, stages, f"SELECT family, stage, duration_s AS value FROM {_STAGES}", _STAGE_BUCKETS_S)
     yield from _requests(reader)
-    yield _tokens(reader)
     for name, (column, meaning) in _REQUEST_TIMES.items():
         times = HistogramMetricFamily(f"logscope_request_{name}_seconds", meaning, labels=["family"])
         query = f"SELECT family, {column} / 1000 AS value FROM {_REQUESTS} WHERE outcome = 'ok'"
-        yield _filled(reader, times, query, _REQUEST_BUCKETS_S)
+        yield _bucketed(reader, times, query, _REQUEST_BUCKETS_S)
     for name, (column, bounds, meaning) in _LOADS.items():
         loads = HistogramMetricFamily(f"logscope_{name}", f"{meaning}, at each load sample.", labels=["family"])
         query = f"SELECT family, {column} AS value FROM ({_LOAD_SAMPLES}) JOIN {_FAMILIES} USING (run_id)"
-        yield _filled(reader, loads, query, bounds)
-    yield _last_write(reader)
+        yield _bucketed(reader, loads, query, bounds)
+    last = GaugeMetricFamily("logscope_last_log_timestamp_seconds", "When the newest stored log was last written.")
+    yield _valued(reader, last, "SELECT epoch(max(modified_at)) AS newest FROM sources HAVING newest IS NOT NULL")
 
 
 def _runs(reader: Reader) -> Metric:
     """A gauge, since a run moves between outcomes as its log grows. Zeros let delta() see the first failure."""
-    metric = GaugeMetricFamily("logscope_runs", "Stored runs.", labels=["family", "outcome"])
-    query = "SELECT kind, outcome, count(*) FROM unique_runs GROUP BY ALL"
-    counts = {(family, outcome): count for family, outcome, count in reader.tuples(query)}
-    for family in FAMILY_OF:
-        for outcome in _RUN_OUTCOMES:
-            metric.add_metric([family, outcome], counts.get((family, outcome), 0))
-    return metric
-
-
-def _findings(reader: Reader, severity: str) -> Metric:
-    labels = ["family", "kind", "category", "scope"]
-    metric = GaugeMetricFamily(f"logscope_{severity}s", f"Occurrences of each kind of {severity}.", labels=labels)
-    query = f"""SELECT family, kind, coalesce(category, kind), scope, sum(occurrences)
-        FROM findings JOIN {_FAMILIES} USING (run_id) WHERE severity = ? GROUP BY ALL ORDER BY ALL"""
-    for *values, count in reader.tuples(query, [severity]):
-        metric.add_metric(values, count)
-    return metric
+    query = f"""SELECT kind, outcome, count(run_id)
+        FROM unnest({list(FAMILY_OF)}) k(kind) CROSS JOIN unnest(['succeeded', 'failed', 'incomplete']) o(outcome)
+        LEFT JOIN unique_runs USING (kind, outcome) GROUP BY ALL"""
+    return _valued(reader, GaugeMetricFamily("logscope_runs", "Stored runs.", labels=["family", "outcome"]), query)
 
 
 def _requests(reader: Reader) -> Iterator[Metric]:
     ended = CounterMetricFamily("logscope_requests", "Inference requests that ended.", labels=["family", "outcome"])
-    open_ones = GaugeMetricFamily(
-        "logscope_unfinished_requests", "Requests in flight where their log stops.", labels=["family"]
-    )
-    query = f"SELECT family, outcome, count(*) FROM {_REQUESTS} GROUP BY ALL"
-    counts = {(family, outcome): count for family, outcome, count in reader.tuples(query)}
-    for family in sorted({family for family, _ in counts}):
-        open_ones.add_metric([family], counts.get((family, "unfinished"), 0))
-        for outcome in _REQUEST_ENDS:
-            ended.add_metric([family, outcome], counts.get((family, outcome), 0))
-    yield from (ended, open_ones)
-
-
-def _tokens(reader: Reader) -> Metric:
+    query = f"""SELECT family, ending, count(*) FILTER (outcome = ending)
+        FROM {_REQUESTS}, unnest(['ok', 'refused', 'failed', 'cancelled']) e(ending) GROUP BY ALL"""
+    yield _valued(reader, ended, query)
+    meaning = "Requests in flight where their log stops."
+    query = f"SELECT family, count(*) FILTER (outcome = 'unfinished') FROM {_REQUESTS} GROUP BY 1"
+    yield _valued(reader, GaugeMetricFamily("logscope_unfinished_requests", meaning, labels=["family"]), query)
     meaning = "Tokens of the requests that were answered. The cached ones are part of the input."
-    metric = CounterMetricFamily("logscope_tokens", meaning, labels=["family", "type"])
-    query = f"""SELECT family, sum(input_tokens), sum(cached_tokens), sum(output_tokens) FROM {_REQUESTS}
-        WHERE outcome = 'ok' GROUP BY 1 ORDER BY 1"""
-    for family, *sums in reader.tuples(query):
-        for name, count in zip(("input", "cached", "output"), sums, strict=True):
-            if count is not None:
-                metric.add_metric([family, name], count)
+    query = f"""UNPIVOT (
+            SELECT family, sum(input_tokens) AS input, sum(cached_tokens) AS cached, sum(output_tokens) AS output
+            FROM {_REQUESTS} WHERE outcome = 'ok' GROUP BY 1
+        ) ON input, cached, output"""
+    yield _valued(reader, CounterMetricFamily("logscope_tokens", meaning, labels=["family", "type"]), query)
+
+
+def _valued(reader: Reader, metric: GaugeMetricFamily | CounterMetricFamily, query: str) -> Metric:
+    """`query` gives the labels, then the value."""
+    for *labels, value in reader.tuples(f"FROM ({query}) ORDER BY ALL"):
+        metric.add_metric(labels, value)
     return metric
 
 
-def _filled(reader: Reader, metric: HistogramMetricFamily, query: str, bounds: Sequence[float]) -> Metric:
+def _bucketed(reader: Reader, metric: HistogramMetricFamily, query: str, bounds: Sequence[float]) -> Metric:
     """`query` gives the labels, then `value`."""
     buckets = ", ".join(f"count(*) FILTER (value <= {bound})" for bound in bounds)
     counting = f"""SELECT * EXCLUDE (value), [{buckets}, count(*)], sum(value) FROM ({query})
@@ -146,11 +132,4 @@ def _filled(reader: Reader, metric: HistogramMetricFamily, query: str, bounds: S
     names = [*map(floatToGoString, bounds), "+Inf"]
     for *labels, counts, total in reader.tuples(counting):
         metric.add_metric(list(map(printable, labels)), list(zip(names, counts, strict=True)), total)
-    return metric
-
-
-def _last_write(reader: Reader) -> Metric:
-    metric = GaugeMetricFamily("logscope_last_log_timestamp_seconds", "When the newest stored log was last written.")
-    for (seconds,) in reader.tuples("SELECT epoch(max(modified_at)) AS newest FROM sources HAVING newest IS NOT NULL"):
-        metric.add_metric([], seconds)
     return metric

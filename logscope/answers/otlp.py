@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from logging.handlers import BufferingHandler
-from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -17,6 +16,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 from logscope.answers import spans
 from logscope.errors import LogscopeError
+from logscope.safe_text import http_url
 
 _BATCH_SPANS = 1000
 _LONGEST_TEXT = 2000
@@ -26,12 +26,7 @@ _SCOPE = InstrumentationScope("logscope")
 
 def endpoint(url: str) -> str:
     """A collector's address alone means its usual route."""
-    try:
-        parts = urlsplit(url)
-        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        is_valid = False
-    if not is_valid:
+    if not (parts := http_url(url)):
         raise LogscopeError(f"{url}: not a collector's URL, such as http://localhost:4318")
     return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from logscope.runs.stats import Sample, difference_margin
+from logscope.runs.stats import SINGLE_RUN_NOISE, Sample, difference_margin
+from logscope.tables.core import Stage, Step
+from logscope.tables.define import Queries
 
-# Two single runs of one command differ by up to this factor.
-SINGLE_RUN_NOISE = 1.35
 _LAST_DIGIT = 0.0101
-# A change is none if it is this small and no less sure than single runs, or if its whole interval is within twice this.
+# No change: under this, unless the noise is above that of single runs; or an interval within twice this.
 _SMALL_PERCENT = 5
 
 
@@ -68,6 +68,12 @@ def unpaired(unit: str, a: dict[str, list[float]], b: dict[str, list[float]]) ->
     for name in a:
         if a[name] and b.get(name):
             yield from change(name, unit, Sample.of(a[name]), Sample.of(b[name]))
+
+
+def stage_seconds(reader: Queries, run_id: str) -> dict[str, list[float]]:
+    """Of each stage and step, the last attempt's."""
+    found = {s.name: [s.duration_s] for s in reader.of_run(Stage, run_id) if s.duration_s is not None}
+    return found | {f"{s.stage or 'step'} / {s.name}": [s.duration_s] for s in reader.of_run(Step, run_id)}
 
 
 def flattened(settings: dict[str, Any], *nested: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from logscope.replay.supervise import Ending
 from logscope.tables.core import Finding
 
 # A phase with less than this share of the logged time is shown, but is too short to count.
-_TELLING_SHARE = 0.1
+_LEAST_SHARE = 0.1
 _SAME_WORK = ("n_params", "prompt_tokens", "eval_tokens")
 _KINDS_THAT_ARE_CAUSES = ("missing_file",)
 _BUFFERS = {"kv": "the KV cache", "compute": "the compute buffer", "weights": "the weights"}
@@ -34,7 +34,7 @@ def of_run(plan: LlamaPlan, run: Logged, measured: Measured, ending: Ending, tok
         found.gaps.insert(0, f"The replay failed ({own.kind}). {own.message}" if own else ending.trouble)
     load_ms = next((item.logged.load_ms for item in items if item.logged.load_ms), None)
     if load_ms and measured.load_ms:
-        found.timings.append(Timed("load_ms", load_ms, measured.load_ms, comparable=not items[0].differences))
+        found.timings.append(Timed("load_ms", load_ms, [measured.load_ms], comparable=not items[0].differences))
     if len(items) == 1 and not items[0].depth and "prompt" not in plan.changes:
         of = "the logged prompt, tokenised"
         found.facts += judge.exact("prompt_tokens", items[0].prompt_tokens, measured.prompt_tokens, of=of)
@@ -55,12 +55,16 @@ def _failure(logged: Finding, own: Finding | None, plan: LlamaPlan, measured: Me
     if own and not ending.stopped_for:
         theirs, ours = _causes(logged, own)
         return judge.ending("The work", logged=theirs, cause=ours, error=own.message, unfinished=None)
-    error = next(iter(measured.errors.values()), None)
-    cause = (
-        "context_overflow" if measured.overflowed and logged.rule == "prompt_too_long" else error and "another error"
-    )
-    unfinished = ending.trouble or (None if all(item.name in measured.items for item in plan.items) else SPENT)
-    return judge.ending("The work", logged=logged.kind, cause=cause, error=error, unfinished=unfinished)
+    is_overflow = measured.overflowed and logged.rule == "prompt_too_long"
+    return of_answers("The work", logged.kind, plan.items, replace(measured, overflowed=is_overflow), ending.trouble)
+
+
+def of_answers(subject: str, logged: str, items: list[Item], measured: Measured, trouble: str | None = None) -> Outcome:
+    """Whether a failure came back, where only a server's answers tell."""
+    error = next(reversed(measured.errors.values()), None)
+    cause = "context_overflow" if measured.overflowed else error and "another error"
+    unfinished = trouble or (None if all(item.name in measured.items for item in items) else SPENT)
+    return judge.ending(subject, logged=logged, cause=cause, error=error, unfinished=unfinished)
 
 
 def _causes(logged: Finding, own: Finding) -> tuple[str, str]:
@@ -129,7 +133,7 @@ def _other_work(facts: list[Measure]) -> list[str]:
 
 def of_items(planned: list[Item], measured: Measured, tokens_off: int = 0) -> Evidence:
     """One pass over the items. `tokens_off` is how far each one's counts may be from the log's."""
-    done = [(item, measured.items[item.name][0]) for item in planned if measured.items.get(item.name)]
+    done = [(item, measured.items[item.name]) for item in planned if item.name in measured.items]
     timed = [(item, figures) for item, figures in done if item.is_timed]
     found = Evidence(differences=list(dict.fromkeys(text for item, _ in timed for text in item.differences)))
     if len(done) == len(planned):
@@ -166,7 +170,7 @@ def _timings(timed: list[tuple[Item, Figures]], notes: list[str]) -> list[Timed]
     if len(parts) < 2:
         return [*(replace(part, decides=True) for part in parts), *details]
     whole = replace(_summed("prompt_and_eval_ms", parts, of), decides=True)
-    least = _TELLING_SHARE * (whole.logged or 0)
+    least = _LEAST_SHARE * (whole.logged or 0)
     return [whole, *(replace(part, can_veto=(part.logged or 0) >= least) for part in parts), *details]
 
 

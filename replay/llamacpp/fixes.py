@@ -14,7 +14,6 @@ from logscope.replay.results import Evidence, ReplayResult
 
 Measure = Callable[[LlamaPlan, Logged, Budget], Evidence]
 _STEP = 256  # llama.cpp rounds each slot's context up to this
-_OTHER_NAMES = {"n_gpu_layers": "gpu_layers"}
 _SEARCH_SHARE = 0.7
 
 
@@ -23,7 +22,6 @@ def advised(measure: Measure, plan: LlamaPlan, logged: Logged, first: ReplayResu
     findings = [logged.failure] if plan.failure and logged.failure else logged.findings
     gravest = sorted((f for f in findings if f.fix), key=lambda f: (f.kind != "empty_output", f.severity == "note"))
     stated = json.loads(gravest[0].fix or "{}") if gravest else {}
-    stated = {_OTHER_NAMES.get(key, key): value for key, value in stated.items()}
     fix = Fix({key: value for key, value in stated.items() if key in SETTINGS})
     fix.notes += [f"The advice also sets {key}, which a replay cannot." for key in stated if key not in SETTINGS]
     if fix.changes.get("chat_template") and not plan.seeds:

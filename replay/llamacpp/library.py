@@ -1,6 +1,5 @@
 """The engine that replays llama.cpp runs with llama-cpp-python."""
 
-from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 
@@ -27,8 +26,7 @@ def _plan(run: logged.Logged, request: Request) -> LlamaPlan:
 
 def _measure(planned: LlamaPlan, run: logged.Logged, budget: Budget) -> Evidence:
     plan.write_twin(planned, run, budget)
-    once = replace(planned, repeats=1)
-    ending, result = run_worker(models.WORKER, once, budget, planned.memory_mib, capped=not planned.has_gpu)
+    ending, result = run_worker(models.WORKER, planned, budget, planned.memory_mib, capped=not planned.has_gpu)
     return evidence.of_run(planned, run, from_data(Measured, result), ending)
 
 

@@ -3,12 +3,18 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
+import polars as pl
+
+from logscope.families import FAMILY_OF
 from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig, LlamaMetadata
+from logscope.parse.engines import ENGINES
 from logscope.replay.llamacpp import traffic, work
 from logscope.replay.llamacpp.hardware import Hardware
 from logscope.replay.llamacpp.plans import Item
 from logscope.replay.request import Request
+from logscope.runs.family import cause_grammars
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Source
 from logscope.tables.define import convert
@@ -26,6 +32,7 @@ class Logged:
     findings: list[Finding]
     failure: Finding | None  # the one to bring back
     errors: str  # the lines that show it
+    longest_prompt: int | None  # in tokens
     requests: list[Item]
     notes: list[str]  # on what is left out
     path: str
@@ -68,9 +75,23 @@ class Logged:
 
     @property
     def failed_on_other_file(self) -> bool:
-        """Less the model's own name, which may hold any word."""
+        """The model's own name is left out, since it may hold any word."""
         errors = self.errors.replace(self.model_path, "") if self.model_path else self.errors
-        return bool(self.failure and _OTHER_FILE.search(f"{self.failure.message} {errors}"))
+        is_named = _OTHER_FILE.search(errors) or self._captured("part")
+        return bool(self.failure and (is_named or self.failure.rule in ("wrong_projector", "wrong_adapter")))
+
+    def failing_prompt_tokens(self, changes: dict[str, Any]) -> int | None:
+        """The length that the user gives, else the one that the log gives, else one more than fits."""
+        context = self.config.n_ctx_slot or self.config.n_ctx
+        is_too_long = self.failure and self.failure.rule == "prompt_too_long"
+        logged = max(self._captured("tokens"), default=self.longest_prompt) if is_too_long else None
+        return changes.get("prompt_tokens") or logged or (context and context + 1)
+
+    def _captured(self, field: str) -> list[Any]:
+        """What the grammars of causes capture in the failure's lines."""
+        lines = pl.Series(self.errors.split("\n")).str.strip_chars()
+        matches = ENGINES["polars"](lines, cause_grammars([FAMILY_OF["llamacpp"]]))
+        return [value for _, found in matches if field in found.columns for value in found[field].drop_nulls()]
 
     @property
     def model_path(self) -> str | None:
@@ -106,6 +127,7 @@ def load(reader: Reader, run: Run, request: Request) -> Logged:
         findings=findings,
         failure=failure,
         errors="\n".join(text for (text,) in errors) if failure else "",
+        longest_prompt=reader.tuples("SELECT max(input_tokens) FROM requests WHERE run_id = ?", [run.run_id])[0][0],
         requests=items,
         notes=notes,
         path=source.path,

@@ -47,7 +47,7 @@ def make(
         _check_failure(failure, logged, model, device)
         if failure.kind not in (*_ABOUT_THE_FILE, "context_overflow") and all(item.is_timed for item in items):
             notes.append("The log gives no length for any work that failed, so a load and a short request stand in.")
-        items = work.with_failure(items, failure, config, changes)
+        items = work.with_failure(items, failure, logged.failing_prompt_tokens(changes))
     if not items:
         raise NotReplayable("The log has no failure, and no timing block or bench row with token counts.")
     plan = LlamaPlan(
@@ -59,7 +59,6 @@ def make(
         # A worker stops at the first failure, whereas a server goes on.
         items=items if is_server else sorted(items, key=lambda item: not item.is_timed),
         failure=failure.kind if failure else None,
-        times_load=any(item.logged.load_ms for item in items),
         logged=Sizes(config.n_params, config.model_size_mib, config.kv_size_mib),
         changes=changes,
         machine=machine.describe(facts.engine),

@@ -96,12 +96,11 @@ class Sizes:
 class LlamaPlan(Plan):
     task: str = "replay"
     model: str
-    repeats: int
-    memory_mib: int | None
+    repeats: int = 1  # the least; each is a new process
+    memory_mib: int | None = None
     items: list[Item]
-    failure: str | None
-    times_load: bool
-    logged: Sizes
+    failure: str | None = None
+    logged: Sizes = Sizes(None, None, None)
     settings: Settings = Settings()  # what all items share
     changes: dict[str, object] = field(default_factory=dict)
     prompt: str | None = None
@@ -121,8 +120,8 @@ class Output:
 
 @dataclass
 class Measured:
-    items: dict[str, list[Figures]] = field(default_factory=dict)  # each repeat's
-    load_ms: list[float] = field(default_factory=list)
+    items: dict[str, Figures] = field(default_factory=dict)
+    load_ms: float | None = None
     n_params: int | None = None
     size_bytes: int | None = None
     prompt_tokens: int | None = None  # of the logged prompt

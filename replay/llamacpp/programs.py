@@ -18,7 +18,7 @@ from logscope.replay import cache, endpoint, machine, supervise
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import builds, evidence, fixes, logged, models, plan, remote
 from logscope.replay.llamacpp.builds import Program
-from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Figures, Item, LlamaPlan, Measured, Output, Settings, Sizes
+from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Figures, Item, LlamaPlan, Measured, Output, Settings
 from logscope.replay.plans import as_data, from_data
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence
@@ -66,7 +66,7 @@ def _inspect(program: Program, model: str | None) -> models.Inspection:
     if not model:
         return models.Inspection(facts, models.read_log(""))
     measured, log = _probe(program, model, os.stat(model).st_mtime_ns)
-    counted = next((repeats[0].prompt_tokens for repeats in measured.items.values()), None)
+    counted = next((figures.prompt_tokens for figures in measured.items.values()), None)
     extra = (counted or endpoint.PROBE_WORDS) - endpoint.PROBE_WORDS
     size = log.config.model_size_mib and int(log.config.model_size_mib * 2**20)
     return models.Inspection(
@@ -78,18 +78,9 @@ def _inspect(program: Program, model: str | None) -> models.Inspection:
 def _probe(program: Program, model: str, _written_at: int) -> tuple[Measured, models.EngineLog]:
     """A few tokens on the CPU show the file's shapes and what its tokenizer adds, and bring it into the disk cache."""
     threads = machine.physical_cores() if os.path.getsize(model) > _LARGE_BYTES else 1
-    probe = LlamaPlan(
-        mode="model",
-        device="cpu",
-        model=model,
-        repeats=1,
-        memory_mib=None,
-        items=[Item(name="probe", prompt_tokens=endpoint.PROBE_WORDS)],
-        failure=None,
-        times_load=False,
-        logged=Sizes(None, None, None),
-        settings=Settings(n_ctx=256, n_slots=1, n_threads=threads, gpu_layers=0),
-    )
+    items = [Item(name="probe", prompt_tokens=endpoint.PROBE_WORDS)]
+    settings = Settings(n_ctx=256, n_slots=1, n_threads=threads, gpu_layers=0)
+    probe = LlamaPlan(mode="model", device="cpu", model=model, items=items, settings=settings)
     measured, ending = run_once(program, probe, Budget.of(_INSPECT_S))
     return measured, models.read_ending(ending)
 
@@ -112,8 +103,8 @@ def run_once(program: Program, planned: LlamaPlan, budget: Budget) -> tuple[Meas
         figures, ending = (_bench if program.name == "llama-bench" else _complete)(program, planned, item, budget)
         endings.append(ending)
         if figures:
-            measured.items[item.name] = [figures]
-            measured.load_ms += [figures.load_ms] if figures.load_ms and len(endings) == 1 else []
+            measured.items[item.name] = figures
+            measured.load_ms = figures.load_ms if len(endings) == 1 else measured.load_ms
         if ending.trouble:
             break
     return measured, replace(endings[-1], peak_mib=max(ending.peak_mib for ending in endings))

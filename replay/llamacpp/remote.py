@@ -3,11 +3,10 @@
 import os
 from dataclasses import dataclass, replace
 
-from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
-from logscope.replay import endpoint, judge, machine
+from logscope.replay import endpoint, machine
 from logscope.replay.endpoint import Batch, Call
-from logscope.replay.engine import SPENT, Budget, Engine
+from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import evidence, hardware, logged, models, plan, work
 from logscope.replay.llamacpp.plans import Figures, Item, Measured
 from logscope.replay.plans import Cost, Plan
@@ -33,7 +32,7 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
     # What may have brought the logged server down is not sent to the user's.
     items = [item for item in run.requests if item.is_timed or overflow or not run.failure]
     if overflow:
-        items = work.with_failure(items, overflow, run.config, changes)
+        items = work.with_failure(items, overflow, run.failing_prompt_tokens(changes))
     if run.failure and not overflow and request.fingerprint:
         raise NotReplayable("Of a run's failures, only a prompt that was too long can be sent to an endpoint.")
     if not items:
@@ -92,20 +91,17 @@ def measured(items: list[Item], batch: Batch, sent: endpoint.Sent) -> Measured:
             found.errors[item.name] = answer.error
             found.overflowed |= answer.overflowed
         elif answer.seconds:
-            figures = Figures(
+            found.items[item.name] = Figures(
                 prompt_ms=answer.prompt_ms,
                 prompt_tokens=answer.prompt_n or (answer.prompt_tokens and answer.prompt_tokens - item.depth),
                 eval_ms=answer.predicted_ms,
                 eval_tokens=answer.completion_tokens and answer.completion_tokens - (0 if item.times_sampling else 1),
                 total_ms=1000 * answer.seconds,
             )
-            found.items[item.name] = [figures]
     timed = [
         (call, answer) for item, call, answer in zip(items, batch.requests, answers, strict=False) if item.is_timed
     ]
-    found.other_work = endpoint.other_lengths(timed)
-    if errors := [found.errors[item.name] for item in items if item.is_timed and item.name in found.errors]:
-        found.other_work.insert(0, f"{counted(len(errors), 'request')} failed. The first: {errors[0]}")
+    found.other_work = endpoint.other_work(timed)
     return found
 
 
@@ -119,10 +115,7 @@ def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidenc
     if doubt := models.doubt_about(sent.model, run.model_path):
         found.other_work.append(f"The work was not the log's: {doubt}.")
     if planned.failure:
-        error = next(reversed(done.errors.values()), None)
-        cause = "context_overflow" if done.overflowed else error and "another error"
-        unfinished = None if all(item.name in done.items for item in planned.items) else SPENT
-        ended = judge.ending("The prompt", logged=planned.failure, cause=cause, error=error, unfinished=unfinished)
+        ended = evidence.of_answers("The prompt", planned.failure, planned.items, done)
         found.outcomes.append(_cut_short(planned.items, done) or ended)
     return found
 
@@ -130,7 +123,7 @@ def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidenc
 def _cut_short(items: list[Item], done: Measured) -> Outcome | None:
     """Ollama drops a part of a prompt that does not fit, and answers."""
     for item in items:
-        kept = done.items[item.name][0].prompt_tokens if item.name in done.items else None
+        kept = done.items[item.name].prompt_tokens if item.name in done.items else None
         if kept and kept < item.prompt_tokens - 1:
             lengths = f"from {item.prompt_tokens:,} to {kept:,} tokens"
             return Outcome("inconclusive", f"The prompt did not fit here either, but the server cut it {lengths}.")

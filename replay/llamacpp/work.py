@@ -1,11 +1,10 @@
 """The items of a plan: which of a run's requests or bench rows are replayed, and with what counts."""
 
 import json
-import re
 from typing import Any
 
 from logscope.families.llamacpp.shapes import rounding_of_count
-from logscope.families.llamacpp.tables import BenchResult, LlamaConfig
+from logscope.families.llamacpp.tables import BenchResult
 from logscope.parse.records.values import scaled_count, size_mib
 from logscope.replay.llamacpp import models
 from logscope.replay.llamacpp.plans import Figures, Item, Settings
@@ -48,12 +47,10 @@ def short_request() -> Item:
     return Item(name="a short request", prompt_tokens=16, decodes=4)
 
 
-def with_failure(requests: list[Item], failure: Finding, config: LlamaConfig, changes: dict[str, Any]) -> list[Item]:
+def with_failure(requests: list[Item], failure: Finding, tokens: int | None) -> list[Item]:
     """The requests, with the least work that can bring the failure back in its place among them."""
     if failure.kind != "context_overflow":
         return [*requests, short_request()]
-    stated, context = re.search(r"([0-9][0-9,]*) tokens", failure.message), config.n_ctx_slot or config.n_ctx
-    tokens = changes.get("prompt_tokens") or (int(stated[1].replace(",", "")) if stated else context and context + 1)
     if not tokens:
         raise NotReplayable("The log gives neither the prompt's length nor the context; give --set prompt_tokens=N.")
     if any(not item.is_timed and item.depth + item.prompt_tokens == tokens for item in requests):

@@ -223,7 +223,7 @@ class Worker:
     def __init__(self, plan: LlamaPlan, result_file: Path) -> None:
         self.plan, self.result_file = plan, result_file
         self.deadline = time.monotonic() + plan.budget_s
-        self.result: dict[str, Any] = {"items": {}, "load_ms": []}
+        self.result: dict[str, Any] = {"items": {}}
         self.context: Context | None = None
 
     def save(self, progress: str | None = None) -> None:
@@ -244,8 +244,7 @@ class Worker:
         model = old.model if old and keeps_model else Model(self.plan.model, settings)
         self.context = context = Context(model, settings)
         context.read([0, 0])  # a logged load time includes this first touch of the weights
-        if not old:
-            self.result["load_ms"].append((time.perf_counter() - started) * 1000)
+        self.result.setdefault("load_ms", (time.perf_counter() - started) * 1000)
         self.result |= model.sizes()
         context.deadline = self.deadline
         return context
@@ -298,9 +297,7 @@ class Worker:
             self.save(item.name)
             short = Record(depth=0, prompt_tokens=min(item.prompt_tokens, 16), decodes=min(item.decodes, 2))
             time_item(context, merged(item, short))
-            for _ in range(plan.repeats):
-                figures = time_item(context, item)
-                self.result["items"].setdefault(item.name, []).append(figures)
+            self.result["items"][item.name] = time_item(context, item)
 
 
 def leave_with_parent(parent: int) -> None:

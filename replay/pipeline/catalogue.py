@@ -1,8 +1,7 @@
-"""Published figures: the shapes of well-known models, and the limits of common GPUs."""
+"""The shapes of well-known models, and the least time that a GPU needs for one."""
 
 from typing import Any
 
-from logscope.replay.machine import same_name
 from logscope.replay.pipeline.plans import Serving
 
 _KEYS = (
@@ -32,17 +31,6 @@ _SHAPES = {
     ("qwen2", "Qwen2.5 32B"): (64, 5120, 40, 8, 128, 27648, 152064, False),
 }
 _COUNT_TOLERANCE = 0.01
-# Memory bandwidth in GB/s, and dense 16-bit tensor rate in TFLOP/s.
-_GPUS = {
-    "RTX A5000": (768, 111.1),
-    "RTX A6000": (768, 154.8),
-    "A40": (696, 149.7),
-    "L40S": (864, 362),
-    "A100-SXM4-40GB": (1555, 312),
-    "A100-SXM4-80GB": (2039, 312),
-    "H100 80GB HBM3": (3350, 990),
-    "H200": (4800, 990),
-}
 
 
 def parameter_count(config: dict[str, Any], head_dim: int | None = None) -> int:
@@ -63,10 +51,6 @@ def known_shape(architecture: str | None, parameters: int | None) -> tuple[str, 
         if is_same_family and parameters and any(abs(count / parameters - 1) < _COUNT_TOLERANCE for count in counts):
             return name, config | {"sliding_window": None}
     return None
-
-
-def gpu_limits(name: str) -> tuple[float, float] | None:
-    return next((limits for known, limits in _GPUS.items() if same_name(known, name)), None)
 
 
 def least_latency_s(limits: tuple[float, float], gpus: int, parameters: int, serving: Serving, batch: int) -> float:

@@ -5,14 +5,17 @@ from dataclasses import replace
 from statistics import fmean, median
 
 from logscope.diagnose.fingerprint import shape_of
+from logscope.families.llamacpp import bandwidth
 from logscope.replay import endpoint, judge
 from logscope.replay.engine import SPENT
+from logscope.replay.llamacpp.models import read_log
 from logscope.replay.machine import same_name
 from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import Built, Done, Job, Measured, PipelinePlan, Quantized
 from logscope.replay.plans import from_data
 from logscope.replay.results import Evidence, Measure, Outcome, Timed
 from logscope.runs.stats import percentile
+from logscope.tables.core import Finding
 
 # How far an extrapolation may be off, on top of the noise.
 PROXY_ERROR = 1.15
@@ -20,11 +23,7 @@ _SAME_SIZE_WITHIN = 0.25  # the platform may count a tied embedding twice
 _SAME_GROWTH_WITHIN = 1.5
 _PERCENTILES = (5, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)
 _STALL_S, _STALL_FACTOR = 5, 5
-_CAUSES = {
-    "out of GPU memory": re.compile(r"(CUDA|HIP)\b.*out of memory|torch\.(cuda\.)?OutOfMemoryError"),
-    "out of memory": re.compile(r"out of memory|OutOfMemory|MemoryError|can't allocate", re.IGNORECASE),
-    "timeout": re.compile(r"timed? ?out|deadline exceeded|unanswered requests", re.IGNORECASE),
-}
+_LEAST_SHELL_STATUS = 126  # from here on it says that the program was not found, or was killed
 _EXCEPTION = re.compile(r"(\w+(?:Error|Exception))\b[(: '\"]*([^'\")]*)")
 _STAND_INS = {
     "quantize": "loading safetensors, int8 quantisation with a scale for each row, and saving stood in for MKML; "
@@ -95,31 +94,34 @@ def _differences(plan: PipelinePlan, measured: Measured) -> list[str]:
     return found
 
 
+def _known_cause(error: str | None) -> Finding | None:
+    """A timeout or a lack of memory, as the grammars read it. Such errors are alike whatever their words."""
+    failure = read_log(f"error: {' '.join(error.split())}").failure if error else None
+    return failure if failure and failure.category in ("oom", "timeout") else None
+
+
 def cause_of(error: str | None) -> str | None:
-    """A known kind of error, else the exception with its message, less names and numbers."""
+    """The rule of a known cause, else the exception with its message, less names and numbers."""
     if not error:
         return None
-    if known := [cause for cause, words in _CAUSES.items() if words.search(error)]:
-        return known[0]
+    if known := _known_cause(error):
+        return known.rule
     exception = _EXCEPTION.search(error)
     return f"{exception[1]}: {shape_of(exception[2].strip())}" if exception else shape_of(error)
 
 
 def _outcome(job: Job, done: Done, trouble: str | None, differences: list[str]) -> Outcome:
     """A worker that was stopped, or that could not hold the model, says nothing about the stage."""
-    logged, cause = cause_of(job.error), cause_of(done.error)
-    if job.kind == "command" and logged and done.error and _is_plain_refusal(done.error):
-        return Outcome("reproduced", f"{job.name} failed again, by your command's own check: {done.error}")
-    if cause and cause == logged and "memory" in cause and differences and job.kind != "command":
+    logged = "timed_out" if job.is_unanswered else cause_of(job.error)
+    cause, known = cause_of(done.error), _known_cause(done.error)
+    if job.kind == "command":
+        chose_to_fail = 0 < (done.exit_status or 0) < _LEAST_SHELL_STATUS
+        if logged and chose_to_fail and not known and not _EXCEPTION.search(done.error or ""):
+            return Outcome("reproduced", f"{job.name} failed again, by your command's own check: {done.error}")
+    elif known and known.category == "oom" and cause == logged and differences:
         return Outcome("inconclusive", f"{job.name} ran out of memory here too, but {differences[0]}.")
     unfinished = trouble if job.kind != "command" and trouble else None if done.samples else SPENT
     return judge.ending(job.name, logged=logged, cause=cause, error=done.error, unfinished=unfinished)
-
-
-def _is_plain_refusal(error: str) -> bool:
-    """The command chose to fail: it did not crash, go unfound (126, 127) or name a cause that can be compared."""
-    names_cause = _EXCEPTION.search(error) or cause_of(error) in _CAUSES
-    return not names_cause and not re.match(r"exit status (-|12[6-9]|1[3-9]\d)", error)
 
 
 def _timings(job: Job, done: Done, model: Built | None, found: Evidence) -> list[Timed]:
@@ -217,7 +219,7 @@ def _add_limits(plan: PipelinePlan, found: Evidence) -> None:
     if len(gpus) != 1 or not parameters or not latencies:
         return
     ((name, count),) = gpus.items()
-    limits = catalogue.gpu_limits(name)
+    limits = bandwidth.limits(name)
     if limits is None or not isinstance(count, int) or count < 1:
         found.notes.append(f"No published limits are listed for {name}, so the logged latency is not bounded.")
         return

@@ -60,7 +60,7 @@ def _command(job: Job, budget: Budget) -> Done:
     if ending.stopped_for:
         return Done()
     why = f"exit status {ending.code}: {ending.last_line}" if ending.code else None
-    return Done([ending.seconds], why, peak_mib=ending.peak_mib)
+    return Done([ending.seconds], why, peak_mib=ending.peak_mib, exit_status=ending.code)
 
 
 def _requests(planned: PipelinePlan, logged_model: str | None, budget: Budget) -> Measured:
@@ -87,7 +87,7 @@ def _requests(planned: PipelinePlan, logged_model: str | None, budget: Budget) -
         [f"{url} ({sent.model}) stood in for the platform's service.", *sent.notes],
         sent.answers(*sent.passes),
     )
-    if any("HTTP 400" in (answer.error or "") for answer in answers):
+    if any(answer.status == 400 for answer in answers):
         notes.append("If the server has too few slots or too little context, --set best_of or max_input_tokens.")
     if any(answer.choices not in (None, serving.best_of) for answer in answers):
         notes.append(f"Not matched: best_of = {serving.best_of}; the server gave another number of answers.")

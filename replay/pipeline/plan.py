@@ -132,7 +132,7 @@ def _job(logged: Logged, name: str) -> Job | None:
         return Job(name=name, kind="curve", error=None, points=usable) if usable else None
     stage = _last(logged, name)
     steps = {step.name: step.duration_s for step in logged.steps if (step.stage, step.attempt) == (name, stage.attempt)}
-    job = Job(name=name, kind="deploy", error=_error(stage), steps=steps)
+    job = replace(_job_of(stage), steps=steps)
     rounds: dict[int, list[float | None]] = {}
     for request in logged.requests:
         if request.stage == name and request.line_no > stage.line_no:
@@ -150,8 +150,9 @@ def _last(logged: Logged, name: str) -> Stage:
     return next((stage for stage in reversed(logged.stages) if stage.name == name), Stage("", 0, name, 1, "succeeded"))
 
 
-def _error(stage: Stage) -> str | None:
-    return stage.error or "unanswered requests" if stage.outcome == "failed" else None
+def _job_of(stage: Stage) -> Job:
+    error = stage.error or "unanswered requests" if stage.outcome == "failed" else None
+    return Job(name=stage.name, kind="deploy", error=error, is_unanswered=bool(error and not stage.error))
 
 
 def _serving(header: Submission, changes: dict[str, Any], notes: list[str]) -> Serving:
@@ -250,5 +251,5 @@ def _command_job(logged: Logged, name: str, command: list[str], folder: str) -> 
             parameters[key] = json.loads(value)
         elif key not in ("run_id", "line_no"):
             parameters[key] = value.isoformat() if isinstance(value, date) else value
-    job = Job(name=name, kind="command", error=_error(stage), duration_s=stage.duration_s)
+    job = replace(_job_of(stage), kind="command", duration_s=stage.duration_s)
     return replace(job, command=command, folder=folder, parameters=parameters)

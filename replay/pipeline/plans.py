@@ -31,11 +31,12 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """One stage. The fields after `error` each serve one kind."""
+    """One stage. The fields from `steps` on each serve one kind."""
 
     name: str
     kind: str  # stress, curve, quantize, deploy or command
     error: str | None
+    is_unanswered: bool = False  # it failed with no error of its own, as its requests timed out
     steps: dict[str, float] = field(default_factory=dict)
     rounds: list[list[float | None]] = field(default_factory=list)  # of latencies
     points: list[Point] = field(default_factory=list)
@@ -93,6 +94,7 @@ class Done:
     is_estimate: bool | None = None
     prompt_tokens: int | None = None
     peak_mib: int | None = None
+    exit_status: int | None = None  # of a command
 
 
 @dataclass(frozen=True)

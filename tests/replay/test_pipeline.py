@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import logscope
+from logscope.families.llamacpp import bandwidth
 from logscope.replay.pipeline import catalogue, execute
 from logscope.replay.pipeline.plans import Serving
 from tests.helpers import SAMPLES, rows, sample
@@ -103,7 +104,7 @@ def test_the_samples_shape_and_its_gpus_limit(db, write):
     config = worker.AutoConfig.for_model(**plan["model_config"])
     assert (worker.count_of(config), len(worker.weights_of(config))) == (23_572_403_200, 363)
     serving = Serving(**plan["serving"])
-    least = catalogue.least_latency_s(catalogue.gpu_limits("NVIDIA RTX A6000"), 1, 24_096_691_200, serving, 1)
+    least = catalogue.least_latency_s(bandwidth.limits("NVIDIA RTX A6000"), 1, 24_096_691_200, serving, 1)
     assert least == pytest.approx(2 * 24.0967 * 768 / 154_800 + 63 * 24.0967 / 768, rel=1e-4)
 
 

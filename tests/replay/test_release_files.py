@@ -1,14 +1,10 @@
-"""Plans and results that the release (cc2f292) wrote, kept as it wrote them but for a model's path."""
+"""Results that the release (cc2f292) wrote can still be judged."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 import logscope
-from logscope.replay.llamacpp import models
-from logscope.replay.pipeline import execute
 from tests.helpers import ROOT, SAMPLES, id_of
 
 FILES = ROOT / "tests" / "fixtures" / "release-replay"
@@ -43,19 +39,3 @@ def test_a_result_that_cannot_be_judged_says_why(db, write, result, change, word
     result["plan"] |= change
     with pytest.raises(logscope.LogscopeError, match=words):
         db.replay_result(write(json.dumps(result), "result.json"))
-
-
-@pytest.mark.heavy
-def test_the_torch_worker_runs_a_plan(db, write, tmp_path, result):
-    plan = result["plan"] | {"jobs": [job for job in result["plan"]["jobs"] if job["kind"] != "deploy"]}
-    subprocess.run([sys.executable, execute.WORKER, write(json.dumps(plan)), tmp_path / "result.json"], check=True)
-    measured = {m.of for m in db.replay_result(tmp_path / "result.json").measures if m.low}
-    assert {"MKMLizer / quantize", "StressChecker", "batch 10"} <= measured
-
-
-@pytest.mark.heavy
-def test_the_llama_worker_runs_a_plan(write, make_tiny):
-    folder = make_tiny().parent
-    subprocess.run([sys.executable, models.WORKER, FILES / "llama-plan.json", "out.json"], cwd=folder, check=True)
-    repeats = json.loads((folder / "out.json").read_text())["items"]["line 136"]
-    assert [(figures["prompt_tokens"], figures["eval_tokens"]) for figures in repeats] == [(5, 31), (5, 31)]

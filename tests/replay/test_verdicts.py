@@ -30,7 +30,8 @@ NOISY = [85, 100, 115, 90, 112, 100, 80, 120]
         ("eval_ms", 135, NOISY, "confirmed"),
         ("eval_ms", 150, NOISY, "inconclusive"),
         ("eval_ms", 100, [20, 100, 400, 90, 600], "inconclusive"),
-        ("eval_ms", 170, [100], "inconclusive"),
+        ("eval_ms", 168, [100], "inconclusive"),
+        ("eval_ms", 170, [100], "faster"),
     ],
 )
 def test_a_timing_verdict(name, logged, samples, verdict):
@@ -105,8 +106,12 @@ def test_a_machine_is_busy_when_others_use_it_and_nothing_is_spare(idle, own, is
         ("KeyError('rope_scaling')", "KeyError: 'rope_scaling'", True),
         ("RuntimeError: shape 3 is invalid", "RuntimeError: no kernel image", False),
         ("CUDA error: out of memory", "RuntimeError: DefaultCPUAllocator: can't allocate memory", False),
-        ("unanswered requests", "2 of 5 requests failed; the first: ReadTimeout: timed out", True),
-        ("unanswered requests", "IndexError: index out of range in self", False),
+        (
+            "DeploymentError('Timeout to start the service')",
+            "2 requests failed: ReadTimeout: timed out",
+            True,
+        ),
+        ("ReadTimeout: timed out", "IndexError: index out of range in self", False),
     ],
 )
 def test_what_counts_as_a_stages_same_cause(a, b, is_same):

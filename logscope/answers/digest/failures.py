@@ -143,28 +143,28 @@ def _present(group: Group, chance: float) -> Item:
         return runs.now.hits >= LEAST_RUNS and is_large and runs.chance < chance
 
     if not whole.past.whole.hits:
-        return _item("new_failure", group, _home(whole))
+        return _item("new_failure", group, _place_of(whole))
     if rise := find_rise(whole, has_risen):
         return _item("rising_failure", group, rise if rise.is_alone else Place({}, whole))
-    return _item("steady_failure", group, _home_at_all_times(group))
+    return _item("steady_failure", group, _usual_place(group))
 
 
-def _home(runs: Slice) -> Place:
+def _place_of(runs: Slice) -> Place:
     return locate(runs, lambda part: part.now.hits >= _NEARLY_ALL * runs.now.hits)
 
 
-def _home_at_all_times(group: Group) -> Place:
+def _usual_place(group: Group) -> Place:
+    """Where nearly all of its runs have been, before the window and in it."""
     counts = merged([*group.whole.counts.items(), *group.counts(is_now=False).items()])
-    home = _home(Slice(counts, Past({})))
-    now = Slice({s: count for s, count in group.whole.counts.items() if s in home.runs.counts}, group.whole.past)
+    place = _place_of(Slice(counts, Past({})))
+    now = Slice({s: count for s, count in group.whole.counts.items() if s in place.runs.counts}, group.whole.past)
     is_still_there = now.now.runs and now.now.hits >= _NEARLY_ALL * group.whole.now.hits
-    return Place(home.within, now) if is_still_there else Place({}, group.whole)
+    return Place(place.within, now) if is_still_there else Place({}, group.whole)
 
 
 def _item(change: str, group: Group, place: Place) -> Item:
     now, count = place.runs.now, group.whole.now.hits
     example = [failure for failure in group.on_side(is_now=True) if _setup(failure) in place.runs.counts][-1]
-    before = place.runs.expected / now.runs
     message = f"{_title(group)}: {now.hits:,} of {counted(now.runs, 'run')}{place_words(place.within)}"
     message += f" ({percent(now.hits / now.runs)})"
     if count > now.hits:
@@ -172,8 +172,8 @@ def _item(change: str, group: Group, place: Place) -> Item:
     if change == "new_failure":
         message += f", first at {group.failures[0]['at']:%Y-%m-%d %H:%M}."
     else:
-        message += f", against {percent(before)} before."
-    return _about(example, change, message, runs=count, before=before, now=now.hits / now.runs, within=place.within)
+        message += f", against {percent(place.runs.expected / now.runs)} before."
+    return _about(example, change, message, count, place)
 
 
 def _chance_of_none(whole: Slice) -> float:
@@ -184,13 +184,13 @@ def _chance_of_none(whole: Slice) -> float:
 
 
 def _stopped(group: Group) -> Item:
-    last, home = group.failures[-1], _home_at_all_times(group)
-    share = home.runs.expected / home.runs.now.runs
+    last, place = group.failures[-1], _usual_place(group)
+    share = place.runs.expected / place.runs.now.runs
     message = (
-        f"{_title(group)}: none of {counted(home.runs.now.runs, 'run')}{place_words(home.within)}, "
+        f"{_title(group)}: none of {counted(place.runs.now.runs, 'run')}{place_words(place.within)}, "
         f"against {percent(share)} before; last at {last['last_at']:%Y-%m-%d %H:%M}."
     )
-    return _about(last, "stopped_failure", message, runs=0, before=share, now=0.0, within=home.within)
+    return _about(last, "stopped_failure", message, 0, place)
 
 
 def _title(group: Group) -> str:
@@ -199,18 +199,16 @@ def _title(group: Group) -> str:
     return " or ".join(names) + (f" in {stage}" if stage else "")
 
 
-def _about(
-    example: Row, change: str, message: str, *, runs: int, before: float, now: float, within: dict[str, str]
-) -> Item:
+def _about(example: Row, change: str, message: str, runs: int, place: Place) -> Item:
     return Item(
         change=change,
         subject=example["fingerprint"],
         message=message,
         runs=runs,
-        before=before,
-        now=now,
+        before=place.runs.expected / place.runs.now.runs,
+        now=place.runs.now.hits / place.runs.now.runs,
         unit="share",
-        within=within,
+        within=place.within,
         example_run_id=example["run_id"],
         note=example["note"],
         category=example["category"],

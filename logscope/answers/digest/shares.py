@@ -40,10 +40,7 @@ Counts = Mapping[Setup, Count]
 
 
 def total(counts: Iterable[Count]) -> Count:
-    hits = runs = 0
-    for count in counts:
-        hits, runs = hits + count.hits, runs + count.runs
-    return Count(hits, runs)
+    return Count(*map(sum, zip(*counts, strict=True)))
 
 
 def merged(pairs: Iterable[tuple[Setup, Count]]) -> dict[Setup, Count]:

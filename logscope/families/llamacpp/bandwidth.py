@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 
 from logscope.families.llamacpp import shapes
 from logscope.families.llamacpp.tables import LlamaConfig
@@ -75,13 +76,37 @@ _GB_PER_S = {
     "m4": 120,
     "m4 pro": 273,
 }
-_MAKERS_WORDS = re.compile(r"\([^)]*\)|\b(nvidia|geforce|tesla|amd|radeon|apple|intel|graphics)\b")
+# The dense 16-bit tensor rate, of the cards that pipelines run on.
+_TFLOP_PER_S = {
+    "rtx a5000": 111.1,
+    "rtx a6000": 154.8,
+    "a40": 149.7,
+    "l40s": 362,
+    "a100-sxm4-40gb": 312,
+    "a100-sxm4-80gb": 312,
+    "h100 80gb hbm3": 990,
+    "h200": 990,
+}
+_MAKERS_WORDS = re.compile(r"\([^)]*\)|\b(nvidia|geforce|tesla|amd|radeon|apple|intel|graphics)\b|[\W_]")
 # Architectures whose every weight, but for the embeddings, is read for every token, unless the log names experts.
 DENSE = ("llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "phi2", "phi3", "mistral3")
 
 
+@lru_cache
+def _listed_name(device: str | None) -> str:
+    """Programs differ in whether they print the maker, and in spacing."""
+    bare = _MAKERS_WORDS.sub("", (device or "").lower())
+    return next((name for name in _GB_PER_S if _MAKERS_WORDS.sub("", name) == bare), "")
+
+
 def gb_per_s(device: str | None) -> int | None:
-    return _GB_PER_S.get(" ".join(_MAKERS_WORDS.sub(" ", (device or "").lower()).split()))
+    return _GB_PER_S.get(_listed_name(device))
+
+
+def limits(device: str) -> tuple[int, float] | None:
+    """GB/s and TFLOP/s."""
+    name = _listed_name(device)
+    return (_GB_PER_S[name], _TFLOP_PER_S[name]) if name in _TFLOP_PER_S else None
 
 
 def active_share(config: LlamaConfig) -> float | None:

@@ -5,7 +5,9 @@ from collections import defaultdict
 from typing import Any
 
 from logscope.diagnose.findings import counted
+from logscope.families.llamacpp.comparison import bench_sample
 from logscope.families.llamacpp.tables import BenchResult
+from logscope.runs.comparison import change
 from logscope.runs.summaries import WANTED, Sentences
 from logscope.tables.define import Queries
 
@@ -39,8 +41,8 @@ def _result(rows: list[BenchResult]) -> str:
     if not varied:
         return f"{others[-1].tokens_per_s:,.2f} to {speed} in {len(rows)} rows with the same logged settings"
     winner, next_best = (_named(one, varied) for one in settings[:2])
-    lead = (best.tokens_per_s or 0) - (second.tokens_per_s or 0)
-    if lead <= (best.stddev or 0) + (second.stddev or 0):
+    leads = change("", "tokens/s", bench_sample([second]), bench_sample([best]))
+    if not any(lead.verdict == "faster" for lead in leads):
         return f"{speed} with {winner}, which is within the spread of {second.tokens_per_s:,.2f} with {next_best}"
     return f"{winner} wins with {speed}, against {second.tokens_per_s:,.2f} with {next_best}"
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -81,24 +81,26 @@ def _bench_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     keys = sorted((swept[0] | swept[1]) & stated[0] & stated[1])
     if "model_filename" in keys and "model_type" in keys:  # builds differ in what they call one model
         keys.remove("model_type")
-    grouped: list[dict[Hashable, list[tuple[BenchResult, dict[str, Any]]]]] = [defaultdict(list), defaultdict(list)]
-    for side, groups in zip(sides, grouped, strict=True):
-        for row, settings in side:
-            if row.tokens_per_s:
-                groups[", ".join([str(row.test), *(f"{key}={settings.get(key)}" for key in keys)])].append(
-                    (row, settings)
-                )
-    for name, rows in grouped[0].items():
-        both = (rows, grouped[1].get(name, []))
-        if both[1] and not any(_swept([settings for _, settings in side]) for side in both):
-            for found in change(str(name), "tokens/s", _bench_sample(both[0]), _bench_sample(both[1])):
-                yield replace(found, line_a=both[0][0][0].line_no, line_b=both[1][0][0].line_no)
+    of_a, of_b = (_by_test(side, keys) for side in sides)
+    for name, a in of_a.items():
+        if b := of_b.get(name):
+            for found in change(name, "tokens/s", bench_sample(a), bench_sample(b)):
+                yield replace(found, line_a=a[0].line_no, line_b=b[0].line_no)
     batched = [defaultdict[str, list[float]](list) for _ in ids]
     for run_id, rates in zip(ids, batched, strict=True):
         for r in reader.of_run(BatchedResult, run_id):
             rates[f"pp{r.pp}+tg{r.tg} x{r.b}"] += [r.s_per_s] if r.s_per_s else []
     # A repeated row is another model's table, which the rows do not name.
     yield from unpaired("tokens/s", *({k: v for k, v in rates.items() if len(v) == 1} for rates in batched))
+
+
+def _by_test(rows: list[tuple[BenchResult, dict[str, Any]]], keys: list[str]) -> dict[str, list[BenchResult]]:
+    """By test and the values of `keys`. Rows that differ in a further setting are no repeats, and are left out."""
+    groups = defaultdict(list)
+    for row, settings in rows:
+        if row.tokens_per_s:
+            groups[", ".join([str(row.test), *(f"{key}={settings.get(key)}" for key in keys)])].append((row, settings))
+    return {name: [row for row, _ in alike] for name, alike in groups.items() if not _swept([s for _, s in alike])}
 
 
 def _with_settings(rows: list[BenchResult]) -> list[tuple[BenchResult, dict[str, Any]]]:
@@ -118,8 +120,7 @@ def _swept(rows: list[dict[str, Any]]) -> set[str]:
     return {name for name in names if len({str(row.get(name)) for row in rows}) > 1}
 
 
-def _bench_sample(rows: list[tuple[BenchResult, dict[str, Any]]]) -> Sample:
-    if len(rows) > 1 or rows[0][0].samples:
-        return Sample.of([rate for row, _ in rows for rate in row.samples or [row.tokens_per_s or 0] if rate] or [0])
-    row = rows[0][0]
-    return Sample(row.tokens_per_s or 0, row.stddev or 0, BENCH_DEFAULT_REPETITIONS if row.stddev else 1)
+def bench_sample(rows: list[BenchResult]) -> Sample:
+    if len(rows) > 1 or rows[0].samples:
+        return Sample.of([rate for row in rows for rate in row.samples or [row.tokens_per_s or 0] if rate] or [0])
+    return Sample(rows[0].tokens_per_s or 0, rows[0].stddev or 0, BENCH_DEFAULT_REPETITIONS if rows[0].stddev else 1)

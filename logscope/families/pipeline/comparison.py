@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
-from logscope.runs.comparison import Change, flattened, unpaired
-from logscope.tables.core import Stage, Step
+from logscope.runs.comparison import Change, flattened, stage_seconds, unpaired
 from logscope.tables.define import Queries
 
 _SETTINGS = (
@@ -21,8 +20,7 @@ def settings(reader: Queries, run_id: str) -> dict[str, Any]:
 
 def timings(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     def figures(run_id: str) -> dict[str, list[float]]:
-        found = {s.name: [s.duration_s] for s in reader.of_run(Stage, run_id) if s.duration_s is not None}
-        found |= {f"{s.stage or 'step'} / {s.name}": [s.duration_s] for s in reader.of_run(Step, run_id)}
+        found = stage_seconds(reader, run_id)
         found["stress request"] = [r.latency_s for r in reader.of_run(StressRequest, run_id) if r.latency_s]
         points = reader.of_run(LatencyPoint, run_id)
         return found | {f"latency at batch {p.batch_size}": [p.latency_mean_s] for p in points if p.latency_mean_s}

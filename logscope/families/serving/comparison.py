@@ -8,9 +8,7 @@ from typing import Any
 
 from logscope.families.serving.startup import UNACCOUNTED
 from logscope.families.serving.tables import LoadTest, ServingConfig
-from logscope.runs.comparison import Change, change, unpaired
-from logscope.runs.stats import Sample
-from logscope.tables.core import Stage, Step
+from logscope.runs.comparison import Change, stage_seconds, unpaired
 from logscope.tables.define import TABLE_OF, Queries
 
 _NOT_SETTINGS = ("run_id", "line_no", "arguments", "draft_acceptance")
@@ -42,18 +40,10 @@ def timings(reader: Queries, ids: tuple[str, str]) -> list[Change]:
 
 
 def _start_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
-    def figures(run_id: str) -> dict[str, float]:
-        found = {s.name: s.duration_s for s in reader.of_run(Stage, run_id) if s.duration_s is not None}
-        found |= {f"{s.stage} / {s.name}": s.duration_s for s in reader.of_run(Step, run_id)}
-        return {name: seconds for name, seconds in found.items() if not name.endswith(UNACCOUNTED)}
-
-    a, b = map(figures, ids)
-    for name in a:
-        if name in b:
-            for found in change(name, "s", Sample(a[name]), Sample(b[name])):
-                is_noise = abs(a[name] - b[name]) < _CLOCK_NOISE_S
-                verdict = "no_change" if is_noise else found.verdict
-                yield replace(found, verdict=verdict, is_gated=not name.startswith(_SET_BY_THE_DISK))
+    for found in unpaired("s", *(stage_seconds(reader, run_id) for run_id in ids)):
+        if not found.name.endswith(UNACCOUNTED):
+            verdict = "no_change" if abs(found.a - found.b) < _CLOCK_NOISE_S else found.verdict
+            yield replace(found, verdict=verdict, is_gated=not found.name.startswith(_SET_BY_THE_DISK))
 
 
 def _load_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:

@@ -1,5 +1,0 @@
-"""vLLM has the charts that the serving engines share."""
-
-from logscope.app.families.serving import panels
-
-__all__ = ["panels"]
