@@ -19,7 +19,7 @@ from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
 from logscope.parse.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
 from logscope.parse.supervisors import Processes, with_subjects
 from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
-from logscope.runs.open_run import CUT_MARK
+from logscope.runs.handlers import CUT_MARK
 from logscope.tables.core import Check, Finding, Source
 from logscope.tables.define import TABLE_OF, Tables
 

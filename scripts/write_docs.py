@@ -3,7 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from logscope.diagnose import distances
 from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.observations import Seen
+from logscope.diagnose.rules import RULES, SUCCESS, Rule
 from logscope.diagnose.shapes import SHAPES
 from logscope.diagnose.stalls import STALL
 from logscope.families import FAMILIES, TABLES
@@ -45,11 +48,13 @@ def _findings_page() -> str:
         if rules:
             rows = ((f"`{rule.name}`", rule.kind, rule.severity, rule.summary) for rule in rules)
             parts += [f"## {title}", _table("Rule | Kind | Severity | When", rows)]
-    parts.append("[Failures](failures.md) says when an error counts. Advice is put in each program's own words.")
-    signs_of = {"Shapes of error": SHAPES, "Causes in any program": CAUSES}
-    for title, signs in (signs_of | {f"Causes in `{f.kind}` runs": dict(f.own_error_rules) for f in FAMILIES}).items():
-        if signs:
-            meanings = ((f"`{sign.rule}`", sign.kind, sign.message) for sign in signs.values())
+    parts.append("[Verdicts](verdicts.md) says when an error counts. Advice is put in each program's own words.")
+    errors_of = {"Shapes of error": SHAPES, "Causes in any program": CAUSES}
+    for title, errors in (
+        errors_of | {f"Causes in `{f.kind}` runs": dict(f.own_error_rules) for f in FAMILIES}
+    ).items():
+        if errors:
+            meanings = ((f"`{error.name}`", error.kind, error.message) for error in errors.values())
             parts += [f"## {title}", _table("Rule | Kind | Meaning", meanings)]
     checks = {name: text for family in FAMILIES for name, text in family.checks.descriptions.items()}
     parts += [
@@ -62,8 +67,39 @@ def _findings_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _rule_row(rule: Rule) -> tuple[str, ...]:
+    at = ["a success"] * (set(SUCCESS) <= set(rule.at))
+    at += [f"`{seen.name.lower()}`" for seen in rule.at if not (at and seen in SUCCESS)]
+    finding = f"{rule.severity} of a request" if rule.scope == "request" else rule.severity or "nothing" * bool(rule.at)
+    return f"`{rule.name}`", ", ".join(at), rule.fits.__doc__ or "", finding, rule.outcome or ""
+
+
+def _verdicts_page() -> str:
+    own = [rule for family in FAMILIES for rule in family.run.own_rules]
+    kinds = {rule: ", ".join(f.kind for f in FAMILIES if rule in f.run.own_rules) for rule in own}
+    header = "Rule | Tried at | When | The incident is | Outcome"
+    parts = [
+        "# Verdicts",
+        f"{_GENERATED} Errors within {distances.NEAR} messages of each other are one incident, and so are all from "
+        "the line where a program gives up to its exit. A traceback's frames, blank lines and other programs' lines "
+        "do not count as distance.",
+        "An incident waits for an observation at which a rule fits it, and the first that fits says what it was. Rules "
+        "with no observation are tried on the whole run, at its end. The run's outcome is that of the first rule with "
+        "an outcome that has fitted, and `runs.decided_by` holds its name.",
+        _table(header, map(_rule_row, RULES)),
+        "A family's own rules come first.",
+        _table(f"Family | {header}", ((names, *_rule_row(rule)) for rule, names in kinds.items())),
+        "## Observations",
+        f"A success is any of {', '.join(f'`{seen.name.lower()}`' for seen in SUCCESS)}. `alive` overcomes only a "
+        "plain error line; `progress` and `answered` any error short of giving up; and the others everything but an "
+        "engine's own report that it is dead.",
+        _table("Observation | Means", ((f"`{seen.name.lower()}`", seen.value) for seen in Seen)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
 def pages() -> dict[str, str]:
-    return {"tables.md": _tables_page(), "findings.md": _findings_page()}
+    return {"tables.md": _tables_page(), "findings.md": _findings_page(), "verdicts.md": _verdicts_page()}
 
 
 if __name__ == "__main__":

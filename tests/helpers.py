@@ -53,10 +53,25 @@ def run_process(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
+def parsed_together(logs):
+    """Parse texts by name in one batch, which costs little more than one of them. Gives each name's tables."""
+    tables = parse([Chunk(ParserState(Source(name, name, 0)), text) for name, text in logs.items()], Options())
+    tables = {name: tables.get(name, pl.DataFrame(schema=table.schema)) for name, table in TABLES.items()}
+
+    def of(log):
+        own = pl.col("run_id").is_in(tables["runs"].filter(source_id=log)["run_id"].implode())
+        return {
+            name: rows.filter(pl.col("source_id") == log if "source_id" in rows else own)
+            for name, rows in tables.items()
+            if "source_id" in rows or "run_id" in rows
+        }
+
+    return of
+
+
 def parsed(text):
     """Every table of one log, without a database."""
-    tables = parse([Chunk(ParserState(Source("s", "test.log", 0)), text)], Options())
-    return {name: tables.get(name, pl.DataFrame(schema=table.schema)) for name, table in TABLES.items()}
+    return parsed_together({"test.log": text})("test.log")
 
 
 def contents(database, without=(), skip=()):

@@ -1,17 +1,17 @@
 """What each error of grammars/shared/causes.lark means, and what to change. A family may replace an entry."""
 
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 
 USE_LESS = ("Try a smaller model, or lower {n_ctx}.", "If it is the GPU's memory, lower {gpu_layers}.")
 _GAVE_UP = Weight.GAVE_UP
 
 
-def naming(rule: str, kind: str, message: str, *advice: str, rank: Rank | None = None) -> ErrorRule:
+def weak_cause(rule: str, kind: str, message: str, *advice: str, rank: Rank | None = None) -> ErrorRule:
     """A cause whose words are an error only on a line that has the shape of one."""
     return ErrorRule(rule, kind, message, advice, Weight.NONE, rank, quotes=True)
 
 
-CAUSES = by_rule(
+CAUSES = by_name(
     ErrorRule("oom_abort", "oom", "The program ran out of memory.", USE_LESS, _GAVE_UP, is_general=True),
     ErrorRule(
         "oom_submission",
@@ -27,7 +27,7 @@ CAUSES = by_rule(
         ("Try a build that covers this GPU, or rebuild for it.",),
         _GAVE_UP,
     ),
-    naming(
+    weak_cause(
         "old_driver",
         "device",
         "The GPU's driver is older than the CUDA version of this build.",
@@ -89,49 +89,49 @@ CAUSES = by_rule(
         quotes=True,
     ),
     ErrorRule("out_of_memory", "oom", "Memory ran out.", USE_LESS, Weight.NONE, None, quotes=True, is_general=True),
-    naming("disk_full", "other", "The disk is full.", "Free space where the program writes.", rank=Rank.KNOWN),
-    naming(
+    weak_cause("disk_full", "other", "The disk is full.", "Free space where the program writes.", rank=Rank.KNOWN),
+    weak_cause(
         "gated_repository",
         "missing_file",
         "The hub refused access: the repository is gated or private, or its name is wrong.",
         "Check the name, accept the model's terms on its page, and give a token that may read it in {hub_token}.",
         rank=Rank.KNOWN,
     ),
-    naming(
+    weak_cause(
         "unknown_repository",
         "missing_file",
         "The model or file is not on the hub under that name.",
         "Check the name against the repository's page; a private one needs a token in {hub_token}.",
         rank=Rank.KNOWN,
     ),
-    naming(
+    weak_cause(
         "missing_module",
         "other",
         "A module or library is missing or does not fit.",
         "Install it where the program runs, or use a build that is made for this system's libraries.",
     ),
-    naming(
+    weak_cause(
         "no_such_file", "missing_file", "A file is missing.", "Check the path as the process or its container sees it."
     ),
-    naming(
+    weak_cause(
         "permission_denied", "other", "Access was denied.", "Give the program's user access to what the line names."
     ),
-    naming(
+    weak_cause(
         "unreachable", "other", "A connection failed.", "Check that the other side is up and can be reached from here."
     ),
-    naming(
+    weak_cause(
         "timed_out",
         "timeout",
         "Something took too long.",
         "Check that the other side is up and answers.",
         "{fuller_log}",
     ),
-    naming(
+    weak_cause(
         "not_a_number",
         "other",
         "The computation met NaN or infinity.",
         "Try another file or precision of the model, as this one may be damaged or overflow in 16 bits.",
         "Try {gpu_layers:0} to rule out the GPU.",
     ),
-    naming("wrapper", "other", "The program reported an error.", "{fuller_log}", rank=Rank.FOLLOW_ON),
+    weak_cause("wrapper", "other", "The program reported an error.", "{fuller_log}", rank=Rank.FOLLOW_ON),
 )

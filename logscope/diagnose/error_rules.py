@@ -1,4 +1,4 @@
-"""A sign of an error is a rule of a grammar: a shape, which says how it shows, or a cause, which says why."""
+"""What a grammar's rule for an error means. A shape says how an error shows, and a cause says why it happened."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,9 +10,9 @@ MILD_LEVELS = ("WARNING", "DEBUG", "TRACE", "VERB")
 class Weight(IntEnum):
     """How much a line proves."""
 
-    NONE = 0  # it only names an error that a shape has shown
-    HINT = 1  # the program does not call it an error; it counts when one follows
-    SUSPECT = 2  # an error's words with no level; it counts as the log's last words
+    NONE = 0  # its words count only on a line that has the shape of an error
+    HINT = 1  # the program does not call it an error, so it counts only if one follows
+    SUSPECT = 2  # an error's words with no level, which may be a warning
     ERROR = 3
     GAVE_UP = 4
     DIED = 5
@@ -21,7 +21,7 @@ class Weight(IntEnum):
 class Rank(IntEnum):
     """How well a line explains. The first error of the highest rank is an incident's root."""
 
-    FOLLOW_ON = 0
+    FOLLOW_ON = 0  # it only repeats the outcome, like "failed to load model"
     HINT = 1
     LINE = 2
     THROWN = 3
@@ -32,7 +32,7 @@ class Rank(IntEnum):
 class ErrorRule:
     """`advice` is sentences. One that names a {setting} which the user's program lacks is left out."""
 
-    rule: str
+    name: str
     kind: str
     message: str
     advice: tuple[str, ...] = ("{fuller_log}",)
@@ -42,8 +42,14 @@ class ErrorRule:
     inferred: bool = False
     is_general: bool = False  # a later cause of the same kind may say more
     is_request: bool = False  # the line is a request's failure
+    is_final: bool = False  # it reports the engine's death, which no later line undoes
     lasts_as: str | None = None  # the scope of a failure that stands even when the process carries on
 
+    @property
+    def shows_in_models_text(self) -> bool:
+        """A model can write a traceback, but the process's death still counts in the middle of its text."""
+        return self.weight == Weight.DIED or self.kind == "crash"
 
-def by_rule(*signs: ErrorRule) -> dict[str, ErrorRule]:
-    return {sign.rule: sign for sign in signs}
+
+def by_name(*rules: ErrorRule) -> dict[str, ErrorRule]:
+    return {rule.name: rule for rule in rules}

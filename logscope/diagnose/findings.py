@@ -74,16 +74,16 @@ class RuleSet:
         return declare
 
     def of(self, run: Any) -> list[Finding]:
-        findings = [*self.failures(run), *_of_own_rules(run)]
+        findings = [*self.failures(run), *_of_user_rules(run)]
         findings += [rule.finding(run.id, found) for rule, finder in self.finders.items() for found in finder(run)]
         if failures := [finding for finding in findings if finding.severity == "failure"]:
             min(failures, key=lambda failure: (failure.scope == "request", failure.line_no)).is_root = True
         return findings
 
 
-def _of_own_rules(run: Any) -> Iterator[Finding]:
+def _of_user_rules(run: Any) -> Iterator[Finding]:
     """A user's rule is marked `//! failure` or `//! warning`, with any advice after a colon."""
-    for (name, note), seen in run.own_rules.items():
+    for (name, note), seen in run.user_rules.items():
         marks, _, advice = note.partition(":")
         repeats = f" (it happened {seen.count:,} times)" if seen.count > 1 else ""
         found = Found(seen.line, f"{name}{repeats}: {quote(seen.text)}", advice.strip() or None, occurrences=seen.count)

@@ -1,257 +1,135 @@
-"""The errors of one run. What follows an error decides whether it was a failure, and whose."""
+"""An incident is the errors that belong together. This says which do, and which of them is the root."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from logscope.diagnose.distances import NEAR, NEXT_TO
 from logscope.diagnose.error_rules import Rank, Weight
-from logscope.diagnose.errors import Error, Incident
 from logscope.diagnose.fingerprint import shape_of
+from logscope.diagnose.observations import Error
+from logscope.diagnose.shapes import SHAPES
 
-# Distances, in messages of one stream.
-_SAME_INCIDENT = 12
-_ADJACENT = 4
-_LAST_WORDS = 25
-_SHUTDOWN = 40
-_ANSWER = 60
-_MOST_PROBLEMS = 100
+_MOST_ERRORS_KEPT = 24
+_MOST_REPEATS_CITED = 4
 _RETRIES_THAT_MAY_WORK = 2
 
 
-@dataclass(slots=True)
-class Incidents:
-    open: Incident | None = None
-    passed: list[Incident] = field(default_factory=list)  # the log went on, and has shown no success since
-    request: Incident | None = None  # the latest failed request, which its traceback may still follow
-    settled: dict[tuple[str, ...], Incident] = field(default_factory=dict)  # by problem, so a long log stays small
-    unanswered: int = 0  # failed requests whose HTTP line may still come
-    has_answered: bool = False
-    has_served: bool = False  # it answered a request that runs the model
-    stopping_at: int | None = None
-    last_event: int = 0  # at the run's end, the position of the last line that a handler took
+@dataclass(slots=True, eq=False)
+class Incident:
+    errors: list[Error]
+    last_position: int
+    weight: Weight  # of its heaviest error, or less while a retry may still work
+    was_up: bool = False  # the program had been ready or at work before it
+    is_request: bool = False
+    status_position: int | None = None  # of its request's HTTP line
+    answers_since: int = 0  # good answers to work since its last error
+    retry_lines: list[int] = field(default_factory=list)
+    count: int = 1  # times that it happened
+    repeat_lines: list[int] = field(default_factory=list)
+    largest: dict[str, float] = field(default_factory=dict)  # of each figure, over the later times
 
-    def add(self, error: Error) -> None:
-        if self._is_part_of_shutdown(error):
-            self.stopping_at = error.position
-        elif self.open is None and self._follows_request(error):
-            assert self.request
-            self.request.add(error)
-        elif self.open is None and self.request and _explains(error, self.request):
-            self.open, self.request = Incident([error, *self.request.errors], error.position), None
-        else:
-            if self.open and (not _reaches(self.open, error.position) or _is_next_request(self.open, error)):
-                self._pass()
-            if self.open:
-                self.open.add(error)
-            else:
-                self.open = Incident([error], error.position)
-
-    def _is_part_of_shutdown(self, error: Error) -> bool:
-        if self.stopping_at is None or error.position - self.stopping_at > _SHUTDOWN:
-            return False
-        return error.sign.rule == "oom_killed" or (error.rank < Rank.KNOWN and error.weight < Weight.DIED)
-
-    def _follows_request(self, error: Error) -> bool:
-        """An echo of a failed request's error, or the cause of one that was logged without any."""
-        request = self.request
-        if not request or error.weight > Weight.ERROR or error.position - request.last_position > _ADJACENT:
-            return False
-        if request.errors[0].sign.is_request and request.errors[0].rank == Rank.FOLLOW_ON:
-            return True
-        return self.unanswered > 0 and (error.rank <= Rank.LINE or error.sign == request.telling.sign)
-
-    def goes_on(self, position: int) -> None:
-        """A frame of a traceback keeps its incident near."""
-        latest = self.open or self.request
-        if latest and position - latest.last_position <= _SAME_INCIDENT:
-            latest.last_position = position
-        elif self.stopping_at is not None and position - self.stopping_at <= _SHUTDOWN:
-            self.stopping_at = position
-
-    def withdraw(self, rule: str) -> None:
-        """The latest error was none after all, if it is of this rule."""
-        if self.open and self.open.errors[-1].sign.rule == rule:
-            self.open.errors.pop()
-            self.open = self.open if self.open.errors else None
-
-    def note(self, error: Error, ending: str) -> None:
-        self._settle(Incident([error], error.position), "note", ending)
-
-    def latest(self) -> Error | None:
-        incident = self.open or self.request
-        return incident.errors[-1] if incident else None
-
-    def request_failed(self, error: Error, *, is_answer: bool) -> None:
-        """The errors just before are this request's, unless they ended the process. `is_answer` is for an HTTP line."""
-        if self.open and self.open.weight > Weight.ERROR:
-            self.open.add(error)
-        elif is_answer and self._awaits_answer(error.position):
-            self.unanswered -= 1
-        else:
-            self._take_as_request(error.position, error)
-            self.unanswered = self.unanswered + 1 if not is_answer else 0
-
-    def answered(self, position: int, status: int, *, is_work: bool) -> None:
-        """An HTTP line below 500, which shows that the process lives."""
-        if status < 400:
-            self.has_answered = True
-            self.has_served |= is_work
-            self.survived(Weight.ERROR, lightly=not is_work)
-        elif self._awaits_answer(position):
-            self.unanswered -= 1
-        elif self.open and Weight.SUSPECT <= self.open.weight <= Weight.ERROR and _reaches(self.open, position):
-            self._take_as_request(position, None)
-
-    def _awaits_answer(self, position: int) -> bool:
-        return bool(self.unanswered and self.request and position - self.request.last_position <= _ANSWER)
-
-    def _take_as_request(self, position: int, error: Error | None) -> None:
-        if self.open and not _reaches(self.open, position):
-            self._pass()
-        if self.request and not self._awaits_answer(position):
-            self.unanswered = 0
-        self.end_request()
-        self.request, self.open = self.open or Incident([], position), None
-        self.request.scope = "request"
-        if error:
-            self.request.add(error)
-
-    def end_request(self) -> None:
-        if self.request:
-            self._settle(self.request)
-            self.request = None
-
-    def retried(self, line: int, position: int, *, surely: bool = False) -> None:
-        """Until the retry fails too, the errors before it prove nothing."""
-        if self.open and (surely or (_reaches(self.open, position) and self.open.weight <= Weight.ERROR)):
-            self.open.retry_lines.append(line)
-            self.open.last_position = position
-            if surely or len(self.open.retry_lines) <= _RETRIES_THAT_MAY_WORK:
-                for error in self.open.errors:
-                    error.weight = min(error.weight, Weight.SUSPECT)
-
-    def stopping(self, position: int) -> bool:
-        """A shutdown is orderly when no error led to it. Ctrl-C's own traceback is none."""
-        if self.open and self.open.root.rank <= Rank.HINT and self.open.weight <= Weight.ERROR:
-            self.open = None
-        if not (self.open and _reaches(self.open, position)):
-            self.stopping_at = position
-        return self.stopping_at == position
-
-    def survived(self, up_to: Weight = Weight.DIED, *, lightly: bool = False, quietly: bool = False) -> None:
-        """The work went on to succeed. `lightly` is for a mere sign of life, which clears no known cause."""
-        if not lightly:
-            self.stopping_at = None
-        if not (self.open or self.passed):
-            return
-        self._pass()
-        waiting, self.passed = self.passed, []
-        for incident in waiting:
-            lasting = next((error.sign.lasts_as for error in incident.errors if error.sign.lasts_as), None)
-            if incident.weight > up_to or (lightly and incident.root.rank >= Rank.THROWN):
-                self.passed.append(incident)
-            elif lasting and incident.weight >= Weight.ERROR:
-                incident.scope = lasting
-                self._settle(incident)
-            elif incident.retry_lines and (incident.root.rank > Rank.HINT):
-                self._settle(incident, "warning", "It was tried again, and the run went on.")
-            elif incident.weight >= Weight.ERROR and not quietly:
-                self._settle(incident, "note", "The run went on.")
-
-    def outlived(self) -> None:
-        """A server answers again after the death of an engine, which therefore cost only the requests that it had."""
-        self._pass()
-        for incident in [i for i in self.passed if i.weight >= Weight.GAVE_UP]:
-            self.passed.remove(incident)
-            incident.scope = "request"
-            self._settle(incident)
-
-    def take(self) -> Incident | None:
-        """For a family that decides by itself: the best of what is open, which is then forgotten."""
-        self._pass()
-        waiting, self.passed = [i for i in self.passed if i.weight >= Weight.ERROR], []
-        return max(reversed(waiting), key=lambda incident: min(incident.root.rank, Rank.THROWN), default=None)
+    def reaches(self, position: int) -> bool:
+        is_weak = self.weight < Weight.ERROR and self.root.rank < Rank.KNOWN
+        return position - self.last_position <= (NEXT_TO if is_weak else NEAR)
 
     @property
-    def has_given_up(self) -> bool:
-        return any(incident.weight >= Weight.GAVE_UP for incident in (self.open, *self.passed[-1:]) if incident)
+    def has_exited(self) -> bool:
+        return self.weight == Weight.DIED or self.has("exit_status", "restarting")
 
-    def _pass(self) -> None:
-        incident, self.open = self.open, None
-        if incident is None or (incident.weight == Weight.HINT and not incident.retry_lines):
-            return
-        before = next((other for other in reversed(self.passed) if other.weight >= Weight.ERROR), None)
-        if before and incident.root.rank == Rank.FOLLOW_ON:
-            for error in incident.errors:
-                before.add(error)
-            return
-        same = next((other for other in self.passed if _problem(other) == _problem(incident)), None)
-        if same:
-            self.passed.remove(same)
-            if not same.weight == Weight.GAVE_UP < incident.weight:  # else it is the death that was announced
-                same.repeat(incident)
-            same.add(max(incident.errors, key=lambda error: error.weight))
-            same.last_position = incident.last_position
-        elif len(self.passed) >= _MOST_PROBLEMS:
-            self.passed.remove(min(self.passed[1:], key=lambda other: other.weight))
-        self.passed.append(same or incident)
+    @property
+    def is_final(self) -> bool:
+        return any(error.rule.is_final for error in self.errors)
 
-    def _settle(self, incident: Incident, severity: str = "failure", ending: str = "") -> None:
-        incident.severity, incident.ending = severity, ending
-        key: tuple[str, ...] = (severity, incident.scope, *_problem(incident))
-        if key not in self.settled and len(self.settled) >= _MOST_PROBLEMS:
-            key = key[:3]  # all further wordings of this rule count as one
-        if self.settled.setdefault(key, incident) is not incident:
-            self.settled[key].repeat(incident)
+    def takes(self, error: Error) -> bool:
+        """Whether the next error is part of this incident."""
+        if self.weight >= Weight.GAVE_UP:  # workers die one by one, with any amount of output between
+            return error.is_request or self.is_final or not self.has_exited or self.reaches(error.position)
+        if not self.is_request:
+            return self.reaches(error.position) and not self._is_same_refusal(error)
+        if error.is_request or error.position - self.last_position > NEXT_TO:
+            return False
+        if self.errors[0].is_http_line:  # a server may log its 500 before the traceback or the death that caused it
+            return error.weight <= Weight.ERROR or self.root.is_http_line
+        is_follow_on = error.rank <= Rank.LINE or error.rule == self.most_specific.rule
+        return is_follow_on and error.weight <= Weight.ERROR and self.status_position is None
 
-    def close(self, position: int, *, has_succeeded: bool, trusts_suspects: bool = True) -> str:
-        """Settle what is open at the run's end, and give the run's outcome."""
-        self.end_request()
-        self._pass()
-        reach = (2 if has_succeeded else _ADJACENT + 1) if trusts_suspects else -1
-        fatal = [incident for incident in self.passed if self._is_fatal(incident, position, reach)]
-        is_open = False
-        for incident in self.passed:
-            if incident in fatal:
-                self._settle(incident)
-            elif incident.retry_lines and incident.weight < Weight.ERROR:
-                is_open = True
-                self._settle(incident, "warning", "It was tried again; this run does not show whether that worked.")
-            elif has_succeeded and all(error.is_level_only for error in incident.errors):
-                self._settle(incident, "note", "The run went on.")  # some libraries log remarks at that level
-            elif incident.weight >= Weight.ERROR:
-                is_open = True
-                self._settle(incident, *(("warning", "The run went on, and failed later.") if fatal else ()))
-            elif not fatal:
-                is_doubtful = incident.root.rank == Rank.KNOWN or not has_succeeded
-                self._settle(incident, "warning" if is_doubtful else "note", "The log does not show that it mattered.")
-        scopes = {i.scope for i in self.settled.values() if i.severity == "failure" and i not in self.passed}
-        if fatal or "process" in scopes or ("request" in scopes and not self.has_served):
-            return "failed"
-        return "succeeded" if has_succeeded and not is_open else "incomplete"
+    def _is_same_refusal(self, error: Error) -> bool:
+        """The same refusal in the same form is another request's; a follow-on error has another form."""
+        root = self.root
+        is_same = error.rule.lasts_as == "request" and error.rule == root.rule
+        return is_same and shape_of(error.text) == shape_of(root.text)
 
-    def _is_fatal(self, incident: Incident, end: int, reach_of_suspects: int) -> bool:
-        distance = end - incident.last_position
-        if incident.weight == Weight.SUSPECT:
-            is_last_word = distance <= reach_of_suspects and self.last_event <= incident.last_position
-            return is_last_word and not incident.retry_lines
-        return incident.weight >= Weight.GAVE_UP or (incident.weight == Weight.ERROR and distance <= _LAST_WORDS)
+    def add(self, error: Error) -> None:
+        is_new = all((e.rule.name, e.weight) != (error.rule.name, error.weight) for e in self.errors)
+        if (len(self.errors) < _MOST_ERRORS_KEPT or is_new) and not self._is_aftermath(error):
+            self.errors.append(error)
+        self.last_position, self.weight, self.answers_since = error.position, max(self.weight, error.weight), 0
 
+    def _is_aftermath(self, error: Error) -> bool:
+        """After an exception, an engine kills its own processes, and those that are left lose their peers."""
+        if error.rule.name != "oom_killed" and (error.is_own_cause or not self.errors[-1].rule.is_final):
+            return False
+        return self.root.rank >= Rank.THROWN
 
-def _problem(incident: Incident) -> tuple[str, str]:
-    return incident.telling.sign.rule, incident.signature
+    def retry(self, line: int, position: int, *, is_certain: bool) -> None:
+        """Until the retry fails too, the errors before it prove nothing."""
+        if is_certain or (self.reaches(position) and self.weight <= Weight.ERROR):
+            self.retry_lines.append(line)
+            self.last_position = position
+            if is_certain or len(self.retry_lines) <= _RETRIES_THAT_MAY_WORK:
+                self.weight = min(self.weight, Weight.SUSPECT)
 
+    def repeat(self, other: "Incident") -> None:
+        self.count += other.count
+        self.repeat_lines = [*self.repeat_lines[: _MOST_REPEATS_CITED - 1], other.root.line]  # the latest dates it
+        for error in other.errors:
+            for name, value in error.fields.items():
+                if isinstance(value, int | float):
+                    self.largest[name] = max(value, self.largest.get(name, value))
 
-def _explains(death: Error, request: Incident) -> bool:
-    """A server may log its 5xx just before the death of the engine that caused it."""
-    is_bare = request.root.sign.is_request and request.root.rank == Rank.FOLLOW_ON
-    return is_bare and death.weight > Weight.ERROR and death.position - request.last_position <= _ADJACENT
+    @property
+    def root(self) -> Error:
+        """The first known cause, else the exception that began the chain, else the first error."""
+        if len(self.errors) == 1:
+            return self.errors[0]
+        best = max(self.errors, key=lambda e: (e.rank, e.rule.name != "traceback_started", not e.is_http_line))
+        if best.weight == Weight.HINT and best.rank == Rank.HINT:  # a warning just before a crash may be chance
+            best = next((error for error in self.errors if error.rule.kind == "crash"), best)
+        # Python prints a chain from its origin on; Java, Rust and pydantic end with the origin.
+        origin = next((error for error in reversed(self.errors) if error.has_shape("caused_by")), best)
+        is_better = best.has_shape("caused_by") or origin.rank > Rank.FOLLOW_ON
+        return origin if is_better and best.rank < Rank.KNOWN else best
 
+    @property
+    def most_specific(self) -> Error:
+        """The error that names the incident: its root, or a later one that is more exact about the same."""
+        root = self.root
+        if root.rule.is_general:
+            exact = (e for e in self.errors if e.rule.kind == root.rule.kind and e.rank == Rank.KNOWN)
+            return next((error for error in exact if not error.rule.is_general), root)
+        if root.rule.kind == "other" and (root.rule.name in SHAPES or root.rank == Rank.FOLLOW_ON):
+            # A warning may say why a program gave up, and says nothing of an exception that has its own words.
+            least = Weight.SUSPECT if root.rank >= Rank.THROWN else Weight.HINT
+            named = (e for e in self.errors if e.rule.kind != "other" and (e.weight >= least or e.rank > Rank.HINT))
+            return next((e for e in named if e.rank > Rank.FOLLOW_ON or e.rule.kind in ("crash", "device")), root)
+        return root
 
-def _is_next_request(incident: Incident, error: Error) -> bool:
-    """The same refusal in the same form is another request; an echo has another form."""
-    root = incident.root
-    return error.sign.lasts_as == "request" and error.sign == root.sign and shape_of(error.text) == shape_of(root.text)
+    @property
+    def problem(self) -> tuple[str, str]:
+        """A rule, and the words that tell two problems of that rule apart."""
+        root, named = self.root, self.most_specific
+        has_own_words = named.rule.quotes or (root is not named and root.rule.quotes)
+        return named.rule.name, shape_of(root.words) if has_own_words else ""
 
+    @property
+    def lasts_as(self) -> str | None:
+        lasting = (error.rule.lasts_as for error in self.errors if error.rule.lasts_as)
+        return next(lasting, None) if self.weight >= Weight.ERROR else None
 
-def _reaches(incident: Incident, position: int) -> bool:
-    is_weak = incident.weight < Weight.ERROR and incident.root.rank < Rank.KNOWN
-    return position - incident.last_position <= (_ADJACENT if is_weak else _SAME_INCIDENT)
+    def has(self, *rules: str) -> bool:
+        return any(error.rule.name in rules for error in self.errors)
+
+    def figure(self, name: str) -> Any:
+        """A field that one of its rules captured; of a number, the largest over all the times that it happened."""
+        first = next((e.fields[name] for e in self.errors if e.fields.get(name) is not None), None)
+        return max(first or 0, self.largest[name]) if name in self.largest else first

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from logscope.diagnose.causes import CAUSES
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 
 _READ_ON = ("If the line names something that you can change, start there.", "{fuller_log}")
 _REPORT = ("Try a newer version; if it stays, report the line with the model and the settings.", "{fuller_log}")
@@ -17,7 +17,7 @@ def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _REPORT
     return ErrorRule(rule, kind, message, advice, Weight.DIED, rank, quotes=True)
 
 
-SHAPES = by_rule(
+SHAPES = by_name(
     ErrorRule(
         "http_5xx",
         "other",
@@ -114,7 +114,7 @@ _LARGEST_EXACT = 2**53
 
 
 def named_exit(code: str, *, is_signal: bool = False) -> ErrorRule:
-    """The sign of an exit status: 128+N, Python's -N, or a Windows status in any of its spellings."""
+    """The rule of an exit status: 128+N, Python's -N, or a Windows status in any of its spellings."""
     number = -abs(int(code)) if is_signal else int(code, 16 if "x" in code else 10)
     status = number % 2**32
     signal = -number if -32 < number < 0 else number - 128 if 128 < number < 160 else None
@@ -129,7 +129,7 @@ def named_exit(code: str, *, is_signal: bool = False) -> ErrorRule:
         )
     else:
         return SHAPES["exit_status"]
-    sign = (SHAPES | CAUSES)[rule]
-    naming = f"That is {meaning}." if is_signal else f"Status {code} is {meaning}."
+    named = (SHAPES | CAUSES)[rule]
+    decoded = f"That is {meaning}." if is_signal else f"Status {code} is {meaning}."
     rank = Rank.FOLLOW_ON if rule in ("aborted", "exit_status") else Rank.LINE
-    return replace(sign, message=f"{sign.message} {naming}", weight=Weight.DIED, rank=rank, quotes=False)
+    return replace(named, message=f"{named.message} {decoded}", weight=Weight.DIED, rank=rank, quotes=False)

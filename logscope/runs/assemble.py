@@ -8,7 +8,8 @@ from datetime import datetime
 from typing import Any
 
 from logscope.runs.family import Family
-from logscope.runs.open_run import OpenRun, Reply
+from logscope.runs.handlers import Reply
+from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Check, Finding, Run, Source
 from logscope.tables.define import short_hash
 
@@ -48,10 +49,8 @@ class Assembly:
 
     def close(self, stream: Stream, family: Family, position: int) -> None:
         run = stream.runs[family.kind]
-        run.incidents.last_event, run.position = min(run.position, position), position
+        run.last_known, run.position = min(run.position, position), position
         run.close()
-        if any("failure" in note.partition(":")[0] for _, note in run.own_rules):
-            run.run.outcome = "failed"
         run.run.name = run.run.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
         run.rows.append(run.run)
         self.take_rows(run)

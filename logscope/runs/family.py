@@ -1,10 +1,8 @@
 """What a family of logs declares. The core knows a family through this alone."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from logscope.diagnose.causes import CAUSES
 from logscope.diagnose.checks import CheckSet
@@ -13,7 +11,8 @@ from logscope.diagnose.findings import RuleSet
 from logscope.diagnose.shapes import SHAPES
 from logscope.parse.grammar import Grammar, builtin
 from logscope.runs.comparison import Change
-from logscope.runs.open_run import OpenRun, Reply
+from logscope.runs.handlers import Handler, handlers_of
+from logscope.runs.open_run import OpenRun
 from logscope.tables.define import Queries
 
 SHARED_GRAMMARS = ("shared/progress", "shared/http", "shared/common")
@@ -45,12 +44,6 @@ class Fleet:
     stages_by_model: bool = False  # a stage is unusually slow only beside runs of the same model
 
 
-@dataclass(frozen=True, slots=True)
-class Handler:
-    method: Callable[..., Reply | None]
-    parameters: Mapping[str, Any]  # with their defaults
-
-
 @dataclass(frozen=True, eq=False)
 class Family:
     """Grammars are named by their path under grammars/, and tried in the order given."""
@@ -79,10 +72,10 @@ class Family:
 
     @cached_property
     def error_rules(self) -> dict[str, ErrorRule]:
-        signs = SHAPES | CAUSES | dict(self.own_error_rules)
-        if unknown := [r.name for grammar in cause_grammars([self]) for r in grammar.rules if r.name not in signs]:
-            raise TypeError(f"The cause {unknown[0]} has no entry among the signs of {self.kind}")
-        return signs
+        rules = SHAPES | CAUSES | dict(self.own_error_rules)
+        if unknown := [r.name for grammar in cause_grammars([self]) for r in grammar.rules if r.name not in rules]:
+            raise TypeError(f"The cause {unknown[0]} has no entry among the rules of {self.kind}")
+        return rules
 
     @cached_property
     def handlers(self) -> dict[str, Handler]:
@@ -91,23 +84,7 @@ class Family:
         for grammar in (*line_grammars([self]), *shape_grammars([self])):
             for rule in grammar.rules:
                 offered.setdefault(rule.name, []).append({"text", "rule", *rule.groups})
-        handlers: dict[str, Handler] = {}
-        for owner in reversed(self.run.__mro__):
-            for name, declared in vars(owner).items():
-                if rules := getattr(declared, "handles", ()):
-                    handlers |= dict.fromkeys(rules, _checked(getattr(self.run, name), rules, offered))
-        return handlers
-
-
-def _checked(method: Callable[..., Any], rules: Sequence[str], offered: dict[str, list[set[str]]]) -> Handler:
-    if unknown := [rule for rule in rules if rule not in offered]:
-        raise TypeError(f"{method.__qualname__} handles {unknown[0]}, which is no rule of its family")
-    _, *parameters = inspect.signature(method).parameters.values()
-    for parameter in parameters:
-        has_it = [parameter.name in fields for rule in rules for fields in offered[rule]]
-        if not (all(has_it) if parameter.default is parameter.empty else any(has_it)):
-            raise TypeError(f"{method.__qualname__} wants {parameter.name}, which is no field of {' or '.join(rules)}")
-    return Handler(method, {parameter.name: parameter.default for parameter in parameters})
+        return handlers_of(self.run, self.run.parts, offered)
 
 
 def line_grammars(families: Sequence[Family]) -> list[Grammar]:
@@ -120,5 +97,5 @@ def shape_grammars(families: Sequence[Family]) -> list[Grammar]:
 
 
 def cause_grammars(families: Sequence[Family]) -> list[Grammar]:
-    own, echoes = (n for f in families for n in f.causes), (n for f in families for n in f.follow_ons)
-    return [builtin(name) for name in dict.fromkeys([*own, "shared/causes", *echoes, "shared/weak_causes"])]
+    own, follow_ons = (n for f in families for n in f.causes), (n for f in families for n in f.follow_ons)
+    return [builtin(name) for name in dict.fromkeys([*own, "shared/causes", *follow_ons, "shared/weak_causes"])]

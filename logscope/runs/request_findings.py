@@ -7,20 +7,9 @@ from logscope.diagnose.remedies import UNKNOWN_PROGRAM, Program
 from logscope.runs.open_run import OpenRun
 
 
-def settled(run: OpenRun, outcome: str, *, is_starting: bool = False) -> str:
-    """The outcome that the errors gave, in the light of what was under way. Call it once every request is added.
-
-    `is_starting` is for a server whose start is in the log, and which never became ready.
-    """
-    if outcome == "failed" or run.stop_line or not (run.requests.unfinished or is_starting):
-        return outcome
-    run.has_died = run.restart_line is not None
-    return "failed" if run.has_died else "incomplete"
-
-
 def died_silently(run: OpenRun) -> Iterator[Found]:
     """A server started again with its load or requests unfinished, and no shutdown or error between."""
-    if run.has_died and run.restart_line:
+    if run.run.decided_by == "restarted" and run.restart_line:
         lost = run.requests.unfinished
         doing = f"with {counted(lost, 'request')} in flight" if lost else "before it was ready"
         yield Found(
@@ -39,7 +28,7 @@ def died_silently(run: OpenRun) -> Iterator[Found]:
 def unfinished_requests(run: OpenRun) -> Iterator[Found]:
     """Requests were in flight where the run's log ends."""
     count, lines = run.requests.unfinished, run.requests.unfinished_lines
-    if not count or run.has_died:
+    if not count or run.run.decided_by == "restarted":
         return
     in_flight = f"{counted(count, 'request')} in flight"
     if run.stop_line:

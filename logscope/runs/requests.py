@@ -1,16 +1,106 @@
-"""The requests of any server: rows of `requests`, and the little that findings need to remember of them."""
+"""The one tracker of requests. A family says which request a line is about; this keeps it until its row is whole."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
+from logscope.diagnose.findings import quote
+from logscope.diagnose.incidents import Incident
 from logscope.runs.durations import Durations
 from logscope.tables.core import Request
 
-# A line's place on the run's clock, and its date.
-Moment = tuple[float | None, datetime | None]
+MOST_OPEN = 4096
 _CLIENT_CLOSED = 499
 _MOST_CITED = 5
+
+
+class Now(NamedTuple):
+    """Where a line stands: in the file, among its stream's messages, on the run's clock and in the calendar."""
+
+    line: int
+    position: int
+    seconds: float | None = None
+    at: datetime | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Tracked:
+    row: Request
+    key: Hashable = None
+    position: int = 0  # of the message that began or ended it
+    incident: Incident | None = None  # why it failed; a traceback may follow its HTTP line
+    has_ended: bool = False
+    has_status: bool = False  # an HTTP line has been matched to it
+    is_row: bool = True  # not where it is part of another request, or none at all
+
+    def finish(self) -> None:
+        """Fill in the row, once nothing more can be learned."""
+        if self.incident and not self.row.error and not self.incident.root.is_http_line:
+            self.row.error = quote(self.incident.root.words)
+
+
+AnyTracked = TypeVar("AnyTracked", bound=Tracked)
+
+
+@dataclass(slots=True)
+class Requests:
+    """A request that has ended is held a while, as its timings, error or HTTP line may follow. Memory is bounded."""
+
+    rows: list[Any]
+    most_held: int = 64
+    open: dict[Hashable, Tracked] = field(default_factory=dict)  # the oldest first
+    ended: dict[Hashable, Tracked] = field(default_factory=dict)
+    count: int = 0  # of all that began
+    unfinished: int = 0  # in flight where the run ends
+    unfinished_lines: list[int] = field(default_factory=list)
+    durations: Durations = field(default_factory=Durations)
+
+    def find(self, key: Hashable) -> Tracked | None:
+        return self.open.get(key) or self.ended.get(key)
+
+    def begin(self, tracked: AnyTracked, position: int, key: Hashable = None) -> AnyTracked:
+        """`key` is the log's name for the request, if it has one."""
+        self.count += 1
+        tracked.key, tracked.position = (self.count,) if key is None else key, position
+        self.open[tracked.key] = tracked
+        if len(self.open) > MOST_OPEN:
+            self.release(next(iter(self.open.values())))
+        return tracked
+
+    def end(self, tracked: Tracked, outcome: str, now: Now | None = None) -> None:
+        """With no `now`, the log does not show where it ended."""
+        tracked.row.outcome, tracked.has_ended = outcome, True
+        if now:
+            tracked.row.end_line_no, tracked.row.end_s, tracked.position = now.line, now.seconds, now.position
+        if self.open.pop(tracked.key, None):
+            self.ended[tracked.key] = tracked
+        if len(self.ended) > self.most_held:
+            self.release(next(iter(self.ended.values())))
+
+    def answer(self, tracked: Tracked, position: int) -> None:
+        """A request that the log shows only by its HTTP line."""
+        self.end(self.begin(tracked, position), tracked.row.outcome)
+
+    def release(self, tracked: Tracked) -> None:
+        """Stop tracking a request, and store its row."""
+        (self.ended if tracked.has_ended else self.open).pop(tracked.key)
+        tracked.has_ended = True
+        tracked.finish()
+        if tracked.is_row:
+            self.rows.append(row := tracked.row)
+            if row.total_ms is not None:
+                self.durations.add(row.end_line_no or row.line_no, row.total_ms)
+
+    def close(self, *, shows_ends: bool = True) -> None:
+        """Where a log does not show when requests end, one without an end was not cut off."""
+        for tracked in [*self.ended.values()]:
+            self.release(tracked)
+        for tracked in [*self.open.values()]:
+            self.release(tracked)
+            if shows_ends and tracked.is_row and tracked.row.outcome == "unfinished":
+                self.unfinished += 1
+                self.unfinished_lines = sorted([*self.unfinished_lines, tracked.row.line_no])[:_MOST_CITED]
 
 
 def outcome_of(status: int) -> str:
@@ -19,13 +109,13 @@ def outcome_of(status: int) -> str:
     return "ok" if status < 400 else "refused" if status < 500 else "failed"
 
 
-def place_by_end(request: Request, end: Moment) -> None:
+def place_by_end(request: Request, end_s: float | None, ended_at: datetime | None) -> None:
     """For a request that is logged when it is over. With no duration, only its end is known."""
-    request.end_s, ended_at = end
+    request.end_s = end_s
     if request.total_ms is None:
         return
-    if request.end_s is not None:
-        request.start_s = round(request.end_s - request.total_ms / 1000, 6)
+    if end_s is not None:
+        request.start_s = round(end_s - request.total_ms / 1000, 6)
     if ended_at is not None:
         request.started_at = shifted(ended_at, -request.total_ms / 1000)
 
@@ -35,24 +125,3 @@ def shifted(moment: datetime, seconds: float) -> datetime | None:
         return moment + timedelta(seconds=seconds)
     except OverflowError:  # a log may hold any number
         return None
-
-
-@dataclass(slots=True)
-class Requests:
-    """Takes each request once nothing more can be learned of it, in a fixed amount of memory."""
-
-    rows: list[Any]
-    count: int = 0
-    unfinished: int = 0  # in flight where the run ends
-    unfinished_lines: list[int] = field(default_factory=list)
-    durations: Durations = field(default_factory=Durations)
-
-    def add(self, request: Request, *, is_gap: bool = False) -> None:
-        """`is_gap` is for one whose end is missing from a log that goes on, so that it was not cut off."""
-        self.rows.append(request)
-        self.count += 1
-        if request.total_ms is not None:
-            self.durations.add(request.end_line_no or request.line_no, request.total_ms)
-        elif request.outcome == "unfinished" and not is_gap:
-            self.unfinished += 1
-            self.unfinished_lines = sorted([*self.unfinished_lines, request.line_no])[:_MOST_CITED]

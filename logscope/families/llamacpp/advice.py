@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from logscope.diagnose.errors import Incident
+from logscope.diagnose.incidents import Incident
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
 from logscope.runs import failures as shared
@@ -42,20 +42,20 @@ _RESERVE_MIB = 1024  # for compute buffers and the rest of the system
 
 
 def failures(run: LlamaRun) -> Iterator[Finding]:
-    if run.incidents.settled or run.stop_line:
+    if run.diagnosis.decided or run.stop_line:
         yield from shared.failures(run, program_of(run), partial(_refine, run))
 
 
 def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    sign = incident.telling.sign
-    answer.fix = _FIXES.get(sign.rule, {})
-    if refiner := _REFINERS.get(sign.rule):
+    cause = incident.most_specific.rule
+    answer.fix = _FIXES.get(cause.name, {})
+    if refiner := _REFINERS.get(cause.name):
         refiner(run, incident, answer)
-    if sign.kind in ("unsupported_model", "bad_file", "missing_file"):
+    if cause.kind in ("unsupported_model", "bad_file", "missing_file"):
         _name_the_part(run, incident, answer)
     _drop_what_is_so(run, answer)
-    if incident.retry_lines and run.retried_context:
-        before, after = run.retried_context
+    if incident.retry_lines and run.load.retried_context:
+        before, after = run.load.retried_context
         answer.message += f" Ollama lowered the context from {before:,} to {after:,}, so longer prompts are cut."
 
 
@@ -64,16 +64,18 @@ def _drop_what_is_so(run: LlamaRun, answer: Answer) -> None:
     config, moot = run.config, []
     if config.n_ubatch and "n_batch" not in answer.fix and config.n_ubatch <= int(str(answer.fix.get("n_ubatch", 0))):
         moot, answer.fix = ["{n_ubatch:"], {}
-    if config.gpu_layers == 0 or (run.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.buffers)):
+    if config.gpu_layers == 0 or (
+        run.load.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.load.buffers)
+    ):
         moot.append("{gpu_layers")
     answer.advice = tuple(sentence for sentence in answer.advice if not any(part in sentence for part in moot))
 
 
 def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    if part := _PARTS.get(incident.figure("part") or ("draft" if run.in_draft else "")):
+    if part := _PARTS.get(incident.figure("part") or ("draft" if run.load.in_draft else "")):
         name, setting = part
         answer.message += f" It is the {name}."
-        if incident.telling.sign.rule == "missing_file":
+        if incident.most_specific.rule.name == "missing_file":
             answer.message = f"The {name}'s file is missing or unreadable."
             answer.advice = (f"Give {setting} an absolute path that the process, or its container, can read.",)
 
@@ -95,14 +97,14 @@ def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     config = run.config
-    is_excerpt = not (run.markers or config.command) and (run.run.line_no < incident.root.line or run.next_line)
-    shows_load = config.model_path or run.buffers or run.did_work or config.gpu
+    is_excerpt = not (run.load.markers or config.command) and (run.run.line_no < incident.root.line or run.next_line)
+    shows_load = config.model_path or run.load.buffers or run.did_work or config.gpu
     if not (config.tool in _HIDES_THE_LOAD or shows_load or is_excerpt):
         answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")
 
 
 def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    config, tokens = run.config, incident.figure("tokens") or run.longest_prompt
+    config, tokens = run.config, incident.figure("tokens") or run.server.longest_prompt
     if not tokens:
         return
     subject = "The longest prompt" if incident.count > 1 else "The prompt"
@@ -151,7 +153,7 @@ def _smaller_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     if not asked or not context or context <= _CONTEXT_STEP:
         return
     free = config.host_free_mib if on_cpu else config.gpu_free_mib
-    weights = sum(b.size_mib or 0 for b in run.buffers if b.purpose == "model" and b.on_gpu != on_cpu)
+    weights = sum(b.size_mib or 0 for b in run.load.buffers if b.purpose == "model" and b.on_gpu != on_cpu)
     room = free - weights - _RESERVE_MIB if free else None
     per_token = asked / context
     if room is not None and 0 < room < asked:
@@ -176,7 +178,7 @@ def _fewer_layers(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         return
     layers, free = config.gpu_layers or config.n_layer, config.gpu_free_mib
     # With several GPUs the failed size is only one's share.
-    if not (asked and layers and free and len(run.free_mib) <= 1 and 0 < free - _RESERVE_MIB < asked):
+    if not (asked and layers and free and len(run.load.free_mib) <= 1 and 0 < free - _RESERVE_MIB < asked):
         return
     fitting = int(layers * (free - _RESERVE_MIB) / asked)
     answer.advice = (

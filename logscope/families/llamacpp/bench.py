@@ -1,11 +1,18 @@
-"""llama-bench and llama-batched-bench rows, from Markdown, CSV or JSON."""
+"""What the measuring tools print: rows of benchmarks in Markdown, CSV, SQL or JSON, and perplexities."""
 
 import re
-from typing import Any
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
-from logscope.families.llamacpp.tables import BatchedResult, BenchResult
-from logscope.parse.records.values import markdown_cells
+from logscope.diagnose.observations import Seen
+from logscope.families.llamacpp.tables import BatchedResult, BenchResult, QualityResult, model_name
+from logscope.parse.records.values import csv_cells, markdown_cells
+from logscope.runs.handlers import Reply, on
 from logscope.tables.define import assign, convert
+
+if TYPE_CHECKING:
+    from logscope.families.llamacpp.run import LlamaRun
 
 # Markdown's short column names, as the JSON output spells them.
 _LONG_NAMES = {
@@ -32,6 +39,136 @@ _TOKEN_KEYS = {"pp": "n_prompt", "tg": "n_gen", "d": "n_depth"}
 _TEST_PART = re.compile(r"(pp|tg|d) ?([0-9]{1,9})")
 _BATCHED_COLUMNS = ("pp", "tg", "b", "n_kv", "t_pp_s", "s_pp_per_s", "t_tg_s", "s_tg_per_s", "t_s", "s_per_s")
 _BATCHED_KEYS = ("pp", "tg", "pl", "n_kv", "t_pp", "speed_pp", "t_tg", "speed_tg", "t", "speed")
+
+
+@dataclass(slots=True)
+class Bench:
+    run: "LlamaRun"
+    header: list[str] | None = None
+    csv_header: tuple[str, list[str]] | None = None  # its delimiter and names
+    fastest: BenchResult | None = None
+
+    @on("quantized_file")
+    def on_quantized_file(self) -> None:
+        self.run.set("tool", "quantize")
+        self.run.succeeded(Seen.READY)
+
+    @on("quality_progress")
+    def on_quality_progress(self) -> None:
+        self.run.set("tool", "perplexity")
+
+    @on("perplexity")
+    def on_perplexity(self, figure: float | None, error: float | None) -> None:
+        self.on_quality_statistic("PPL", figure, error)
+
+    @on("quality_statistic")
+    def on_quality_statistic(self, metric: str, figure: float | None, error: float | None) -> None:
+        self.run.set("tool", "perplexity")
+        self.run.rows.append(QualityResult(self.run.id, self.run.line, metric, figure, error))
+        self.run.succeeded(Seen.READY)
+
+    def _benching(self) -> Reply | None:
+        if self.run.config.tool != "bench" and self.run.did_work:
+            return Reply.NEXT_RUN
+        self.run.config.tool = "bench"
+        return None
+
+    @on("bench_header")
+    def on_bench_header(self, text: str) -> Reply | None:
+        self.header = markdown_cells(text)
+        return self._benching()
+
+    @on("bench_csv_header")
+    def on_bench_csv_header(self, text: str) -> Reply | None:
+        delimiter = max(",;", key=text.count)
+        self.csv_header = (delimiter, ["_".join(name.lower().split()) for name in csv_cells(text, delimiter)])
+        return self._benching()
+
+    @on("batched_header")
+    def on_batched_header(self) -> Reply | None:
+        return self._benching()
+
+    @on("bench_build")
+    def on_bench_build(self, number: int, revision: str) -> None:
+        self.run.set("build_commit", revision)
+        self.run.set("build", number)
+
+    @on("bench_row")
+    def on_bench_row(self, text: str, rate: float | None, error: float | None) -> Reply | None:
+        return self.on_bench_record(markdown_record(text, self.header) | {"avg_ts": rate, "stddev_ts": error})
+
+    @on("csv_row")
+    def on_csv_row(self, text: str) -> Reply | None:
+        delimiter, names = self.csv_header or (",", [])
+        cells = [cell.strip() for cell in csv_cells(text, delimiter)]
+        if not names or len(cells) != len(names) or not any(cells):
+            return Reply.DECLINED
+        record = dict(zip(names, cells, strict=True))
+        # A spreadsheet's row of totals or units names no model.
+        return self.on_bench_record(record) if record.get("model_type", True) else Reply.DECLINED
+
+    @on("bench_insert")
+    def on_bench_insert(self, columns: str, value: str) -> Reply | None:
+        return self.on_bench_record(
+            dict(zip(re.findall(r"\w+", columns), re.findall("'([^']*)'", value), strict=False))
+        )
+
+    @on("bench_record")
+    def on_bench_record(self, values: dict[str, Any]) -> Reply | None:
+        if self._benching():
+            return Reply.NEXT_RUN
+        row = bench_row(self.run.id, self.run.line, values)
+        self.run.rows.append(row)
+        is_faster = (row.tokens_per_s or 0) > ((self.fastest and self.fastest.tokens_per_s) or 0)
+        if row.n_gen and not (row.n_prompt or row.n_depth) and is_faster:
+            self.fastest = row
+        self.run.run.model = self.run.run.model or (model_name(str(values.get("model_filename") or "")) or row.model)
+        self.run.run.started_at = self.run.run.started_at or convert(values.get("test_time"), datetime)
+        machine = {"build": "build_number", "build_commit": "build_commit", "cpu": "cpu_info", "gpu": "gpu_info"}
+        assign(self.run.config, {column: values.get(key) for column, key in machine.items()}, overwrite=False)
+        self.run.did_work = self.run.has_finished_work = True
+        self.run.load.in_draft = self.run.load.is_fitting = False
+        self.run.saw(Seen.PROGRESS)  # a row is one test, and does not make up for another that gave up
+        return None
+
+    @on("batched_row", "batched_record")
+    def on_batched_row(self, text: str = "", values: dict[str, Any] | None = None) -> Reply | None:
+        if self._benching():
+            return Reply.NEXT_RUN
+        self.run.rows.append(batched_row(self.run.id, self.run.line, values or text))
+        self.run.succeeded(Seen.READY)
+        return None
+
+    @on("sweep_header")
+    def on_sweep_header(self) -> None:
+        self.run.config.tool = "bench"
+
+    @on("sweep_row")
+    def on_sweep_row(
+        self, text: str, prompt_tokens: int, tokens: int, context: int, prompt_rate: float | None, rate: float | None
+    ) -> Reply | None:
+        """Two tests of llama-bench's kind, at the row's depth. Bare numbers are a row only below the header."""
+        if self.run.config.tool != "bench" and "|" not in text:
+            return Reply.DECLINED
+        self.run.config.tool = "bench"
+        depth = f" @ d{context}" if context else ""
+        for test, n_prompt, n_gen, speed in (
+            (f"pp{prompt_tokens}", prompt_tokens, 0, prompt_rate),
+            (f"tg{tokens}", 0, tokens, rate),
+        ):
+            self.run.rows.append(
+                BenchResult(
+                    self.run.id,
+                    self.run.line,
+                    test=test + depth,
+                    n_prompt=n_prompt,
+                    n_gen=n_gen,
+                    n_depth=context,
+                    tokens_per_s=speed,
+                )
+            )
+        self.run.succeeded(Seen.READY)
+        return None
 
 
 def markdown_record(text: str, header: list[str] | None) -> dict[str, Any]:

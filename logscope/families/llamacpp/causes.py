@@ -6,20 +6,20 @@ Advice that starts with "Try" follows from the cause; the rest is the maintainer
 from dataclasses import replace
 
 from logscope.diagnose.causes import CAUSES, USE_LESS
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 from logscope.diagnose.shapes import SHAPES
 
 _UPDATE = ("{update}",)
 _GAVE_UP, _SUSPECT = Weight.GAVE_UP, Weight.SUSPECT
 
 
-def _echo(rule: str, kind: str, message: str, weight: Weight = _GAVE_UP) -> ErrorRule:
+def _follow_on(rule: str, kind: str, message: str, weight: Weight = _GAVE_UP) -> ErrorRule:
     return ErrorRule(rule, kind, message, weight=weight, rank=Rank.FOLLOW_ON, quotes=True)
 
 
-def _alias(sign: ErrorRule, rule: str) -> ErrorRule:
+def _alias(cause: ErrorRule, rule: str) -> ErrorRule:
     """The same cause in words that other programs print too, so that its rule cannot be an opener."""
-    return replace(sign, rule=rule)
+    return replace(cause, name=rule)
 
 
 _ALLOCATION = ErrorRule("allocation_failed", "oom", "An allocation failed.", USE_LESS, _SUSPECT, is_general=True)
@@ -101,7 +101,7 @@ _FILES = (
         CAUSES["not_a_number"].advice,
         lasts_as="process",
     ),
-    replace(CAUSES["not_a_number"], rule="nan_found", weight=_GAVE_UP, rank=Rank.KNOWN),
+    replace(CAUSES["not_a_number"], name="nan_found", weight=_GAVE_UP, rank=Rank.KNOWN),
     ErrorRule("not_gguf", "bad_file", "The model file is not GGUF.", ("Download the model as a GGUF file.",)),
     ErrorRule(
         "truncated_file",
@@ -326,11 +326,11 @@ _OLLAMA = (
         weight=_GAVE_UP,
         rank=Rank.LINE,
     ),
-    _echo("runner_ended", "other", "The engine's process ended with an error.", _SUSPECT),
-    replace(SHAPES["oom_killed"], rule="runner_killed", weight=_SUSPECT),
-    _echo("runner_died", "crash", "The engine's process died."),
+    _follow_on("runner_ended", "other", "The engine's process ended with an error.", _SUSPECT),
+    replace(SHAPES["oom_killed"], name="runner_killed", weight=_SUSPECT),
+    _follow_on("runner_died", "crash", "The engine's process died."),
 )
-_ECHOES = (
+_FOLLOW_ONS = (
     ErrorRule(
         "request_failed",
         "other",
@@ -340,7 +340,7 @@ _ECHOES = (
         quotes=True,
         is_request=True,
     ),
-    _echo("device_aborted", "device", "The GPU runtime stopped the process.", Weight.DIED),
+    _follow_on("device_aborted", "device", "The GPU runtime stopped the process.", Weight.DIED),
     ErrorRule(
         "load_error",
         "other",
@@ -359,17 +359,17 @@ _ECHOES = (
         Rank.LINE,
         quotes=True,
     ),
-    _echo("lm_studio_wrapper", "other", "LM Studio reported an error of its engine.", Weight.NONE),
-    _echo("request_echo", "other", "The engine could not evaluate a batch.", Weight.NONE),
-    _echo("batch_failed", "other", "The engine could not evaluate a batch.", Weight.NONE),
-    _echo("decode_failed", "other", "The engine could not evaluate a batch.", Weight.ERROR),
+    _follow_on("lm_studio_wrapper", "other", "LM Studio reported an error of its engine.", Weight.NONE),
+    _follow_on("request_echo", "other", "The engine could not evaluate a batch.", Weight.NONE),
+    _follow_on("batch_failed", "other", "The engine could not evaluate a batch.", Weight.NONE),
+    _follow_on("decode_failed", "other", "The engine could not evaluate a batch.", Weight.ERROR),
     ErrorRule("no_model", "bad_argument", "No model was given.", ("Name one in {model}.",), _GAVE_UP, Rank.FOLLOW_ON),
     ErrorRule("python_no_model", "other", "The model failed to load.", weight=_GAVE_UP, rank=Rank.LINE),
-    _echo("part_failed", "other", "A file beside the model failed to load."),
-    _echo("load_failed", "other", "The model failed to load."),
+    _follow_on("part_failed", "other", "A file beside the model failed to load."),
+    _follow_on("load_failed", "other", "The model failed to load."),
     ErrorRule(
         "host_refused", "other", "The engine could not be started.", weight=_GAVE_UP, rank=Rank.LINE, quotes=True
     ),
-    _echo("exiting", "other", "The server gave up."),
+    _follow_on("exiting", "other", "The server gave up."),
 )
-SIGNS = by_rule(*_MEMORY, *_FILES, *_LENGTHS, *_DEVICES, *_SETTINGS, *_OLLAMA, *_ECHOES)
+ERROR_RULES = by_name(*_MEMORY, *_FILES, *_LENGTHS, *_DEVICES, *_SETTINGS, *_OLLAMA, *_FOLLOW_ONS)

@@ -31,7 +31,7 @@ def _of_run(run: LlamaRun) -> Iterator[Check]:
         yield checked(run.id, run.line_of("n_params"), "parameter_count", config.n_params, derived, allowed)
     if config.kv_size_mib is not None:
         size = None
-        if shape and config.n_ctx and run.kv_caches == 1:
+        if shape and config.n_ctx and run.load.kv_caches == 1:
             size = shapes.kv_cache_mib(shape, config.n_ctx, config.type_k, config.type_v)
         check = checked(run.id, run.line_of("kv_size_mib"), "kv_size", config.kv_size_mib, size, HUNDREDTH)
         if check.verdict == "mismatch" and (config.n_swa or not config.type_k):

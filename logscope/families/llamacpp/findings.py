@@ -26,7 +26,7 @@ def _say(run: LlamaRun, *sentences: str) -> str:
 
 
 def _weights_only_on_cpu(run: LlamaRun) -> bool:
-    weights = [buffer for buffer in run.buffers if buffer.purpose == "model"]
+    weights = [buffer for buffer in run.load.buffers if buffer.purpose == "model"]
     # The context comes after all buffers, so without it the list may be cut short.
     return bool(weights) and run.config.n_ctx is not None and not any(buffer.on_gpu for buffer in weights)
 
@@ -45,16 +45,16 @@ def _hinted(run: LlamaRun, hint: str, message: str, *advice: str) -> Iterator[Fo
 @RULES.rule("empty_output")
 def empty_output(run: LlamaRun) -> Iterator[Found]:
     """The first sampled token ended the text. A zero eval time alone does not count."""
-    if not run.empty_output:
+    if not run.timings.empty_output:
         return
-    message, evidence = "The run generated nothing: end-of-text was the first token.", list(run.empty_output)
-    template, prompt = run.metadata.get("tokenizer.chat_template"), run.config.prompt
+    message, evidence = "The run generated nothing: end-of-text was the first token.", list(run.timings.empty_output)
+    template, prompt = run.load.metadata.get("tokenizer.chat_template"), run.config.prompt
     unused = bool(template and prompt and not _TEMPLATE_MARKS.search(prompt))
     if template and unused:
         message += " The model has a chat template and the prompt did not use it, which is the likely cause."
         evidence += [template.line_no, run.lines["prompt"]]
     advice = _say(run, "Try the model's chat template, through {chat_mode}.")
-    yield Found(run.empty_output[0], message, advice, evidence, inferred=unused, fix={"chat_template": True})
+    yield Found(run.timings.empty_output[0], message, advice, evidence, inferred=unused, fix={"chat_template": True})
 
 
 def _gpu_refused(run: LlamaRun) -> Found | None:
@@ -83,9 +83,9 @@ def _gpu_refused(run: LlamaRun) -> Found | None:
 def gpu_unused(run: LlamaRun) -> Iterator[Found]:
     """A GPU was found or asked for and holds no weights. The buffers decide, not `offloaded N/M`."""
     config = run.config
-    if any(buffer.on_gpu for buffer in run.buffers if buffer.purpose == "model"):
+    if any(buffer.on_gpu for buffer in run.load.buffers if buffer.purpose == "model"):
         return
-    shown = [buffer.line_no for buffer in run.buffers if buffer.purpose == "model"]
+    shown = [buffer.line_no for buffer in run.load.buffers if buffer.purpose == "model"]
     shown += [run.lines["gpu_layers"]] if "gpu_layers" in run.lines else []
     build_advice = "Use {gpu_build}, and check CUDA_VISIBLE_DEVICES."
     if refused := _gpu_refused(run):
@@ -107,9 +107,9 @@ def gpu_unused(run: LlamaRun) -> Iterator[Found]:
             f"The log says offloaded {config.gpu_layers}/{config.gpu_layers_max}, but all weights are in CPU buffers."
         )
         yield Found(run.line_of("gpu_layers"), message, _say(run, build_advice), shown, signature="buffers")
-    elif run.cpu_share and run.cpu_share[1] == 100:
+    elif run.ollama.cpu_share and run.ollama.cpu_share[1] == 100:
         advice = _say(run, "If this machine has a GPU, the start of the log says why it is not used.", "{fuller_log}")
-        yield Found(run.cpu_share[0], "The model runs wholly on the CPU.", advice, signature="ps")
+        yield Found(run.ollama.cpu_share[0], "The model runs wholly on the CPU.", advice, signature="ps")
 
 
 @RULES.rule("partial_offload")
@@ -120,12 +120,12 @@ def partial_offload(run: LlamaRun) -> Iterator[Found]:
     advice = [f"Lower {{n_ctx}}{f' from {context:,}' if context else ''}, which takes VRAM from the layers."]
     if done and total and done < total and not _weights_only_on_cpu(run):
         # A program that chooses the layers itself has already taken as many as fit.
-        if not (run.fits_itself or config.tool == "ollama"):
+        if not (run.load.fits_itself or config.tool == "ollama"):
             advice.append(f"If VRAM is free, try {{gpu_layers:{total}}}.")
         message = f"Only {done} of {total} layers are on the GPU; the rest set the pace."
         yield Found(run.line_of("gpu_layers"), message, _say(run, *advice, "Or take a smaller quantisation."))
-    elif run.cpu_share and 0 < run.cpu_share[1] < 100:
-        line, share = run.cpu_share
+    elif run.ollama.cpu_share and 0 < run.ollama.cpu_share[1] < 100:
+        line, share = run.ollama.cpu_share
         message = f"{share}% of the model is on the CPU, and sets the pace."
         yield Found(line, message, _say(run, *advice, "Or take a smaller quantisation."))
 
@@ -133,11 +133,11 @@ def partial_offload(run: LlamaRun) -> Iterator[Found]:
 @RULES.rule("experts_on_cpu")
 def experts_on_cpu(run: LlamaRun) -> Iterator[Found]:
     """All layers count as offloaded, yet much of a mixture of experts is in CPU buffers."""
-    if not run.has_experts_on_cpu:
+    if not run.load.has_experts_on_cpu:
         return
-    config, weights = run.config, [buffer for buffer in run.buffers if buffer.purpose == "model"]
+    config, weights = run.config, [buffer for buffer in run.load.buffers if buffer.purpose == "model"]
     on_gpu = sum(buffer.size_mib or 0 for buffer in weights if buffer.on_gpu)
-    used = sum(buffer.size_mib or 0 for buffer in run.buffers if buffer.on_gpu)
+    used = sum(buffer.size_mib or 0 for buffer in run.load.buffers if buffer.on_gpu)
     spare = config.gpu_free_mib - used if config.gpu_free_mib else None
     if spare is not None and spare < _SPARE_MIB:
         advice = ["The GPU is full, so only a smaller quantisation or a lower {n_ctx} makes room for more of them."]
@@ -216,7 +216,7 @@ def attention_on_cpu(run: LlamaRun) -> Iterator[Found]:
     config = run.config
     quantised = [t for t in (config.type_k, config.type_v) if t and t not in ("f16", "f32", "bf16")]
     has_many_splits = (config.graph_splits or 0) > _USUAL_SPLITS_FACTOR * 2 * (config.n_gpus or 1)
-    if quantised and _is_fully_offloaded(run) and has_many_splits and not run.has_experts_on_cpu:
+    if quantised and _is_fully_offloaded(run) and has_many_splits and not run.load.has_experts_on_cpu:
         yield Found(
             run.line_of("graph_splits"),
             f"{config.graph_splits} graph splits with a {quantised[0]} cache suggest that attention runs on the CPU.",
@@ -238,7 +238,7 @@ def gpu_memory_overcommit(run: LlamaRun) -> Iterator[Found]:
 def model_reload(run: LlamaRun) -> Iterator[Found]:
     """Ollama loaded a model again. It is only a note where the context stayed the same."""
     advice = "Use one num_ctx in every client; keep_alive of -1 only prevents unloading when idle."
-    line, context = run.earlier_loads.get(run.config.model_path or "", (None, None))
+    line, context = run.ollama.earlier_loads.get(run.config.model_path or "", (None, None))
     if line is None or not run.has_finished_work:
         yield from _hinted(run, "model_evicted", "Ollama unloaded this model to make room for another load.", advice)
     elif context != run.config.n_ctx:

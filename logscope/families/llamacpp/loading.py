@@ -2,16 +2,27 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from logscope.diagnose.error_rules import Weight
+from logscope.diagnose.observations import Seen
 from logscope.families.llamacpp.tables import LlamaBuffer, LlamaConfig, LlamaMetadata
-from logscope.families.llamacpp.timings import Timings
 from logscope.parse.records.values import scaled_count, size_mib
-from logscope.runs.open_run import CUT_MARK, Hint, OpenRun, Reply, on
-from logscope.tables.core import Run
-from logscope.tables.define import TABLE_OF, convert
+from logscope.runs.handlers import CUT_MARK, Reply, on
+from logscope.tables.define import TABLE_OF, convert, to_json
 
+if TYPE_CHECKING:
+    from logscope.families.llamacpp.run import LlamaRun
+
+# Where the summary of the model is missing, these keys of its metadata give the same facts.
+_METADATA_COLUMNS = {
+    "block_count": "n_layer",
+    "context_length": "n_ctx_train",
+    "embedding_length": "n_embd",
+    "feed_forward_length": "n_ff",
+    "expert_feed_forward_length": "n_ff_exp",
+    "attention.head_count": "n_head",
+    "attention.head_count_kv": "n_head_kv",
+}
 _FACT_COLUMNS = {
     "arch": "architecture",
     "general.name": "model_name",
@@ -22,18 +33,6 @@ _FACT_COLUMNS = {
     "file type": "file_type",
     "ftype": "file_type",
 }
-_HINTS = (
-    "no_gpu_backend",
-    "gpu_init_failed",
-    "gpu_driver_old",
-    "gpu_unsupported",
-    "tensors_on_cpu",
-    "prompt_reprocessed",
-    "prompt_truncated",
-    "metal_overcommitted",
-    "model_evicted",
-    "debug_build",
-)
 _PROGRAM = re.compile(r"(batched-bench|bench|server|perplexity|quantize)(?:\.exe)?$")
 _OPTION = re.compile(r""" (-m|--model|-p|--prompt) ("[^"]*"|'[^']*'|[^ ]+)""")
 _SETTING = re.compile(r"([a-z_]+) = (-?[0-9]+(?:[.,][0-9]+)?)(?=,? |,?$)")
@@ -55,63 +54,35 @@ def _sampler_settings(text: str) -> dict[str, float]:
     return {key: convert(value, int if value.lstrip("-").isdigit() else float) for key, value in _SETTING.findall(text)}
 
 
-class Loading(OpenRun):
-    """The first part of LlamaRun."""
-
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
-        self.config = LlamaConfig(self.id, self.line)
-        self.lines: dict[str, int] = {}  # where each column of the config was logged
-        self.markers: set[str] = set()
-        self.hints: dict[str, Hint] = {}
-        self.longest_cut_prompt = 0
+class Loading:
+    def __init__(self, run: "LlamaRun") -> None:
+        self.run = run
+        self.markers: set[str] = set()  # the lines seen that a process prints only once
         self.sampler: dict[str, float] = {}
         self.retried_context: tuple[int, int] | None = None  # before and after
         self.sequence_context: int | None = None  # all that a new build logs of its context by default
-        self.timings = Timings(self.id, self.rows)
         self.free_mib: dict[str, float] = {}
-        self.did_work = self.has_finished_work = False
         self.is_later_load = False  # llama-bench loads again for each model and setting; the first load stands
         self.in_draft = self.in_version = False
-        self.is_fitting = self.fits_itself = self.is_generating = False
-        self.load_columns: list[str] = []
+        self.is_fitting = self.fits_itself = False
+        self.columns: list[str] = []  # of the config, which this load has set
         self._forget_load()
 
     def _forget_load(self) -> None:
-        for column in self.load_columns:
-            setattr(self.config, column, None)
-        self.load_columns = []
+        for column in self.columns:
+            setattr(self.run.config, column, None)
+        self.columns = []
         self.metadata: dict[str, LlamaMetadata] = {}
         self.tensor_types: dict[str, int] = {}
         self.buffers: list[LlamaBuffer] = []
         self.kv_caches = 0
         self.is_opened = self.is_trial = False
 
-    def set(self, column: str, value: Any) -> None:
-        """The first value of a setting stands."""
-        if value is not None and getattr(self.config, column) is None:
-            setattr(self.config, column, value)
-            self.lines[column] = self.line
-
-    def set_loaded(self, column: str, value: Any) -> None:
+    def keep(self, column: str, value: Any) -> None:
         """A figure of the load, which a trial load holds only until the real one."""
-        if value is not None and self.is_main_load and getattr(self.config, column) is None:
-            setattr(self.config, column, value)
-            self.lines[column] = self.line
-            self.load_columns.append(column)
-
-    def _succeeded(self) -> None:
-        self.did_work = self.has_finished_work = True
-        self.in_draft = self.is_fitting = False
-        self._survived()
-
-    def _survived(self) -> None:
-        """What looked like an error in generated text deserves no word."""
-        self.incidents.survived(quietly=self.is_generating or self.config.tool == "cli")
-        self.is_generating = False
-
-    def line_of(self, column: str) -> int:
-        return self.lines.get(column, self.run.line_no)
+        if value is not None and self.is_main_load and getattr(self.run.config, column) is None:
+            self.run.set(column, value)
+            self.columns.append(column)
 
     @property
     def is_main_load(self) -> bool:
@@ -119,7 +90,7 @@ class Loading(OpenRun):
 
     @property
     def has_experts_on_cpu(self) -> bool:
-        config, weights = self.config, [buffer for buffer in self.buffers if buffer.purpose == "model"]
+        config, weights = self.run.config, [buffer for buffer in self.buffers if buffer.purpose == "model"]
         on_gpu, on_cpu = (sum(b.size_mib or 0 for b in weights if b.on_gpu is side) for side in (True, False))
         if not (
             config.n_expert and config.gpu_layers and config.gpu_layers == config.gpu_layers_max and on_gpu and on_cpu
@@ -127,24 +98,25 @@ class Loading(OpenRun):
             return False
         # A mapped buffer spans the file between its tensors, so its own size can overstate them.
         size = config.model_size_mib or max(on_cpu, on_gpu)
-        return on_gpu < 0.8 * size or ("tensors_on_cpu" in self.hints and on_cpu > 0.2 * size)
+        return on_gpu < 0.8 * size or ("tensors_on_cpu" in self.run.hints and on_cpu > 0.2 * size)
 
     @property
     def has_run(self) -> bool:
         """Whether the load is behind us, so that lines which only come before one mean another."""
-        if self.config.tool == "bench":
+        if self.run.config.tool == "bench":
             return False
         if self.is_trial or self.is_fitting:
-            return self.did_work
-        return self.did_work or "n_ctx" in self.load_columns or self.incidents.has_given_up
+            return self.run.did_work
+        return self.run.did_work or "n_ctx" in self.columns or self.run.diagnosis.has_given_up
 
     def once_per_process(self, marker: str) -> Reply | None:
         if (
             marker in self.markers
             or self.has_run
-            or self.config.tool == "bench"
+            or self.run.config.tool == "bench"
             or (self.is_opened and not self.is_trial)
         ):
+            self.run.is_started_by_hand |= marker == "typed command"
             return Reply.NEXT_RUN
         self.markers.add(marker)
         return None
@@ -159,69 +131,73 @@ class Loading(OpenRun):
         program = _PROGRAM.search(text.split(" -")[0])
         tool = program[1].removeprefix("batched-") if program else "cli"
         # A report often gives its command, and its --version, above the log.
-        is_repeat = text == self.config.command and self.markers <= {"typed command"} and not self.has_run
+        is_repeat = text == self.run.config.command and self.markers <= {"typed command"} and not self.has_run
         self.in_version = text.endswith(" --version")
-        if tool == self.config.tool == "bench" or is_repeat or self.in_version:
+        if tool == self.run.config.tool == "bench" or is_repeat or self.in_version:
             return None
         if self.once_per_process("logged command" if command else "typed command"):
             return Reply.NEXT_RUN
-        self.set("command", text)
-        self.set("tool", tool)
+        self.run.set("command", text)
+        self.run.set("tool", tool)
         for option, value in _OPTION.findall(text):
-            self.set("model_path" if option in ("-m", "--model") else "prompt", value.strip("\"'"))
+            self.run.set("model_path" if option in ("-m", "--model") else "prompt", value.strip("\"'"))
         return None
 
     @on("build")
     def on_build(self, number: int | None, commit: str | None, compiler: str | None) -> Reply | None:
         if self.once_per_process("build"):
             return Reply.NEXT_RUN
-        self.config.build, self.config.build_commit = number, commit
+        self.run.config.build, self.run.config.build_commit = number, commit
         if compiler:
-            self.config.compiler = compiler.removeprefix("with ")
+            self.run.config.compiler = compiler.removeprefix("with ")
         return None
 
     @on("version")
     def on_version(self, number: int | None, commit: str | None) -> None:
         self.in_version = False
-        self.set("build", number)
-        self.set("build_commit", commit)
+        self.run.set("build", number)
+        self.run.set("build_commit", commit)
 
     @on("built_with")
     def on_built_with(self, compiler: str) -> None:
-        self.set("compiler", compiler)
+        self.run.set("compiler", compiler)
 
     @on("seed")
     def on_seed(self, number: int) -> None:
-        self.set("seed", number)
+        self.run.set("seed", number)
 
     @on("system_info")
     def on_system_info(self, threads: int, batch_threads: int | None, cpus: int, features: str | None) -> Reply | None:
-        if self.config.n_cpus is not None and self.has_run:
+        if self.run.config.n_cpus is not None and self.has_run:
             return Reply.NEXT_RUN
-        self.set("n_threads", threads)
-        self.set("n_threads_batch", batch_threads)
-        self.set("n_cpus", cpus)
-        self.set("cpu_features", features)
+        self.run.set("n_threads", threads)
+        self.run.set("n_threads_batch", batch_threads)
+        self.run.set("n_cpus", cpus)
+        self.run.set("cpu_features", features)
         return None
 
     @on("cpu_features")
     def on_cpu_features(self, text: str) -> None:
-        self.set("cpu_features", text)
+        self.run.set("cpu_features", text)
 
     @on("threadpool")
     def on_threadpool(self, threads: int) -> None:
-        self.set("n_threads", threads)
+        self.run.set("n_threads", threads)
 
     @on("gpus_found")
     def on_gpus_found(self, number: int) -> Reply | None:
-        if self.has_run and not self.in_version and (self.did_work or self.buffers or self.incidents.has_given_up):
+        if (
+            self.has_run
+            and not self.in_version
+            and (self.run.did_work or self.buffers or self.run.diagnosis.has_given_up)
+        ):
             return Reply.NEXT_RUN
-        self.set("n_gpus", number)
+        self.run.set("n_gpus", number)
         return None
 
     @on("gpu_named")
     def on_gpu_named(self, name: str) -> None:
-        self.set("gpu", name)
+        self.run.set("gpu", name)
 
     @on("gpu_used")
     def on_gpu_used(self, device: str, described: str, mib: float | None) -> None:
@@ -230,16 +206,16 @@ class Loading(OpenRun):
     @on("device_listed")
     def on_device_listed(self, device: str, name: str, mib: float | None) -> None:
         if device == "CPU":
-            self.set("cpu", name)
-            self.set("host_free_mib", mib)
+            self.run.set("cpu", name)
+            self.run.set("host_free_mib", mib)
         elif device != "BLAS":
-            self.set("gpu", name)
+            self.run.set("gpu", name)
             self.free_mib.setdefault(device, mib or 0)
-            self.config.gpu_free_mib = sum(self.free_mib.values())
+            self.run.config.gpu_free_mib = sum(self.free_mib.values())
 
     @on("memory_projected")
     def on_memory_projected(self, mib: float | None, text: str) -> None:
-        self.set("host_free_mib" if "host memory" in text else "gpu_free_mib", mib)
+        self.run.set("host_free_mib" if "host memory" in text else "gpu_free_mib", mib)
 
     @on("fit_started")
     def on_fit_started(self) -> Reply | None:
@@ -256,7 +232,7 @@ class Loading(OpenRun):
     def on_context_compared(self, number: int, total: int) -> None:
         if self.is_main_load:
             self.sequence_context = number
-            self.set("n_ctx_train", total)
+            self.run.set("n_ctx_train", total)
 
     @on("fit_ended")
     def on_fit_ended(self) -> None:
@@ -271,23 +247,23 @@ class Loading(OpenRun):
     def on_model_opened(self, path: str, number: int | None = None) -> Reply | None:
         if self.in_draft:
             return None
-        if self.has_run or (self.is_opened and not self.is_trial and self.config.tool != "bench"):
+        if self.has_run or (self.is_opened and not self.is_trial and self.run.config.tool != "bench"):
             return Reply.NEXT_RUN
-        if self.is_later_load or (self.config.tool == "bench" and self.did_work and self.is_opened):
+        if self.is_later_load or (self.run.config.tool == "bench" and self.run.did_work and self.is_opened):
             self.is_later_load = True
             return None
         self._forget_load()
-        self.incidents.survived(Weight.ERROR)
+        self.run.saw(Seen.PROGRESS)
         self.is_opened, self.is_trial = True, self.is_fitting
-        self.config.model_path = path
-        self.set_loaded("n_tensors", number)
+        self.run.config.model_path = path
+        self.keep("n_tensors", number)
         return None
 
     @on("metadata")
     def on_metadata(self, key: str, value: str | None, value_type: str) -> None:
         if self.is_main_load:
             whole = None if value and value.endswith(CUT_MARK) else value
-            self.metadata[key] = LlamaMetadata(self.id, self.line, key, whole, value_type)
+            self.metadata[key] = LlamaMetadata(self.run.id, self.run.line, key, whole, value_type)
 
     @on("tensor_type")
     def on_tensor_type(self, key: str, number: int) -> None:
@@ -298,18 +274,18 @@ class Loading(OpenRun):
     def on_model_fact(self, fact: str, value: str) -> None:
         if fact not in ("vocab_only", "no_alloc"):
             if value != "0" or not self.is_trial:  # a load of the vocabulary alone prints zeros
-                self.set_loaded(*_fact(fact, value))
+                self.keep(*_fact(fact, value))
         elif value == "1" and not self.in_draft:
             self.is_trial = True
 
     @on("offloaded")
     def on_offloaded(self, number: int, total: int) -> None:
-        self.set_loaded("gpu_layers", number)
-        self.set_loaded("gpu_layers_max", total)
+        self.keep("gpu_layers", number)
+        self.keep("gpu_layers_max", total)
 
     @on("offloading")
     def on_offloading(self, number: int) -> None:
-        self.set_loaded("gpu_layers", number)
+        self.keep("gpu_layers", number)
 
     @on("buffer")
     def on_buffer(self, device: str | None, card: str | None, purpose: str | None, mib: float | None) -> None:
@@ -323,22 +299,22 @@ class Loading(OpenRun):
         elif purpose.endswith(("compute", "output")):
             # These are logged again whenever they are reserved again.
             self.buffers = [b for b in self.buffers if (b.device, b.purpose) != (device, purpose)]
-        self.buffers.append(LlamaBuffer(self.id, self.line, device, purpose, mib))
+        self.buffers.append(LlamaBuffer(self.run.id, self.run.line, device, purpose, mib))
 
     @on("kv_size")
     def on_kv_size(self, mib: float | None, type_k: str | None, type_v: str | None) -> None:
-        if not self.is_main_load or "graph_splits" in self.load_columns:
+        if not self.is_main_load or "graph_splits" in self.columns:
             return
         self.kv_caches += 1
-        if self.config.kv_size_mib is not None:  # a sliding-window model has two
-            self.config.kv_size_mib += mib or 0
-        self.set_loaded("kv_size_mib", mib)
-        self.set_loaded("type_k", type_k)
-        self.set_loaded("type_v", type_v)
+        if self.run.config.kv_size_mib is not None:  # a sliding-window model has two
+            self.run.config.kv_size_mib += mib or 0
+        self.keep("kv_size_mib", mib)
+        self.keep("type_k", type_k)
+        self.keep("type_v", type_v)
 
     @on("graph_splits")
     def on_graph_splits(self, number: int) -> None:
-        self.set_loaded("graph_splits", number)
+        self.keep("graph_splits", number)
 
     @on("sampler_settings")
     def on_sampler_settings(self, settings: str) -> None:
@@ -346,31 +322,39 @@ class Loading(OpenRun):
 
     @on("generate")
     def on_generate(self, number: int, batch: int, predict: int) -> None:
-        self.in_draft, self.is_generating = False, True
-        self.set("tool", "cli")
-        self.set_loaded("n_ctx", number)
-        self.set_loaded("n_batch", batch)
-        self.set("n_predict", predict)
+        self.in_draft, self.run.is_generating = False, True
+        self.run.set("tool", "cli")
+        self.keep("n_ctx", number)
+        self.keep("n_batch", batch)
+        self.run.set("n_predict", predict)
 
     @on("prompt")
     def on_prompt(self, value: str) -> None:
-        self.config.prompt, self.lines["prompt"] = value, self.line
+        self.run.config.prompt, self.run.lines["prompt"] = value, self.run.line
 
-    @on(*_HINTS)
-    def on_hint(self, rule: str, text: str, number: int | None = None) -> None:
-        self.longest_cut_prompt = max(self.longest_cut_prompt, number or 0)
-        if rule in self.hints:
-            self.hints[rule].count += 1
-        else:
-            self.hints[rule] = Hint(self.line, text.removesuffix(CUT_MARK))
+    @on("fence")
+    def on_fence(self) -> None:
+        """What follows a code block's end is another paste, and no restart."""
+        self.run.is_started_by_hand |= bool(self.markers) or self.run.did_work
 
     @on("load_retried")
     def on_load_retried(self, number: int | None, smaller: int | None) -> None:
-        self.incidents.retried(self.line, self.position, surely=True)
+        self.run.saw(Seen.RELOAD)
         if number and smaller and smaller < number:
             self.retried_context = (number, smaller)
 
     @on("trial_failed", "probe_failed")
     def on_trial_failed(self, rule: str) -> None:
-        self.incidents.survived(quietly=True)
+        self.run.saw(Seen.DISMISSED)
         self.is_trial = self.is_opened and (rule == "trial_failed" or self.is_trial)
+
+    def close(self) -> None:
+        run, config = self.run, self.run.config
+        for key, column in (("general.architecture", "architecture"), ("general.name", "model_name")):
+            if key in self.metadata:
+                run.set(column, self.metadata[key].value)
+        for key, column in _METADATA_COLUMNS.items():
+            if getattr(config, column) is None and (row := self.metadata.get(f"{config.architecture}.{key}")):
+                run.set(column, convert(row.value, int))
+        config.tensor_types = to_json(self.tensor_types) if self.tensor_types else None
+        config.sampler = to_json(self.sampler) if self.sampler else None

@@ -164,8 +164,8 @@ def program_of(run: LlamaRun) -> Program:
     config = run.config
     if config.tool in _HOSTS:
         return _HOSTS[config.tool]
-    errors = [error.text for incident in run.incidents.settled.values() for error in incident.errors]
-    is_its_own = run.markers or config.tool or config.build or config.n_cpus or any(map(_OWN_ERROR.match, errors))
+    errors = [error.text for found in run.diagnosis.decided.values() for error in found.incident.errors]
+    is_its_own = run.load.markers or config.tool or config.build or config.n_cpus or any(map(_OWN_ERROR.match, errors))
     # People give llama.cpp the files that its hosts fetched, so a path tells only where llama.cpp shows no sign.
     clues = [run.run.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
     clues += [] if is_its_own else [config.model_path or ""]
@@ -182,14 +182,14 @@ def _hosts_named(clue: str) -> set[str]:
 def _of_this_build(run: LlamaRun) -> dict[str, str]:
     config, words = run.config, {}
     build = config.build if (config.build or 0) >= _LEAST_REAL_BUILD else None
-    if run.fits_itself or "verbosity" in run.markers or (build and build >= _FLASH_ATTENTION_VALUE):
+    if run.load.fits_itself or "verbosity" in run.load.markers or (build and build >= _FLASH_ATTENTION_VALUE):
         words["flash_attn"] = "flash attention (-fa on)"
     elif build or config.flash_attn is not None:
         words["flash_attn"] = "flash attention (-fa)"
     if config.tool == "bench":
         words |= {"n_ctx": "the tests' lengths (-p, -n and -d)", "flash_attn": "flash attention (-fa 1)"}
         words["fit_itself"] = "llama-bench fits a model by itself only with -fitt."
-    elif run.fits_itself:
+    elif run.load.fits_itself:
         words["fit_itself"] = "This build chooses the layers itself unless -ngl is set, so first try leaving it out."
     if config.tool == "server":
         words["chat_mode"] = "/v1/chat/completions"

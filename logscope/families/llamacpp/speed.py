@@ -24,7 +24,7 @@ def slow_requests(run: LlamaRun) -> Iterator[Found]:
 
 def saturated(run: LlamaRun) -> Iterator[Found]:
     """Every slot was busy for long, and each that came free was taken at once."""
-    full = run.tasks.saturation
+    full = run.server.tasks.saturation
     if not (full.is_long and full.longest):
         return
     slots = run.config.n_slots or 1
@@ -66,18 +66,22 @@ def slow_for_device(run: LlamaRun) -> Iterator[Found]:
 
 def _of_timings(run: LlamaRun) -> tuple[int, float, float] | None:
     """The line and rate of the fastest generation, and the MiB that it read for a token."""
-    config, weights = run.config, [buffer for buffer in run.buffers if buffer.purpose == "model"]
+    config, weights = run.config, [buffer for buffer in run.load.buffers if buffer.purpose == "model"]
     on_gpu = [buffer.size_mib or 0 for buffer in weights if buffer.on_gpu]
     size = sum(on_gpu) if weights else config.model_size_mib
-    is_whole = config.gpu_layers and config.gpu_layers == config.gpu_layers_max and not run.has_experts_on_cpu
+    is_whole = config.gpu_layers and config.gpu_layers == config.gpu_layers_max and not run.load.has_experts_on_cpu
     share = bandwidth.active_share(config)
-    if not (run.fastest and size and share and is_whole) or len(run.free_mib) > 1 or run.fastest.draft_tokens:
+    if (
+        not (run.timings.fastest and size and share and is_whole)
+        or len(run.load.free_mib) > 1
+        or run.timings.fastest.draft_tokens
+    ):
         return None
-    return run.fastest.eval_line_no, run.fastest.eval_tokens_per_s or 0, size * share
+    return run.timings.fastest.eval_line_no, run.timings.fastest.eval_tokens_per_s or 0, size * share
 
 
 def _of_bench(run: LlamaRun) -> tuple[int, float, float] | None:
-    row = run.fastest_row
+    row = run.bench.fastest
     if not row or not _BENCH_DENSE.match(row.model or "") or row.backend in (None, "CPU", "BLAS"):
         return None
     settings = json.loads(row.settings or "{}")

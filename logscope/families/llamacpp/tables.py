@@ -1,5 +1,6 @@
 """Tables of llama.cpp's tools."""
 
+import re
 from datetime import datetime
 from typing import Annotated
 
@@ -157,3 +158,7 @@ class QualityResult(Row):
     metric: Annotated[str, "`PPL` for the final estimate, else as printed, such as `Mean KLD`."]
     value: Annotated[float | None, "As printed; percentages stay percentages."]
     error: Annotated[float | None, "Its uncertainty."]
+
+
+def model_name(path: str) -> str:
+    return re.split(r"[/\\]", path)[-1].removesuffix(".gguf").removesuffix(".bin")

@@ -3,7 +3,8 @@
 from typing import Any
 
 from logscope.families.logits.tables import LogitReference
-from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.handlers import Reply, on
+from logscope.runs.open_run import OpenRun
 from logscope.tables.define import TABLE_OF, assign
 
 _KEYS = set(TABLE_OF[LogitReference].columns) - {"run_id", "line_no", "extra"}
@@ -25,4 +26,4 @@ class LogitsRun(OpenRun):
         return None
 
     def close(self) -> None:
-        self.run.outcome = "succeeded"
+        self.judge(has_succeeded=True)

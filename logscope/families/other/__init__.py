@@ -4,39 +4,45 @@ import re
 
 from logscope.diagnose.error_rules import Weight
 from logscope.diagnose.findings import RuleSet
+from logscope.diagnose.incidents import Incident
+from logscope.diagnose.observations import Seen
+from logscope.diagnose.rules import UNPROVEN, End, Rule
 from logscope.runs.failures import failures
 from logscope.runs.family import Family
-from logscope.runs.open_run import OpenRun, on
+from logscope.runs.handlers import on
+from logscope.runs.open_run import OpenRun
 from logscope.tables.core import HttpRequest
 
 _PROBE = re.compile(r"health|ready|live|ping|status|metrics|models|^/$")
 
 
+def quiet_service(incident: Incident, end: End) -> bool:
+    """In a system's log every service has a last line, so an unknown one's complaint there proves nothing."""
+    return end.run.run.stream is not None and incident.weight == Weight.SUSPECT and not incident.retry_lines
+
+
 class OtherRun(OpenRun):
+    own_rules = (Rule(quiet_service, (Seen.END,), "warning", ending=UNPROVEN),)
     is_up = False
 
     @on("ready")
     def on_ready(self) -> None:
-        latest = self.incidents.latest()
-        if not (latest and latest.position == self.position):
+        latest = self.diagnosis.latest
+        if not (latest and latest.errors[-1].position == self.position):
             self.is_up = True
-            self.incidents.survived(Weight.ERROR)
+            self.saw(Seen.PROGRESS)
 
     @on("went_well")
     def on_went_well(self) -> None:
         """Such words say little of an earlier error, unless that was being tried again."""
-        if self.incidents.open and self.incidents.open.retry_lines:
+        if self.diagnosis.latest and self.diagnosis.latest.retry_lines:
             self.on_ready()
 
     def is_work(self, request: HttpRequest) -> bool:
         return request.method != "GET" or not _PROBE.search(request.path or "")
 
     def close(self) -> None:
-        self.run.outcome = self.incidents.close(
-            self.position,
-            has_succeeded=self.is_up or self.incidents.has_served,
-            trusts_suspects=self.run.stream is None,  # in a system's log, every service has a last line
-        )
+        self.judge(has_succeeded=self.is_up or self.diagnosis.has_served)
 
 
 FAMILY = Family(kind="other", run=OtherRun, findings=RuleSet(failures=failures))

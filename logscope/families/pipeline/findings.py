@@ -2,14 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 from logscope.diagnose.findings import Found, RuleSet, counted, quote
 from logscope.diagnose.fingerprint import shape_of
+from logscope.diagnose.shapes import SHAPES
 from logscope.families.pipeline.run import EMPTY_ERROR, Attempt, Mention, PipelineRun
 
 RULES = RuleSet(scope="stage")
-SIGNS = by_rule(ErrorRule("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.FOLLOW_ON))
+ERROR_RULES = by_name(
+    ErrorRule("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.FOLLOW_ON),
+    # A job's answer of 500 is not a request that this run served.
+    *(replace(SHAPES[name], weight=Weight.NONE, is_request=False) for name in ("http_5xx", "error_body")),
+)
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 
@@ -47,15 +53,15 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
         )
         message = f"{first.name or 'The pipeline'} failed{how_often}: {quote(first.error).rstrip('.:')}."
         incident = failed[0].incident
-        sign = incident.telling.sign if incident else None
-        advice = _ADVICE.get(sign.rule) or _ADVICE.get(sign.kind) if sign else None
+        cause = incident.most_specific.rule if incident else None
+        advice = _ADVICE.get(cause.name) or _ADVICE.get(cause.kind) if cause else None
         is_empty = EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
         if is_empty and not advice:
             message += " The error carries no cause, so this log does not hold it."
             advice = "Read the stage's own logs for that time, and have it log the exception it catches."
         lines = [line for a in failed for line in (a.stage.end_line_no, a.job_failure and a.job_failure[0]) if line]
         if incident and incident.root.line == first.end_line_no:
-            lines += [line for line in (incident.telling.line, incident.root.sequel_line) if line]
+            lines += [line for line in (incident.most_specific.line, incident.root.second_line) if line]
         yield Found(
             first.end_line_no,
             message + (" A later attempt followed." if recovered else ""),
@@ -64,7 +70,7 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
             subject=first.name or None,
             signature=f"{first.name} {shape_of(first.error)}",
             severity="warning" if recovered else None,
-            category=sign.kind if sign and sign.kind != "other" else None if is_empty else "other",
+            category=cause.kind if cause and cause.kind != "other" else None if is_empty else "other",
             occurrences=len(failed),
         )
 
@@ -85,7 +91,7 @@ def stress_failed(run: PipelineRun) -> Iterator[Found]:
                 "Read the inference service's logs for a crash or a timeout; lower best_of or max_input_tokens.",
                 [request.line_no for request in unanswered] + [stage.end_line_no or unanswered[0].line_no],
                 inferred=stage.error is None,
-                category=failed[0].incident.telling.sign.kind if failed[0].incident else None,
+                category=failed[0].incident.most_specific.rule.kind if failed[0].incident else None,
                 subject=stage.name or None,
                 severity="warning" if recovered else None,
             )

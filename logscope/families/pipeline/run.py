@@ -2,19 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight
-from logscope.diagnose.errors import Incident
+from logscope.diagnose.diagnosis import Diagnosis
+from logscope.diagnose.error_rules import Rank, Weight
+from logscope.diagnose.incidents import Incident
+from logscope.diagnose.rules import End, Rule, is_fatal
 from logscope.families.pipeline.header import Header, header_rows
 from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
-from logscope.runs.open_run import CUT_MARK, OpenRun, Reply, on
+from logscope.runs.handlers import CUT_MARK, Reply, on
+from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Run, Stage, Step
 
 EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
-_LAST_WORDS = 12  # messages that may follow the error which ended a pipeline
 
 
 @dataclass(slots=True)
@@ -72,7 +74,14 @@ def _cause(incident: Incident | None, last_word: str = "") -> tuple[int, str] | 
     return (incident.root.line, incident.root.text) if incident.root.rank >= Rank.LINE or is_death else None
 
 
+def stage_failed(end: End) -> bool:
+    """A stage's last attempt failed: the pipeline says so, or one of the rules below finds its error fatal."""
+    return "failed" in (*end.run.last_outcomes, end.run.outside.stage.outcome)
+
+
 class PipelineRun(OpenRun):
+    own_rules = (Rule(stage_failed, outcome="failed"),)
+
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
         self.header: Header = {}
@@ -85,7 +94,7 @@ class PipelineRun(OpenRun):
         self.outside = Attempt(Stage(self.id, self.line, "", 0))
         self.in_body = self.awaits_stage = False
         self.round_count = 0
-        self.parts: list[Step] = []  # since the last "Processed model"
+        self.job_steps: list[Step] = []  # since the last "Processed model"
         self.processed: list[tuple[int, float, list[Step]]] = []
         self.job_names: list[str] = []
         self.no_responses: list[Mention] = []
@@ -150,7 +159,7 @@ class PipelineRun(OpenRun):
             self.foreign.append(Mention(self.line, name, text))
         else:
             attempt.stage.duration_s = seconds
-            self.incidents.take()
+            self.diagnosis.take()
             self._end(attempt, "succeeded", self.line)
 
     @on("retrying")
@@ -158,7 +167,7 @@ class PipelineRun(OpenRun):
         attempt = self.current
         attempt.stage.retries += 1
         attempt.retry_lines.append(self.line)
-        attempt.retried_error = _cause(self.incidents.take()) or attempt.job_failure or attempt.retried_error
+        attempt.retried_error = _cause(self.diagnosis.take()) or attempt.job_failure or attempt.retried_error
         attempt.job_failure = None
         if attempt.rounds and attempt.rounds[-1].retry_line is None:
             attempt.rounds[-1].retry_line = self.line
@@ -167,7 +176,7 @@ class PipelineRun(OpenRun):
     def on_pipeline_error(self, error: str) -> None:
         follows_signal = not self.running and self.attempts and self.attempts[-1].stage.outcome == "interrupted"
         if follows_signal:
-            self.incidents.take()
+            self.diagnosis.take()
         else:
             self._fail(self.current, (self.line, error.removesuffix(CUT_MARK)))
 
@@ -181,7 +190,7 @@ class PipelineRun(OpenRun):
     def on_job_started(self, name: str) -> None:
         self.job_names.append(name)
         self._forget_errors(self.current)
-        self.parts = []
+        self.job_steps = []
 
     @on("job_completed")
     def on_job_completed(self, seconds: float | None, status: str, text: str) -> None:
@@ -215,11 +224,11 @@ class PipelineRun(OpenRun):
     @on("processed")
     def on_processed(self, repo: str, seconds: float | None) -> None:
         self.run.model = self.run.model or repo
-        if not self.parts:
+        if not self.job_steps:
             self._step("process", seconds)
         elif seconds is not None:
-            self.processed.append((self.line, seconds, self.parts))
-        self.parts = []
+            self.processed.append((self.line, seconds, self.job_steps))
+        self.job_steps = []
 
     @on("no_response")
     def on_no_response(self, name: str, error: str | None) -> None:
@@ -276,23 +285,17 @@ class PipelineRun(OpenRun):
             step = Step(self.id, self.line, None, None, name, seconds, within_job)
             self.current.steps.append(step)
             if within_job:
-                self.parts.append(step)
+                self.job_steps.append(step)
 
     def _fail(self, attempt: Attempt, error: tuple[int, str] | None) -> None:
-        attempt.incident = self.incidents.take()
+        attempt.incident = self.diagnosis.take()
         cause = _cause(attempt.incident, error[1] if error else "")
         line, attempt.stage.error = cause or error or attempt.job_failure or (None, None)
         self._end(attempt, "failed", line)
 
     def _forget_errors(self, attempt: Attempt) -> None:
-        self.incidents.take()
+        self.diagnosis.take()
         attempt.job_failure = None
-
-    def on_error(
-        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
-    ) -> None:
-        """Every error is a stage's: a job's answer of 500 is not a request that this run served."""
-        super().on_error(None if shape and shape.is_request else shape, cause, level, text, fields)
 
     def on_shutdown(self) -> None:
         """A job's process may end while the pipeline goes on."""
@@ -307,7 +310,7 @@ class PipelineRun(OpenRun):
         attempt = self.running[-1] if self.running else self.outside
         if self.running or not any(a.stage.outcome in ("failed", "interrupted") for a in (*self.attempts, attempt)):
             attempt.incident = incident
-            if self.position - incident.last_position <= _LAST_WORDS or incident.weight >= Weight.GAVE_UP:
+            if is_fatal(incident, End(self, self.position)):
                 attempt.stage.error = incident.root.text
                 self._end(attempt, "failed", incident.root.line)
 
@@ -315,7 +318,7 @@ class PipelineRun(OpenRun):
         for attempt in (*self.running, self.outside):
             if attempt.job_failure:
                 self._fail(attempt, None)
-        if (left := self.incidents.take()) and _cause(left):
+        if (left := self.diagnosis.take()) and _cause(left):
             self._end_on(left)
         if self.header:
             self.submission, self.points = header_rows(self.id, self.header)
@@ -328,8 +331,9 @@ class PipelineRun(OpenRun):
             for step in attempt.steps:
                 step.stage, step.attempt = attempt.stage.name, attempt.stage.attempt
             self.rows += [attempt.stage, *attempt.steps]
-        last_outcomes = set({a.stage.name: a.stage.outcome for a in self.attempts}.values())
-        if "failed" in last_outcomes or self.outside.stage.outcome == "failed":
-            self.run.outcome = "failed"
-        elif last_outcomes == {"succeeded"} and not self.awaits_stage:
-            self.run.outcome = "succeeded"
+        self.diagnosis = Diagnosis()  # every error is now a stage's, or was passed by one
+        self.judge(has_succeeded=self.last_outcomes == {"succeeded"} and not self.awaits_stage)
+
+    @property
+    def last_outcomes(self) -> set[str]:
+        return set({attempt.stage.name: attempt.stage.outcome for attempt in self.attempts}.values())

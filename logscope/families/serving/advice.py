@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from logscope.diagnose.errors import Incident
+from logscope.diagnose.incidents import Incident
 from logscope.families.serving.causes import SMALLER_WEIGHTS
 from logscope.families.serving.run import ServingRun
 from logscope.runs import failures as shared
@@ -32,16 +32,16 @@ def failures(run: ServingRun) -> Iterator[Finding]:
 
 
 def _refine(run: ServingRun, incident: Incident, answer: Answer) -> None:
-    if refiner := _REFINERS.get(incident.telling.sign.rule):
+    if refiner := _REFINERS.get(incident.most_specific.rule.name):
         refiner(run, incident, answer)
-    if incident.telling.sign.rule == "exception" and (place := incident.root.fields.get("raised_in")):
+    if incident.most_specific.rule.name == "exception" and (place := incident.root.fields.get("raised_in")):
         answer.message = f"An exception was raised in or below {place}."
     if run.is_script and answer.fix:
         answer.advice += (_IN_A_SCRIPT,)
 
 
 def _out_of_memory(run: ServingRun, incident: Incident, answer: Answer) -> None:
-    if any(words in incident.telling.text for words in _OF_THE_HOST):
+    if any(words in incident.most_specific.text for words in _OF_THE_HOST):
         answer.message, answer.advice = "The machine ran out of RAM.", ("Free RAM, or raise the container's limit.",)
     else:
         answer.message, answer.advice = _OUT_OF_MEMORY[run.activity]

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from logscope.diagnose.causes import CAUSES, naming
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.causes import CAUSES, weak_cause
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 from logscope.diagnose.shapes import SHAPES
 
 SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
@@ -11,7 +11,7 @@ _FEWER_GPUS = "Lower {tensor_parallel}, or check CUDA_VISIBLE_DEVICES and the co
 
 
 def known(rule: str, kind: str, message: str, *advice: str) -> ErrorRule:
-    return naming(rule, kind, message, *advice, rank=Rank.KNOWN)
+    return weak_cause(rule, kind, message, *advice, rank=Rank.KNOWN)
 
 
 def _advised(rule: str, *advice: str) -> ErrorRule:
@@ -26,15 +26,16 @@ ENGINE_DEAD = ErrorRule(
     Weight.GAVE_UP,
     Rank.FOLLOW_ON,
     quotes=True,
+    is_final=True,
 )
 
-SIGNS = by_rule(
+ERROR_RULES = by_name(
     ENGINE_DEAD,
-    naming("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.FOLLOW_ON),
+    weak_cause("peer_gone", "other", "Another process went away.", *ENGINE_DEAD.advice, rank=Rank.FOLLOW_ON),
     ErrorRule("carried_error", "other", "Another process raised an exception.", rank=Rank.FOLLOW_ON, quotes=True),
     known("client_left", "other", "A client closed its connection before the answer.", "Check the client's timeout."),
-    # An error that looked fatal, and that the server outlived, still cost this request.
-    replace(SHAPES["http_5xx"], lasts_as="request"),
+    # The libraries below these engines complain all the time, and every real failure is an exception.
+    replace(SHAPES["complaint"], weight=Weight.NONE),
     _advised(
         "device_error",
         "Try {eager}, and another {attention_backend}.",
@@ -133,7 +134,7 @@ SIGNS = by_rule(
         "This GPU lacks a number type or kernel that the model asks for.",
         "Try --dtype half, another {attention_backend}, or weights in another quantisation.",
     ),
-    naming(
+    weak_cause(
         "nccl_error",
         "device",
         "The GPUs could not talk to each other.",

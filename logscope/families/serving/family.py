@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from logscope.diagnose.error_rules import ErrorRule
 from logscope.families.serving import comparison
-from logscope.families.serving.causes import SIGNS
+from logscope.families.serving.causes import ERROR_RULES
 from logscope.families.serving.checks import CHECKS
 from logscope.families.serving.findings import RULES
 from logscope.families.serving.run import ServingRun
@@ -14,7 +14,7 @@ from logscope.runs.family import Family, Fleet
 
 
 def serving_family(
-    kind: str, run: type[ServingRun], signs: Mapping[str, ErrorRule], shapes: tuple[str, ...] = ()
+    kind: str, run: type[ServingRun], error_rules: Mapping[str, ErrorRule], shapes: tuple[str, ...] = ()
 ) -> Family:
     return Family(
         kind=kind,
@@ -24,7 +24,7 @@ def serving_family(
         shapes=shapes,
         causes=(f"{kind}/failures", "serving/failures"),
         follow_ons=(f"{kind}/follow_ons", "serving/follow_ons"),
-        own_error_rules=SIGNS | dict(signs),
+        own_error_rules=ERROR_RULES | dict(error_rules),
         tables=TABLES,
         fleet=_fleet(kind),
         work_tables=("load_samples",),

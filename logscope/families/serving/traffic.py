@@ -1,68 +1,62 @@
-"""Requests, from HTTP lines and, where request logging is on, from the engine's lines about each of them."""
+"""Which request a line of vLLM or SGLang is about. With request logging off, there are only HTTP lines."""
 
 from dataclasses import dataclass, field
 
-from logscope.runs.requests import Requests
+from logscope.diagnose.distances import NEXT_TO
+from logscope.runs.open_run import OpenRun
+from logscope.runs.requests import MOST_OPEN, Tracked, outcome_of
 from logscope.tables.core import Request
-
-_MOST_OPEN = 4096
-_REFUSAL_REACH = 2  # lines
 
 
 @dataclass(slots=True)
 class Traffic:
     """An HTTP line names no request, so it answers the oldest one that has had none."""
 
-    done: Requests
-    open: dict[str, Request] = field(default_factory=dict)
-    unanswered: dict[str, Request] = field(default_factory=dict)
-    unaccepted: str | None = None  # the latest request, while the engine may still refuse it
+    run: OpenRun
+    unanswered: dict[str, Tracked] = field(default_factory=dict)
+    unaccepted: str = ""  # the latest request, while the engine may still refuse it
     shows_ends: bool = False
     shows_answers: bool = False
 
-    def began(self, name: str, request: Request, *, is_accepted: bool) -> None:
-        self.unaccepted = None if is_accepted else name
-        if name not in self.open:
-            self.open[name] = self.unanswered[name] = request
-        if len(self.open) > _MOST_OPEN:
-            oldest = next(iter(self.open))
-            self.unanswered.pop(oldest, None)
-            self.done.add(self.open.pop(oldest), is_gap=True)
+    def began(self, name: str, *, is_accepted: bool) -> None:
+        run, self.unaccepted = self.run, "" if is_accepted else name
+        run.requests.most_held = MOST_OPEN  # a whole batch can end before the first of its HTTP lines
+        if not run.requests.find(name):
+            request = Request(run.id, run.line, start_s=run.now_s, started_at=run.at, total_has_wait=True)
+            self.unanswered[name] = run.requests.begin(Tracked(request), run.position, name)
+        if len(self.unanswered) > MOST_OPEN:
+            del self.unanswered[next(iter(self.unanswered))]
 
-    def ended(self, name: str, outcome: str, line: int, now_s: float | None) -> Request | None:
-        request = self.open.get(name)
-        if request and request.outcome != "refused":
+    def ended(self, name: str, outcome: str) -> Request | None:
+        tracked = self.run.requests.find(name)
+        if tracked and tracked.row.outcome != "refused":
             self.shows_ends |= outcome == "ok"
-            request.outcome, request.end_s, request.end_line_no = outcome, now_s, line
-            if now_s is not None and request.start_s is not None and now_s >= request.start_s:
-                request.total_ms = 1000 * (now_s - request.start_s)
+            self.run.requests.end(tracked, outcome, self.run.now)
+            start_s, end_s = tracked.row.start_s, tracked.row.end_s
+            if end_s is not None and start_s is not None and end_s >= start_s:
+                tracked.row.total_ms = 1000 * (end_s - start_s)
             if outcome == "cancelled":
                 self.unanswered.pop(name, None)
-        return request
+        return tracked.row if tracked else None
 
-    def answered(self, answer: Request, now_s: float | None) -> None:
+    def answered(self, status: int, route: str | None) -> None:
         """A stream's HTTP line comes at its start and any other's at its end, so it gives no duration."""
-        self.shows_answers = True
-        request = self._refused(answer) if answer.outcome == "refused" else self._oldest()
-        if request is None:
-            answer.end_s = now_s
-            self.done.add(answer)
+        run, outcome, self.shows_answers = self.run, outcome_of(status), True
+        incident = run.diagnosis.answered_at(run.position) if status >= 400 else None
+        name = self._refused(is_explained=bool(incident)) if outcome == "refused" else next(iter(self.unanswered), "")
+        tracked = self.unanswered.pop(name, None)
+        if tracked is None:
+            end_s = run.now_s if run.dated_line == run.line else None
+            row = Request(run.id, run.line, outcome, status, end_s=end_s, route=route)
+            run.requests.answer(Tracked(row, incident=incident), run.position)
             return
-        request.status, request.error, request.route = answer.status, answer.error, answer.route
-        if answer.outcome != "ok" or (request.outcome == "unfinished" and not self.shows_ends):
-            request.outcome = answer.outcome
+        tracked.row.status, tracked.row.route, tracked.incident = status, route, incident
+        if outcome != "ok" or not (tracked.has_ended or self.shows_ends):
+            tracked.row.outcome = outcome
 
-    def _oldest(self) -> Request | None:
-        return self.unanswered.pop(next(iter(self.unanswered))) if self.unanswered else None
+    def _refused(self, *, is_explained: bool) -> str:
+        tracked = self.unanswered.get(self.unaccepted)
+        return self.unaccepted if tracked and (is_explained or self.run.position - tracked.position <= NEXT_TO) else ""
 
-    def _refused(self, answer: Request) -> Request | None:
-        request = self.unanswered.get(self.unaccepted or "")
-        if request and (answer.error or answer.line_no - request.line_no <= _REFUSAL_REACH):
-            return self.unanswered.pop(self.unaccepted or "")
-        return None
-
-    def close(self, *, has_failed: bool) -> None:
-        """Where a log shows the end of no request, one without an end was not cut off."""
-        for request in self.open.values():
-            self.done.add(request, is_gap=not (self.shows_ends or self.shows_answers or has_failed))
-        self.open.clear()
+    def close(self) -> None:
+        self.run.requests.close(shows_ends=self.shows_ends or self.shows_answers or self.run.diagnosis.has_given_up)

@@ -1,7 +1,7 @@
 """SGLang and its benchmark."""
 
 from logscope.families.serving.family import serving_family
-from logscope.families.sglang.causes import SIGNS
+from logscope.families.sglang.causes import ERROR_RULES
 from logscope.families.sglang.run import SglangRun
 
-FAMILY = serving_family("sglang", SglangRun, SIGNS)
+FAMILY = serving_family("sglang", SglangRun, ERROR_RULES)

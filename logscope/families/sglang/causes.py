@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_rule
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.serving.causes import SMALLER_WEIGHTS, known
 
@@ -34,7 +34,7 @@ PROGRAM = Program(
     }
 )
 
-SIGNS = by_rule(
+ERROR_RULES = by_name(
     ErrorRule(
         "no_cache_pool",
         "oom",

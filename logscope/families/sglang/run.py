@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
-from logscope.diagnose.error_rules import ErrorRule, Rank
+from logscope.diagnose.observations import Seen
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import named_figures
 from logscope.families.serving.run import ServingRun
 from logscope.families.serving.startup import CAPTURE, LAUNCH, LOAD
 from logscope.families.serving.tables import LoadSample
 from logscope.families.sglang.causes import PROGRAM
-from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.handlers import Reply, on
+from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Run
 from logscope.tables.define import assign
 
@@ -110,7 +110,7 @@ class SglangRun(ServingRun):
             values = reprs.parsed(settings)
             limits = {"n_ctx": values.get("context_len"), "max_running": values.get("max_running_requests")}
             assign(self.config, limits | {"kv_cache_tokens": tokens})
-        self.survived_start()
+        self.went_on(Seen.READY)
 
     @on("sglang_timings")
     def on_timings(self, settings: str) -> None:
@@ -132,10 +132,9 @@ class SglangRun(ServingRun):
         self.is_server = True
         self.ready()
 
-    def _answered_well(self) -> None:
-        """The warm-up's own requests, one for each engine, do not show that the server is up."""
-        if self.startup.current != WARM_UP or self.requests.count > 1 + (self.config.data_parallel or 1):
-            super()._answered_well()
+    def is_warming_up(self) -> bool:
+        """The warm-up sends one request to each engine."""
+        return self.startup.current == WARM_UP and self.requests.count <= 1 + (self.config.data_parallel or 1)
 
     @on("sglang_prefill")
     def on_prefill(self, tokens: int, cached: int) -> None:
@@ -183,13 +182,13 @@ class SglangRun(ServingRun):
     def on_request_began(self, request: str) -> None:
         if not request.startswith("HEALTH_CHECK"):
             self.traffic.shows_ends = True
-            self.traffic.began(request, self.new_request(), is_accepted=False)
+            self.traffic.began(request, is_accepted=False)
 
     @on("sglang_request_finished")
     def on_request_finished(self, request: str, settings: str) -> None:
         figures = reprs.parsed(settings)
         outcome = "cancelled" if "'abort'" in str(figures.get("finish_reason")) else "ok"
-        if row := self.traffic.ended(request, outcome, self.line, self.now_s):
+        if row := self.traffic.ended(request, outcome):
             assign(row, {column: figures.get(name) for name, column in _REQUEST_COLUMNS.items()})
             if isinstance(seconds := figures.get("e2e_latency"), float):
                 row.total_ms = 1000 * seconds
@@ -202,16 +201,3 @@ class SglangRun(ServingRun):
     @on("sglang_frame")
     def on_own_frame(self, module: str, function: str) -> None:
         self.traced(module, function)
-
-    def on_error(
-        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
-    ) -> None:
-        """SGLang ends by killing its own processes, after an error and after a signal alike."""
-        has_reason = self.stop_line or self.incidents.has_given_up or self._is_near_exception
-        if not (shape and shape.rule == "oom_killed" and has_reason):
-            super().on_error(shape, cause, level, text, fields)
-
-    @property
-    def _is_near_exception(self) -> bool:
-        incident = self.incidents.open
-        return bool(incident and incident.root.rank >= Rank.THROWN and self.position - incident.last_position <= 12)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from logscope.diagnose.error_rules import by_rule
+from logscope.diagnose.error_rules import by_name
 from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.serving.causes import ENGINE_DEAD, SMALLER_WEIGHTS, known
 
@@ -32,10 +32,10 @@ PROGRAM = Program(
     }
 )
 
-SIGNS = by_rule(
+ERROR_RULES = by_name(
     replace(
         ENGINE_DEAD,
-        rule="engine_vanished",
+        name="engine_vanished",
         message="One of the engine's processes vanished.",
         advice=("With no exception above it, it was killed or crashed: check dmesg, RAM and /dev/shm.", "{fuller_log}"),
     ),

@@ -4,14 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from logscope.diagnose.error_rules import ErrorRule
+from logscope.diagnose.incidents import Incident
+from logscope.diagnose.observations import Seen
+from logscope.diagnose.rules import End, Rule
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import named_figures
 from logscope.families.serving.run import ServingRun
 from logscope.families.serving.startup import CAPTURE, LAUNCH, LOAD
 from logscope.families.serving.tables import LoadSample
 from logscope.families.vllm.causes import PROGRAM
-from logscope.runs.open_run import OpenRun, Reply, on
+from logscope.runs.handlers import Reply, on
+from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Run
 from logscope.tables.define import assign
 
@@ -40,8 +43,14 @@ def _client_request(name: str) -> str:
     return found[0] if (found := _RANDOM_NAME.search(name)) else name
 
 
+def script_ended(incident: Incident, end: End) -> bool:
+    """A script that ends takes its engine with it. Were it still waiting, an exception would follow."""
+    return end.has_succeeded and not end.is_server and incident.root.rule.name == "engine_vanished"
+
+
 class VllmRun(ServingRun):
     program = PROGRAM
+    own_rules = (*ServingRun.own_rules, Rule(script_ended, (Seen.END,)))
 
     def __init__(self, run: Run, previous: OpenRun | None) -> None:
         super().__init__(run, previous)
@@ -238,7 +247,7 @@ class VllmRun(ServingRun):
         self.end(INIT, seconds)
         self.engine_line = self.line
         if not self.is_server:
-            self.survived_start()
+            self.went_on(Seen.READY)
 
     @on("vllm_server_starting")
     def on_server_starting(self) -> None:
@@ -285,16 +294,16 @@ class VllmRun(ServingRun):
 
     @on("vllm_request_began")
     def on_request_began(self, request: str | None, added: str | None) -> None:
-        self.traffic.began(_client_request(request or added or ""), self.new_request(), is_accepted=bool(added))
+        self.traffic.began(_client_request(request or added or ""), is_accepted=bool(added))
 
     @on("vllm_request_finished")
     def on_request_finished(self, request: str) -> None:
-        self.traffic.ended(_client_request(request), "ok", self.line, self.now_s)
+        self.traffic.ended(_client_request(request), "ok")
 
     @on("vllm_request_aborted")
     def on_request_aborted(self, requests: str) -> None:
         for request in requests.split(","):
-            self.traffic.ended(_client_request(request), "cancelled", self.line, self.now_s)
+            self.traffic.ended(_client_request(request), "cancelled")
 
     @on("shutdown", "vllm_stopping")
     def on_stopping(self, text: str) -> None:
@@ -306,14 +315,6 @@ class VllmRun(ServingRun):
     def on_own_frame(self, module: str, function: str) -> None:
         self.is_script |= module == "entrypoints/llm.py"
         self.traced(module, function)
-
-    def on_error(
-        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
-    ) -> None:
-        """A script that ends takes its engine with it. Were it still waiting, an exception would follow."""
-        is_script_ending = self.engine_line and not self.is_server and not self.incidents.has_given_up
-        if not (cause and cause.rule == "engine_vanished" and is_script_ending):
-            super().on_error(shape, cause, level, text, fields)
 
     def close(self) -> None:
         if self.engine_line and not self.is_server:

@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from logscope.batch import Chunk, Options, ParserState, parse
-from logscope.tables.core import Source
-from tests.helpers import run, sample
+from tests.helpers import parsed_together, run, sample
 
 SERVER = "main: llama backend init\nsrv load_model: loading model 'm.gguf'\n"
 READY = (
@@ -255,9 +253,8 @@ LOGS = {name: text for name, (text, _) in FAILED.items()} | NOT_FAILED | OTHERS
 @pytest.fixture(scope="module")
 def answers():
     """Each log's runs and findings, from one batch."""
-    tables = parse([Chunk(ParserState(Source(name, name, 0)), text) for name, text in LOGS.items()], Options())
-    findings = tables["findings"].join(tables["runs"].select("run_id", "source_id"), on="run_id")
-    return lambda name: (tables["runs"].filter(source_id=name), findings.filter(source_id=name))
+    tables = parsed_together(LOGS)
+    return lambda name: (tables(name)["runs"], tables(name)["findings"])
 
 
 def root_of(answers, name):
