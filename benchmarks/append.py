@@ -34,9 +34,15 @@ def append(path: Path, text: str) -> None:
 
 
 def start(number: int) -> str:
-    """One life of a server under systemd."""
+    """One life of a server under systemd, which ends in a kill."""
     stamp = f"2026-01-{1 + number // 1440:02}T{number // 60 % 24:02}:{number % 60:02}:00+0000"
-    return "".join(f"{stamp} box llama-server[{1000 + number}]: {line}" for line in (*START[:30], *REQUESTS[:10]))
+    lines = [
+        "systemd[1]: Started llama.service - llama.cpp server.\n",
+        *(f"llama-server[{1000 + number}]: {line}" for line in (*START[:30], *REQUESTS[:10])),
+        "systemd[1]: llama.service: Main process exited, code=killed, status=9/KILL\n",
+        "systemd[1]: llama.service: Failed with result 'signal'.\n",
+    ]
+    return "".join(f"{stamp} box {line}" for line in lines)
 
 
 def requests(number: int) -> str:

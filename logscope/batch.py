@@ -18,7 +18,7 @@ from logscope.parse.prefixes import NO_YEAR
 from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
 from logscope.parse.records.layouts import PowerShell, Prefixed, Spreadsheet, layout_of
 from logscope.parse.supervisors import Processes, with_subjects
-from logscope.runs.assemble import Assembly, Stream, assemble, mark_restarts
+from logscope.runs.assemble import Assembly, Stream, assemble, take_finished
 from logscope.runs.handlers import CUT_MARK
 from logscope.tables.core import Check, Finding, Source
 from logscope.tables.define import TABLE_OF, Tables
@@ -43,6 +43,7 @@ class ParserState:
     source: Source
     held: str = ""  # a half line, or a JSON value that is still open
     streams: dict[str, Stream] = field(default_factory=dict)
+    dead: set[str] | None = None  # the streams that were closed early; None keeps all open until the end
     processes: Processes = field(default_factory=Processes)
     last_frames: pl.DataFrame | None = None
     last_date: datetime | None = None
@@ -83,11 +84,7 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         last.state.held = held
         return parse(chunks, options)
     for chunk in chunks:
-        state = chunk.state
-        state.streams = {name: stream for name, stream in state.streams.items() if stream.runs}
-        if chunk.is_last:
-            mark_restarts(state.streams.values())
-        for stream in state.streams.values() if chunk.is_last else ():
+        for stream in take_finished(chunk.state.streams, chunk.state.dead, is_last=chunk.is_last):
             for kind in stream.runs:
                 assembly.close(stream, FAMILY_OF[kind], stream.messages)
     tables = {}
@@ -229,8 +226,8 @@ def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
     is_message = (pl.col("message") != "") & pl.col("record").ne_missing(-1)  # not the JSON around an entry
     before = pl.Series([stream.messages for stream in streams], dtype=pl.Int64).gather(frame["key"])
     frame = frame.with_columns(position=is_message.cum_sum().over("key") + before)
-    for key, count in frame.group_by("key").agg(pl.col("position").max()).iter_rows():
-        streams[key].messages = count
+    for key, count, line in frame.group_by("key").agg(pl.col("position", "line_no").max()).iter_rows():
+        streams[key].messages, streams[key].last_line = count, line
     return frame
 
 

@@ -137,8 +137,7 @@ class Loader:
             self._progress(self._done)
 
         with self._target.reading() if log.stored else nullcontext() as reader:
-            slicer = Slicer(log, source, self._options, reader, self._target.keeps_resume_points, progress)
-            self._commit(*slicer.transaction())
+            Slicer(log, source, self._options, reader, self._target.keeps_resume_points, progress).store(self._commit)
 
     def _commit(self, transaction: Transaction, tally: Tally) -> None:
         self._target.write(replace(transaction, batches=map(tally.count, transaction.batches)))

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import polars as pl
 
 from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.ingest.summary import Tally
+from logscope.runs.assemble import StillAlive
 from logscope.sources import resume, saved_state
 from logscope.sources.identity import Log, stored_parts
 from logscope.sources.resume import Position
@@ -36,17 +37,25 @@ class Slicer:
     keeps_points: bool
     progress: Callable[[int], None]  # gets the bytes just read
 
-    def transaction(self) -> tuple[Transaction, Tally]:
+    def store(self, commit: Callable[[Transaction, Tally], None]) -> None:
         """The tally starts with the stored runs that the transaction leaves as they are."""
-        source_id = self.source.source_id
-        if not (point := self._resume_point()):
-            replaces = [source_id, self.log.absorbed.source_id] if self.log.absorbed else [source_id]
-            return Transaction(replaces, self._batches(ParserState(self.source), Position())), Tally()
-        state, position, provisional = point
+        point = self._resume_point()
+        try:
+            commit(*(self._resumed(*point) if point else self._from_the_start(dead=set())))
+        except StillAlive:
+            commit(*self._from_the_start(dead=None))
+
+    def _from_the_start(self, dead: set[str] | None) -> tuple[Transaction, Tally]:
+        replaces = [source.source_id for source in (self.source, self.log.absorbed) if source]
+        state = ParserState(replace(self.source), dead=dead)
+        return Transaction(replaces, self._batches(state, Position())), Tally()
+
+    def _resumed(self, state: ParserState, position: Position, provisional: Tables) -> tuple[Transaction, Tally]:
+        state.dead = state.dead or set()
         for field in fields(Source):  # in place, since the open runs hold this very object
             if field.name not in _COUNTED_BY_THE_PARSER:
                 setattr(state.source, field.name, getattr(self.source, field.name))
-        retracts = provisional | {RESUME_POINTS: pl.DataFrame({"source_id": [source_id]})}
+        retracts = provisional | {RESUME_POINTS: pl.DataFrame({"source_id": [self.source.source_id]})}
         return Transaction([], self._batches(state, position), retracts), self._closed_runs(provisional)
 
     def _resume_point(self) -> tuple[ParserState, Position, Tables] | None:

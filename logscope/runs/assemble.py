@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from logscope.runs.family import Family
@@ -17,6 +18,13 @@ from logscope.tables.define import short_hash
 Event = tuple[Family, Callable[..., Reply | None] | None, tuple[Any, ...], bool]
 # The stream, the message's place in the batch, its line, its position in the stream, its date, its clock and its event.
 Placed = tuple[int, int, int, int, datetime | None, float | None, Event]
+# A process seems dead once this many others of its name have started since its last line. A wrong guess costs a
+# second parse, and each start that stays open is rewritten by every append.
+STARTS_UNTIL_DEAD = 16
+
+
+class StillAlive(Exception):
+    """A process whose runs were closed has printed again, so the source must be parsed from its start."""
 
 
 @dataclass(slots=True)
@@ -29,7 +37,9 @@ class Stream:
     current: OpenRun | None = None
     stage: str | None = None
     messages: int = 0  # so far, blank ones aside
-    first_line: int = 0  # of its first run
+    last_line: int = 0
+    first_lines: dict[str, int] = field(default_factory=dict)  # where its first run of each kind began
+    next_starts: dict[str, int] = field(default_factory=dict)  # by kind, where the next process of its name began
     last_start: tuple[int, int] = (0, 0)  # a line, and how many runs began on it
 
 
@@ -63,19 +73,56 @@ def process_of(stream: str) -> str:
     return re.sub(r"\[[0-9]+\]", "", stream)
 
 
-def mark_restarts(streams: Iterable[Stream]) -> None:
-    """At a source's end: a process that fell silent before another of its name began was replaced by that."""
-    latest: dict[tuple[str, str], OpenRun] = {}
-    for stream in sorted(streams, key=lambda stream: stream.first_line):
-        for kind, run in stream.runs.items():
-            before = latest.get(key := (process_of(stream.name), kind))
-            if before and before.line < stream.first_line:
-                before.restart_line = stream.first_line
-            latest[key] = run
+def take_finished(streams: dict[str, Stream], dead: set[str] | None, *, is_last: bool) -> list[Stream]:
+    """Remove from a source's streams those whose runs are to be closed now, and return them.
+
+    At the source's end, that is all of them. Before it, it is the processes that seem dead, whose names are added to
+    `dead`; with None, all stay open. Closing early changes no row, unless such a process prints again.
+    """
+    if dead and not dead.isdisjoint(streams):
+        raise StillAlive
+    processes = defaultdict(list)
+    for name, stream in list(streams.items()):
+        if stream.runs:
+            processes[process_of(name)].append(stream)
+        else:
+            del streams[name]
+    finished: list[Stream] = []
+    for starts in processes.values():
+        _link_restarts(starts)
+        if is_last:
+            finished += starts
+        elif dead is not None:
+            finished += _seem_dead(starts)
+    for stream in finished:
+        del streams[stream.name]
+        for kind, line in stream.next_starts.items():
+            if stream.runs[kind].line < line:  # it fell silent before the next began, so it was replaced by that
+                stream.runs[kind].restart_line = line
+    if dead is not None:
+        dead.update(stream.name for stream in finished)
+    return finished
+
+
+def _link_restarts(starts: list[Stream]) -> None:
+    """Tell each start of a process where the next one with a run of the same kind begins."""
+    latest: dict[str, Stream] = {}
+    begun = [(line, kind, stream) for stream in starts for kind, line in stream.first_lines.items()]
+    for _, kind, stream in sorted(begun, key=itemgetter(0)):
+        if kind in latest:
+            latest[kind].next_starts.setdefault(kind, min(stream.first_lines.values()))
+        latest[kind] = stream
+
+
+def _seem_dead(starts: list[Stream]) -> list[Stream]:
+    """The last start of each kind stays open, since it does not know yet where the next begins."""
+    lines = sorted(min(stream.first_lines.values()) for stream in starts)
+    limit = lines[-STARTS_UNTIL_DEAD] if len(lines) >= STARTS_UNTIL_DEAD else 0
+    return [stream for stream in starts if stream.last_line < limit and stream.next_starts.keys() == stream.runs.keys()]
 
 
 def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
-    """The streams are the carry, and are moved on."""
+    """The streams are part of the parser's state, and are moved on."""
     assembly = Assembly()
     assembly.marks += [(key, -1, s.current.id, s.stage) for key, s in enumerate(streams) if s.current]
     for key, message, line, position, at, clock_s, (family, method, arguments, may_begin) in events:
@@ -114,7 +161,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
 
 def _begin(stream: Stream, family: Family, line: int, previous: OpenRun | None) -> OpenRun:
     stream.last_start = (line, stream.last_start[1] + 1 if stream.last_start[0] == line else 0)
-    stream.first_line = stream.first_line or line
+    stream.first_lines.setdefault(family.kind, line)
     source_id = stream.source.source_id
     run_id = short_hash(source_id, stream.name, *stream.last_start)
     row = Run(run_id, line, source_id, family.kind, stream=stream.name.removeprefix("/") or None)
