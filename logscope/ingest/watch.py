@@ -1,11 +1,11 @@
 """Follow files and folders as they grow, rotate and are overwritten. Each step is an ingest of what has changed."""
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from time import monotonic, sleep
 from typing import IO
 
 from logscope.errors import LogscopeError
@@ -72,7 +72,7 @@ class Watcher:
             return
         with suppress(OSError):  # the ingest will name it
             stream = held.stream if (held := self.held.pop(file.inode, None)) else open(file.path, "rb", 0)  # noqa: SIM115
-            self.held[file.inode] = _Held(file, stream, time.monotonic())
+            self.held[file.inode] = _Held(file, stream, monotonic())
         if len(self.held) > MOST_HELD_OPEN:
             self.held.pop(next(iter(self.held))).stream.close()
 
@@ -80,13 +80,13 @@ class Watcher:
         grown = []
         for inode, held in list(self.held.items()):
             if inode in in_sight:
-                held.active_at = time.monotonic()
+                held.active_at = monotonic()
                 continue
             now = files.describe(held.file.path, os.fstat(held.stream.fileno()), named=False)
             if now.size > held.file.size:
-                held.file, held.active_at = now, time.monotonic()
+                held.file, held.active_at = now, monotonic()
                 grown.append(replace(now, handle=held.stream))
-            elif time.monotonic() - held.active_at > ROTATED_QUIET_S:
+            elif monotonic() - held.active_at > ROTATED_QUIET_S:
                 self.held.pop(inode).stream.close()
         return grown
 
@@ -119,7 +119,7 @@ def watch(
                     report(step)
                     step.errors, step.notices = [], []
                     total.add(step)
-            time.sleep(POLL_S)
+            sleep(POLL_S)
     except KeyboardInterrupt:
         return total
     finally:

@@ -10,7 +10,12 @@ from tests.helpers import contents, rows
 from tests.sources.test_rotation import START, requests
 
 LOADING = "".join(START.splitlines(keepends=True)[:8])
-LIVES = (LOADING, START + requests(1)[:700].rpartition("\n")[0], LOADING + "CUDA error: out of memory", "Running pipeline stage A")
+LIVES = (
+    LOADING,
+    START + requests(1)[:700].rpartition("\n")[0],
+    LOADING + "CUDA error: out of memory",
+    "Running pipeline stage A",
+)
 
 
 def under_systemd(pid, text):

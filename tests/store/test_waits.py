@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import logscope
+from logscope.store import connect
 from logscope.store.reader import reading
 from tests.helpers import COMMAND, SAMPLES, rows, run, wait_until
 
@@ -80,3 +81,9 @@ def test_a_reader_does_not_wait_for_another_and_a_writer_waits_for_both(db, capl
 def test_a_folders_name_is_no_database_file(tmp_path, command):
     done = run(command, SAMPLES / "b9222-bench.md", "--db", f"{tmp_path}/newdir/")
     assert (done.returncode, "names a folder" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_the_wait_for_another_program_has_an_end(db, held, monkeypatch):
+    monkeypatch.setattr(connect, "LOCK_WAIT_S", 0)
+    with pytest.raises(logscope.LogscopeError, match="another program has held it for 0 s"):
+        db.runs()
