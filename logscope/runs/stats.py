@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 
 # Two single runs of one command differ by up to this factor. It stands in where there are too few repeats.
 SINGLE_RUN_NOISE = 1.35
@@ -19,7 +19,8 @@ class Sample:
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Sample":
-        return cls(fmean(values), stdev(values) if len(values) > 1 else 0.0, len(values))
+        mean, count = fmean(values), len(values)
+        return cls(mean, math.dist(values, [mean] * count) / math.sqrt(max(count - 1, 1)), count)
 
     @property
     def margin(self) -> float:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import threading
 from contextlib import closing
@@ -18,6 +19,7 @@ from tests.helpers import SAMPLES, free_port, is_listening, sample, wait_until
 from tests.models import smol_gguf
 from tests.programs import program_folder
 from tests.replay.recording import by_name, folder, scaled
+from tests.servers.logs import READY, served
 
 OK, TOO_LONG = SAMPLES / "b5649-cli-ok.log", SAMPLES / "b9222-cli-prompt-too-long.log"
 
@@ -39,6 +41,12 @@ class StandIn(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture
+def db(samples, tmp_path):
+    """A copy of the samples, so that each is parsed once."""
+    return logscope.open(shutil.copy(samples.path, tmp_path))
 
 
 @pytest.fixture
@@ -171,6 +179,22 @@ def test_a_benchmarks_load_on_a_real_server(db, write, server):
 def test_a_plan_keeps_the_logged_overlap(db):
     calls = db.plan(SAMPLES / "b9222-server-parallel.log", endpoint="http://127.0.0.1:9")["jobs"][0]["requests"]
     assert [call["joins"] for call in calls] == [0, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("log", "tokens"), [(TOO_LONG.name, 691), ("report-context-overflow-server.log", 167_416)])
+def test_the_failing_prompt_has_the_length_of_its_error_or_of_its_request(db, log, tokens):
+    items = db.plan(SAMPLES / log, endpoint="http://127.0.0.1:9")["items"]
+    assert max(item["depth"] + item["prompt_tokens"] for item in items) == tokens
+
+
+def test_at_most_32_requests_and_512_at_once(db, write):
+    many = "".join(served(task, 10 * task) for task in range(33))
+    tests = [BENCHMARK.replace("   6", " 600").replace("   3\n", f" {limit}\n") for limit in (512, 513)]
+    logs = [write(text, f"{number}.log") for number, text in enumerate([READY + many, *tests])]
+    db.ingest(logs)
+    traffic, allowed, capped = (db.plan(log, endpoint="http://127.0.0.1:9") for log in logs)
+    assert len(traffic["items"]) == 32
+    assert allowed["doubts"] == [] and "at most 512" in capped["doubts"][0]
 
 
 def test_a_server_that_is_not_there(db):

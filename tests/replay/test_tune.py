@@ -1,8 +1,10 @@
 """The race on simulated times, then `tune` on real builds. How often it is right on real times is in benchmarks/."""
 
 import json
+import math
 import random
 import shlex
+from itertools import cycle
 
 import pytest
 
@@ -48,6 +50,32 @@ def test_a_gain_that_is_gone_in_the_fresh_rounds_names_no_winner():
     assert race.confirm(baseline, [lucky], Budget.of(100)) is None
 
 
+@pytest.mark.parametrize(
+    ("ratios", "verdict"),
+    [
+        ([0.969] * 3, "faster"),
+        ([0.971] * 3, "no_change"),
+        ([0.5] * 2, "inconclusive"),
+        ([0.5, 0.9, 1.2], "inconclusive"),
+        ([1.049] * 3, "no_change"),
+        ([1.051] * 3, "slower"),
+        ([1.035, 1.055, 1.035, 1.055] * 2, "slower"),
+        ([1.025, 1.055, 1.015, 1.055] * 2, "inconclusive"),
+    ],
+)
+def test_the_limits_of_a_trials_verdict(ratios, verdict):
+    assert race.Runner("", None, [math.log(ratio) for ratio in ratios], is_fresh=True).verdict == verdict
+
+
+def test_a_race_has_at_most_6_rounds_and_then_at_most_12():
+    times = cycle([0.5, 1.5])
+    baseline, unsteady = race.Runner("baseline", lambda _: 1.0), race.Runner("unsteady", lambda _: next(times))
+    race.pick(baseline, [unsteady], Budget.of(100))
+    assert len(unsteady.logs) == 6
+    race.confirm(baseline, [unsteady], Budget.of(100))
+    assert len(unsteady.logs) == 12
+
+
 def test_no_winner_is_named_without_time_for_fresh_rounds():
     baseline, fast = race.Runner("baseline", lambda _: 1.0), race.Runner("fast", lambda _: 0.5)
     race.pick(baseline, [fast], Budget.of(100))
@@ -65,8 +93,8 @@ def test_no_winner_is_named_without_time_for_fresh_rounds():
         ("b9222-cli-ok.log", ("--try", f"seed={','.join(map(str, range(40)))}"), "the most is 32"),
     ],
 )
-def test_what_cannot_be_tuned_says_why(db, log, arguments, words):
-    done = run("tune", SAMPLES / log, *arguments, "--db", db.path)
+def test_what_cannot_be_tuned_says_why(samples, log, arguments, words):
+    done = run("tune", SAMPLES / log, *arguments, "--db", samples.path)
     assert done.returncode and words in done.stderr
 
 

@@ -1,13 +1,19 @@
+import math
 import os
 import sys
+from itertools import cycle
 
 import pytest
 
 import logscope
-from logscope.replay import cache, supervise
+from logscope.replay import cache, session, supervise
+from logscope.replay.engine import Budget, Engine
 from logscope.replay.judge import is_clear, judge, timing
+from logscope.replay.llamacpp import evidence as llama
+from logscope.replay.llamacpp import logits, plans
 from logscope.replay.machine import CpuUse, Machine
-from logscope.replay.pipeline.evidence import cause_of
+from logscope.replay.pipeline.evidence import cause_of, of_run
+from logscope.replay.pipeline.plans import Done, Job, Measured, PipelinePlan, Platform, Point, Serving
 from logscope.replay.plans import Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence, Timed
@@ -36,6 +42,31 @@ NOISY = [85, 100, 115, 90, 112, 100, 80, 120]
 )
 def test_a_timing_verdict(name, logged, samples, verdict):
     assert timing(Timed(name, logged, samples)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("logged", "verdict"), [(124.9, "confirmed"), (125.1, "faster"), (80.1, "confirmed"), (79.9, "slower")]
+)
+def test_the_least_tolerance(logged, verdict):
+    assert timing(Timed("eval_ms", logged, [100] * 5)).verdict == verdict
+
+
+@pytest.mark.parametrize(("tolerance", "verdict"), [(1.44, "confirmed"), (1.46, "inconclusive")])
+def test_noise_beyond_the_most_tolerance_confirms_nothing(tolerance, verdict):
+    step = tolerance ** (1 / (4.303 * math.sqrt(4 / 3)))  # Student's prediction interval for three values
+    measure = timing(Timed("eval_ms", 100, [100 / step, 100, 100 * step]))
+    assert (measure.tolerance, measure.verdict) == (pytest.approx(tolerance), verdict)
+
+
+@pytest.mark.parametrize(("samples", "asked", "repeats"), [([100], None, 5), ([100], 2, 2), ([87, 100, 115], None, 15)])
+def test_a_timing_is_repeated_5_times_and_up_to_15(samples, asked, repeats):
+    times, logged = cycle(samples), 100 if len(samples) == 1 else 126
+
+    def measure(*_):
+        return Evidence(timings=[Timed("eval_ms", logged, [next(times)], decides=True)])
+
+    engine, plan = Engine(kinds=(), load=None, plan=None, measure=measure), Plan(mode="model", device="cpu")
+    assert session._repeated(engine, plan, None, asked, Budget.of(600)).repeats == repeats
 
 
 def verdict_of(*timings, **more):
@@ -75,6 +106,19 @@ def test_one_stray_row_or_phase_gives_no_direction():
     assert "prompt_ms is faster" in verdict_of(agrees, Timed("prompt_ms", 300, STEADY, can_veto=True)).reason
 
 
+@pytest.mark.parametrize(("agreeing", "verdict"), [(2, "faster"), (3, "inconclusive")])
+def test_a_direction_takes_half_of_the_rows(agreeing, verdict):
+    agrees, fast = (Timed("eval_ms", logged, STEADY, decides=True) for logged in (100, 300))
+    assert verdict_of(fast, fast, *[agrees] * agreeing).verdict == verdict
+
+
+@pytest.mark.parametrize(("prompt_ms", "verdict"), [(99, "confirmed"), (101, "inconclusive")])
+def test_a_phase_with_a_tenth_of_the_time_must_agree(prompt_ms, verdict):
+    item = plans.Item(name="a", prompt_tokens=5, logged=plans.Figures(prompt_ms=prompt_ms, eval_ms=1000 - prompt_ms))
+    evidence = llama.of_items([item], plans.Measured({"a": plans.Figures(prompt_ms=10, eval_ms=900)}))
+    assert judge(Plan(mode="model", device="cpu"), evidence).verdict == verdict
+
+
 def test_a_doubt_or_a_busy_machine_rules_out_what_it_could_cause():
     slow, fast = (Timed("eval_ms", logged, STEADY, decides=True) for logged in (30, 300))
     assert [verdict_of(timed, was_crowded=True).verdict for timed in (slow, fast)] == ["inconclusive", "faster"]
@@ -83,10 +127,11 @@ def test_a_doubt_or_a_busy_machine_rules_out_what_it_could_cause():
         "inconclusive",
         ["other threads"],
     ) and "other threads" in doubted.reason
+    assert "0.33 times the log's" in doubted.summary and str(doubted).count("other threads") == 1
 
 
 @pytest.mark.parametrize(
-    ("is_virtual", "logged", "is_told"), [(True, 150, True), (True, 300, False), (False, 150, False)]
+    ("is_virtual", "logged", "is_told"), [(True, 179, True), (True, 181, False), (False, 150, False)]
 )
 def test_a_small_difference_on_a_virtual_machine_may_be_its_drift(is_virtual, logged, is_told):
     plan = Plan(mode="model", device="cpu", machine=Machine("Linux", None, 2, None, is_virtual=is_virtual))
@@ -94,7 +139,9 @@ def test_a_small_difference_on_a_virtual_machine_may_be_its_drift(is_virtual, lo
     assert (result.verdict, "virtual machine" in result.reason) == ("faster", is_told)
 
 
-@pytest.mark.parametrize(("idle", "own", "is_crowded"), [(0, 5000, True), (0, 9900, False), (4000, 1000, False)])
+@pytest.mark.parametrize(
+    ("idle", "own", "is_crowded"), [(0, 7900, True), (0, 8100, False), (950, 1000, True), (1050, 1000, False)]
+)
 def test_a_machine_is_busy_when_others_use_it_and_nothing_is_spare(idle, own, is_crowded):
     now = CpuUse.now()
     assert CpuUse(now.whole - 10_000, now.idle - idle, now.own - own).was_crowded() == is_crowded
@@ -116,6 +163,43 @@ def test_a_machine_is_busy_when_others_use_it_and_nothing_is_spare(idle, own, is
 )
 def test_what_counts_as_a_stages_same_cause(a, b, is_same):
     assert (cause_of(a) == cause_of(b)) == is_same
+
+
+@pytest.mark.parametrize(
+    ("job", "done", "verdict"),
+    [
+        ({"kind": "stress", "is_unanswered": True}, Done(error="ReadTimeout: timed out"), "reproduced"),
+        ({"kind": "stress", "is_unanswered": True}, Done(error="KeyError: 'a'"), "inconclusive"),
+        ({"kind": "command"}, Done([1], "no score", exit_status=125), "reproduced"),
+        ({"kind": "command"}, Done([1], "no score", exit_status=126), "inconclusive"),
+        ({"kind": "command"}, Done([1], "no score", exit_status=-6), "inconclusive"),
+        ({"kind": "command"}, Done([1], "cannot allocate memory", exit_status=1), "inconclusive"),
+    ],
+)
+def test_whether_a_stage_failed_as_it_did(job, done, verdict):
+    assert of_pipeline(Job(name="Stage", error="Oops('')", **job), done).outcomes[0].verdict == verdict
+
+
+def of_pipeline(job, done):
+    plan = PipelinePlan(mode="twin", device="cpu", repeats=1, jobs=[job], logged=Platform({}, None, Serving()))
+    return of_run(plan, Measured({job.name: done}))
+
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(2.99, "confirmed"), (3.01, "mismatch")])
+def test_a_curves_shape_agrees_within_a_factor_of_one_and_a_half(seconds, verdict):
+    job = Job(name="curve", kind="curve", error=None, points=[Point(1, 1, None), Point(8, 2, None)])
+    assert of_pipeline(job, Done({"1": [1], "8": [seconds]})).facts[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("is_estimate", "high"), [(False, 100), (True, 115)])
+def test_an_estimates_interval_is_wider_by_15_percent(is_estimate, high):
+    job = Job(name="Stage", kind="deploy", error=None, steps={"service_ready": 100})
+    assert timing(of_pipeline(job, Done([100] * 3, is_estimate=is_estimate)).timings[0]).high == pytest.approx(high)
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0.99e-3, "confirmed"), (1.01e-3, "mismatch")])
+def test_logits_agree_up_to_an_error_of_a_thousandth(error, verdict):
+    assert logits._compared("logits", [1, 0], [1, math.sqrt(error)])[1].verdict == verdict
 
 
 def test_settings_are_read_as_people_write_them():

@@ -5,7 +5,6 @@ import socket
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from logscope.answers.metrics import MOST_STAGES
 from tests.helpers import rows, run
 
 
@@ -52,7 +51,7 @@ def test_labels_stay_bounded_and_no_stage_is_lost(db, write):
     names = [f"Stage{number}" for number in range(100)]
     db.ingest(write("".join(f"Running pipeline stage {n}\nPipeline stage {n} completed in 2s\n" for n in names)))
     counts = [sample for sample in samples_of(db) if sample.name == "logscope_stage_duration_seconds_count"]
-    assert (len(counts), sum(sample.value for sample in counts)) == (MOST_STAGES + 1, 100)
+    assert (len(counts), sum(sample.value for sample in counts)) == (30 + 1, 100)
 
 
 def test_an_empty_database_a_missing_one_and_a_port_in_use(db):

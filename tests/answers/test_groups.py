@@ -1,6 +1,7 @@
 """One problem is one group; notes stay on it; many runs are told by their groups."""
 
 import json
+import shutil
 
 import pytest
 
@@ -63,13 +64,22 @@ def submission(number, error=None):
     )
 
 
-@pytest.fixture
-def folder(db, write, tmp_path):
+@pytest.fixture(scope="module")
+def nine_runs(tmp_path_factory):
+    logs = tmp_path_factory.mktemp("logs")
     errors = [*(f"RuntimeError('CUDA out of memory: {n + 1} GiB')" for n in range(5)), *["Oops('no')"] * 2, None, None]
     for number, error in enumerate(errors):
-        write(submission(number, error), f"logs/{number}.log")
-    db.ingest(tmp_path / "logs")
-    return tmp_path / "logs"
+        (logs / f"{number}.log").write_text(submission(number, error))
+    database = logscope.open(tmp_path_factory.mktemp("stored") / "nine.duckdb")
+    database.ingest(logs)
+    return logs, database.path
+
+
+@pytest.fixture
+def folder(db, nine_runs):
+    """The logs, which `db` then holds."""
+    shutil.copy(nine_runs[1], db.path)
+    return nine_runs[0]
 
 
 def test_a_group_says_only_what_is_true_of_all_or_marks_an_example(db, folder):
@@ -95,6 +105,9 @@ def test_many_runs_lead_with_a_summary_and_show_one_of_each_group(db, folder, co
 def test_a_fingerprint_is_explained(db, folder):
     fingerprint = db.explain("s0")[0].root_cause.fingerprint
     assert sorted(e.name for e in db.explain(fingerprint[:8])) == ["s0", "s1", "s2", "s3", "s4"]
+    assert len(db.explain(fingerprint[:6])) == 5
+    with pytest.raises(logscope.LogscopeError, match="no such run"):
+        db.explain(fingerprint[:5])
     text = run("explain", fingerprint, "--db", db.path).stdout
     assert "5 runs: 5 failed." in text and "GPU: L40S (5)." in text and text.count("Root cause") == 1
 

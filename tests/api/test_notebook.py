@@ -46,8 +46,8 @@ def test_sql_joins_the_callers_frames_and_still_opens_no_file(samples):
         samples.sql("FROM runs", frames={"Runs": costs["costs"]})
 
 
-def test_answers_display_as_sentences(db):
-    (explanation,) = db.explain(SAMPLES / "b5649-cli-oom.log")
+def test_answers_display_as_sentences(samples):
+    (explanation,) = samples.explain(SAMPLES / "b5649-cli-oom.log")
     assert str(explanation).startswith("FAILED  smollm2") and "\nRoot cause: oom" in str(explanation)
-    assert "\ntg8" in str(db.compare(SAMPLES / "b5649-bench.json", SAMPLES / "b9222-bench.json"))
-    assert " UTC: " in str(db.digest())
+    assert "\ntg8" in str(samples.compare(SAMPLES / "b5649-bench.json", SAMPLES / "b9222-bench.json"))
+    assert " UTC: " in str(samples.digest())

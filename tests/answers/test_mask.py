@@ -66,3 +66,35 @@ def test_a_user_named_like_the_program_is_masked_only_in_the_path():
 def test_an_exports_host_column(db, write):
     report = db.report(write(EXPORTS["datadog csv"](ENTRIES).replace("i-0", SECRET)))
     assert "insufficient memory" in report and SECRET not in report
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("open /home/jdoe/m.gguf, owned by jdoe", "jdoe"),
+        (r"open C:\Users\Jay Doe\m.gguf", "Doe"),
+        ("HTTPConnectionPool(host='gpu7', port=80)", "gpu7"),
+        ("see https://models.example.com/x", "models.example"),
+        ("Dec 25 07:01:35 rack12 ollama[1]: failed", "rack12"),
+        ("from 192.0.2.10 and 2001:db8::1", "192.0.2"),
+        ("from 2001:db8::1", "db8"),
+        ("login using token=abcdef and with password: hunter2", "abcdef"),
+        ("AWS_SECRET_ACCESS_KEY=abcdef", "abcdef"),
+        ("GET https://a.example.com/x?sig=abcdef", "abcdef"),
+        ("no route to svc.cluster.local.", "cluster"),
+        ("no route to gpu7.acme.se:8080", "acme"),
+        ("denied for arn:aws:iam::123456789012:user/x", "123456"),
+        ("llama-server --api-key hunter2", "hunter2"),
+        ("HF_TOKEN=abc123 Authorization: Bearer xyz789", "xyz789"),
+        ("Account ID: 12345678-1234-1234-1234-123456789abc", "1234"),
+        ('./main -p "my diary" -n 5', "diary"),
+        ("./main -p my diary -n 5", "diary"),
+    ],
+)
+def test_masking(text, secret):
+    assert secret not in masked(text)
+
+
+def test_masking_leaves_figures_alone():
+    text = "0.00.350.480 E alloc: failed to allocate 21976.88 MB for 691 tokens, BOS token = 1, version 14.3.0"
+    assert masked(text) == text

@@ -1,22 +1,21 @@
 """What explain, report and the views say of a server's requests."""
 
 import json
-from pathlib import Path
 from statistics import quantiles
 
 import pytest
 
 import logscope
-from tests.helpers import id_of, parsed, rows, run
+from tests.helpers import ROOT, id_of, parsed, rows, run
 from tests.servers.logs import READY, launch, release, served, stamp, timings
 
-LOG = Path(__file__).parent / "recorded" / "server-default.log"
+LOG = ROOT / "tests/servers/recorded/server-default.log"
 SEEN = json.loads(LOG.with_suffix(".client.json").read_text())
 
 
 @pytest.fixture(scope="module")
 def killed(tmp_path_factory):
-    database = logscope.open(tmp_path_factory.mktemp("story") / "story.duckdb")
+    database = logscope.open(tmp_path_factory.mktemp("traffic") / "traffic.duckdb")
     database.ingest(LOG)
     return database
 
@@ -64,7 +63,7 @@ def test_explain_and_report_say_what_happened_and_what_the_log_cannot_show(kille
     assert answer["traffic"]["reasons"][0]["status"] == 400
 
 
-def test_a_run_with_no_requests_has_no_story(samples):
+def test_a_run_with_no_requests_has_no_traffic_summary(samples):
     assert samples.explain(id_of(samples, "b9222-cli-ok.log"))[0].traffic is None
 
 
