@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.causes import CAUSES, meanings
 from logscope.diagnose.checks import CheckSet
-from logscope.diagnose.error_rules import ErrorRule
+from logscope.diagnose.error_rules import ErrorRule, by_name
 from logscope.diagnose.findings import RuleSet
 from logscope.diagnose.shapes import SHAPES
 from logscope.parse.grammar import Grammar, builtin
@@ -56,7 +56,7 @@ class Family:
     shapes: tuple[str, ...] = ()
     causes: tuple[str, ...] = ()
     follow_ons: tuple[str, ...] = ()  # causes that only repeat an outcome, and so are tried after the shared ones
-    own_error_rules: Mapping[str, ErrorRule] = field(default_factory=dict)  # what the rules of those grammars mean
+    changed_errors: Sequence[ErrorRule] = ()  # shared rules that mean something else in its logs
     records: Mapping[str, str] = field(default_factory=dict)  # a JSON key that only its records have, and their rule
     tables: tuple[type, ...] = ()
     work_tables: tuple[str, ...] = ()  # a row in one of these shows that the run got past its start
@@ -71,10 +71,14 @@ class Family:
     compared_timings: Callable[[Queries, tuple[str, str]], Iterable[Change]] = lambda *_: ()
 
     @cached_property
+    def own_error_rules(self) -> dict[str, ErrorRule]:
+        return meanings(*self.causes, *self.follow_ons, *self.shapes) | by_name(*self.changed_errors)
+
+    @cached_property
     def error_rules(self) -> dict[str, ErrorRule]:
-        rules = SHAPES | CAUSES | dict(self.own_error_rules)
+        rules = SHAPES | CAUSES | self.own_error_rules
         if unknown := [r.name for grammar in cause_grammars([self]) for r in grammar.rules if r.name not in rules]:
-            raise TypeError(f"The cause {unknown[0]} has no entry among the rules of {self.kind}")
+            raise TypeError(f"The cause {unknown[0]} has no `//=` line that says what it means")
         return rules
 
     @cached_property

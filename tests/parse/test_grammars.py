@@ -17,7 +17,7 @@ GRAMMARS = [grammar.name for reading in READINGS for grammar in reading]
 
 
 def examples(name):
-    blocks = re.findall(r"((?://> .*\n)+)(?://! .*\n)*(\w+):", builtin_text(name))
+    blocks = re.findall(r"((?://> .*\n)+)(?://[!=\- ] .*\n)*(\w+):", builtin_text(name))
     return [(rule, line.removeprefix("//> ")) for block, rule in blocks for line in block.splitlines()]
 
 
@@ -68,7 +68,7 @@ def test_generated_stage_lines(name, seconds):
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.kind)
-def test_every_sign_has_a_rule(family):
+def test_every_meaning_has_a_rule(family):
     rules = {rule.name for grammar in (*shape_grammars([family]), *cause_grammars([family])) for rule in grammar.rules}
     assert set(family.error_rules) <= rules
 

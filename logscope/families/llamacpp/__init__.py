@@ -1,7 +1,6 @@
 """llama.cpp and the programs that wrap it."""
 
 from logscope.families.llamacpp import comparison, tables
-from logscope.families.llamacpp.causes import ERROR_RULES
 from logscope.families.llamacpp.checks import CHECKS
 from logscope.families.llamacpp.findings import RULES
 from logscope.families.llamacpp.fleet import FLEET
@@ -19,7 +18,6 @@ FAMILY = Family(
     shapes=("llamacpp/shapes",),
     causes=("llamacpp/failures",),
     follow_ons=("llamacpp/follow_ons",),
-    own_error_rules=ERROR_RULES,
     records={"avg_ts": "bench_record", "speed_tg": "batched_record"},
     tables=(
         tables.LlamaConfig,

@@ -2,7 +2,7 @@
 
 from logscope.families.pipeline import comparison, tables
 from logscope.families.pipeline.checks import CHECKS
-from logscope.families.pipeline.findings import ERROR_RULES, RULES
+from logscope.families.pipeline.findings import CHANGED_ERRORS, RULES
 from logscope.families.pipeline.run import PipelineRun
 from logscope.families.pipeline.summary import setup
 from logscope.runs import summaries
@@ -17,7 +17,7 @@ FAMILY = Family(
     grammars=("pipeline/pipeline", "pipeline/mkmlizer"),
     catch_alls=("pipeline/page",),
     shapes=("pipeline/shapes",),
-    own_error_rules=ERROR_RULES,
+    changed_errors=CHANGED_ERRORS,
     records={"submission_id": "submission_record"},
     tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
     views=__name__,

@@ -4,18 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
+from logscope.diagnose.error_rules import Weight
 from logscope.diagnose.findings import Found, RuleSet, counted, quote
 from logscope.diagnose.fingerprint import shape_of
 from logscope.diagnose.shapes import SHAPES
 from logscope.families.pipeline.run import EMPTY_ERROR, Attempt, Mention, PipelineRun
 
 RULES = RuleSet(scope="stage")
-ERROR_RULES = by_name(
-    ErrorRule("cleaning_up", "other", "The pipeline gave up.", weight=Weight.GAVE_UP, rank=Rank.FOLLOW_ON),
-    # A job's answer of 500 is not a request that this run served.
-    *(replace(SHAPES[name], weight=Weight.NONE, is_request=False) for name in ("http_5xx", "error_body")),
-)
+# A job's answer of 500 is not a request that this run served.
+CHANGED_ERRORS = [replace(SHAPES[name], weight=Weight.NONE, is_request=False) for name in ("http_5xx", "error_body")]
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 

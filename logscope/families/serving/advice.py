@@ -2,26 +2,46 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
+from logscope.diagnose.causes import CAUSES
+from logscope.diagnose.error_rules import Weight
 from logscope.diagnose.incidents import Incident
-from logscope.families.serving.causes import SMALLER_WEIGHTS
+from logscope.diagnose.shapes import SHAPES
 from logscope.families.serving.run import ServingRun
 from logscope.runs import failures as shared
 from logscope.runs.failures import Answer
 from logscope.tables.core import Finding
 
+_OWN_ADVICE = {
+    "device_error": (
+        "Try {eager}, and another {attention_backend}.",
+        "Check that the build matches the driver and the GPU; CUDA_LAUNCH_BLOCKING=1 shows the kernel at fault.",
+    ),
+    "no_cuda_kernel": ("Install a build that covers this GPU, or try another {attention_backend}.",),
+    "missing_module": (
+        "Install it where the server runs; an undefined symbol means that the package was built for another PyTorch "
+        "or CUDA, so reinstall both in a fresh environment.",
+    ),
+}
+CHANGED_ERRORS = (
+    *(replace(CAUSES[name], advice=advice) for name, advice in _OWN_ADVICE.items()),
+    # The libraries below these engines complain all the time, and every real failure is an exception.
+    replace(SHAPES["complaint"], weight=Weight.NONE),
+)
+_SMALLER_WEIGHTS = "Raise {tensor_parallel}, or use quantised weights ({quantization})."
 _OFFLOAD = "{offload} keeps a part of them in RAM, at a cost in speed."
 _SMALLER_BATCH = "Lower {memory_fraction}, {max_running} or {prefill_size}."
 _OUT_OF_MEMORY = {
-    "loading": ("The weights do not fit in the GPU's memory.", (SMALLER_WEIGHTS, _OFFLOAD)),
+    "loading": ("The weights do not fit in the GPU's memory.", (_SMALLER_WEIGHTS, _OFFLOAD)),
     "allocating": ("The GPU ran out of memory for the KV cache.", ("Lower {memory_fraction}, or free the GPU.",)),
     "preparing": (
         "The GPU ran out of memory after the weights were loaded, in compiling, profiling or capturing graphs.",
-        (_SMALLER_BATCH, "Try {eager}, or a lower {graph_size}.", "If the weights nearly fill it: " + SMALLER_WEIGHTS),
+        (_SMALLER_BATCH, "Try {eager}, or a lower {graph_size}.", "If the weights nearly fill it: " + _SMALLER_WEIGHTS),
     ),
     "serving": ("The GPU ran out of memory while it served requests.", (_SMALLER_BATCH,)),
-    None: ("The GPU ran out of memory.", (_SMALLER_BATCH, "If it was in loading the weights: " + SMALLER_WEIGHTS)),
+    None: ("The GPU ran out of memory.", (_SMALLER_BATCH, "If it was in loading the weights: " + _SMALLER_WEIGHTS)),
 }
 _OF_THE_HOST = ("bad_alloc", "running low on memory")
 _IN_A_SCRIPT = "In Python, a flag such as --max-model-len is the argument max_model_len."
@@ -68,7 +88,7 @@ def _no_cache_pool(run: ServingRun, incident: Incident, answer: Answer) -> None:
     share, needed = incident.figure("fraction") or run.config.memory_fraction, incident.figure("needed")
     if needed and 0 < needed < 0.98:
         share = math.floor(100 * needed + 1) / 100
-        answer.advice = (f"Set {{memory_fraction:{share}}} or more.", "Or: " + SMALLER_WEIGHTS)
+        answer.advice = (f"Set {{memory_fraction:{share}}} or more.", "Or: " + _SMALLER_WEIGHTS)
         answer.fix = {"memory_fraction": share}
     elif share is not None and share <= 0:
         answer.message += f" The share that SGLang worked out for itself is {share:g}."

@@ -1,10 +1,7 @@
 """A serving engine as a family: its own grammars, run and causes, and all that the two share."""
 
-from collections.abc import Mapping
-
-from logscope.diagnose.error_rules import ErrorRule
 from logscope.families.serving import comparison
-from logscope.families.serving.causes import ERROR_RULES
+from logscope.families.serving.advice import CHANGED_ERRORS
 from logscope.families.serving.checks import CHECKS
 from logscope.families.serving.findings import RULES
 from logscope.families.serving.run import ServingRun
@@ -13,9 +10,7 @@ from logscope.families.serving.tables import TABLES
 from logscope.runs.family import Family, Fleet
 
 
-def serving_family(
-    kind: str, run: type[ServingRun], error_rules: Mapping[str, ErrorRule], shapes: tuple[str, ...] = ()
-) -> Family:
+def serving_family(kind: str, run: type[ServingRun], shapes: tuple[str, ...] = ()) -> Family:
     return Family(
         kind=kind,
         run=run,
@@ -24,7 +19,7 @@ def serving_family(
         shapes=shapes,
         causes=(f"{kind}/failures", "serving/failures"),
         follow_ons=(f"{kind}/follow_ons", "serving/follow_ons"),
-        own_error_rules=ERROR_RULES | dict(error_rules),
+        changed_errors=CHANGED_ERRORS,
         tables=TABLES,
         fleet=_fleet(kind),
         work_tables=("load_samples",),

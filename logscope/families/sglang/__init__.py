@@ -1,7 +1,6 @@
 """SGLang and its benchmark."""
 
 from logscope.families.serving.family import serving_family
-from logscope.families.sglang.causes import ERROR_RULES
 from logscope.families.sglang.run import SglangRun
 
-FAMILY = serving_family("sglang", SglangRun, ERROR_RULES)
+FAMILY = serving_family("sglang", SglangRun)

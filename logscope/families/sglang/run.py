@@ -9,7 +9,7 @@ from logscope.families.serving.load import named_figures
 from logscope.families.serving.run import ServingRun
 from logscope.families.serving.startup import CAPTURE, LAUNCH, LOAD
 from logscope.families.serving.tables import LoadSample
-from logscope.families.sglang.causes import PROGRAM
+from logscope.families.sglang.program import PROGRAM
 from logscope.runs.handlers import Reply, on
 from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Run

@@ -1,0 +1,29 @@
+"""vLLM's words for each setting that advice names."""
+
+from logscope.diagnose.remedies import PLAIN_WORDS, Program
+
+PROGRAM = Program(
+    PLAIN_WORDS
+    | {
+        "model": "the model's name or path",
+        "n_ctx": "--max-model-len",
+        "port": "--port",
+        "tensor_parallel": "--tensor-parallel-size",
+        "pipeline_parallel": "--pipeline-parallel-size",
+        "expert_parallel": "--enable-expert-parallel",
+        "quantization": "--quantization",
+        "offload": "--cpu-offload-gb",
+        "memory_fraction": "--gpu-memory-utilization",
+        "max_running": "--max-num-seqs",
+        "prefill_size": "--max-num-batched-tokens",
+        "eager": "--enforce-eager",
+        "graph_size": "--max-cudagraph-capture-size",
+        "fp8_cache": "--kv-cache-dtype fp8",
+        "attention_backend": "--attention-backend (in older versions VLLM_ATTENTION_BACKEND)",
+        "fast_loader": "--load-format runai_streamer",
+        "compile_cache": "~/.cache/vllm (VLLM_CACHE_ROOT)",
+        "draft_tokens": "num_speculative_tokens in --speculative-config",
+        "host_address": "VLLM_HOST_IP",
+        "fuller_log": "Run it again with VLLM_LOGGING_LEVEL=DEBUG, and read the first worker's lines before the error.",
+    }
+)
