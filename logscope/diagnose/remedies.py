@@ -1,6 +1,6 @@
 """A remedy names a setting once; each program has its own words for it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +15,9 @@ class Program:
     def say(self, *sentences: str) -> str:
         """Leaves out each sentence that names a setting which the program lacks."""
         return " ".join(self._worded(sentences))
+
+    def without(self, settings: Collection[str]) -> "Program":
+        return Program({name: word for name, word in self.words.items() if name not in settings}, self.joiner)
 
     def _worded(self, sentences: Iterable[str]) -> Iterable[str]:
         for sentence in sentences:

@@ -23,6 +23,7 @@ class Answer:
     message: str
     advice: tuple[str, ...]
     fix: dict[str, object] = field(default_factory=dict)
+    moot: list[str] = field(default_factory=list)  # settings that it would not help to change
 
 
 def failures(
@@ -39,10 +40,11 @@ def failures(
         sentences = [answer.message, *_quotations(incident), decision.ending]
         if incident.count > 1:
             sentences.append(f"It happened {incident.count:,} times.")
+        advice = program.without(answer.moot).say(*answer.advice) or program.say("{fuller_log}")
         found = Found(
             line=incident.root.line,
             message=" ".join(filter(None, sentences)),
-            advice=None if severity == "note" else program.say(*answer.advice) or program.say("{fuller_log}"),
+            advice=None if severity == "note" else advice,
             evidence=evidence(incident),
             inferred=rule.inferred or (severity == "failure" and incident.weight < Weight.ERROR),
             signature=incident.problem[1],

@@ -61,14 +61,12 @@ def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 def _drop_what_is_so(run: LlamaRun, answer: Answer) -> None:
     """Advice to lower what the log shows to be that low already."""
-    config, moot = run.config, []
-    if config.n_ubatch and "n_batch" not in answer.fix and config.n_ubatch <= int(str(answer.fix.get("n_ubatch", 0))):
-        moot, answer.fix = ["{n_ubatch:"], {}
-    if config.gpu_layers == 0 or (
-        run.load.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.load.buffers)
-    ):
-        moot.append("{gpu_layers")
-    answer.advice = tuple(sentence for sentence in answer.advice if not any(part in sentence for part in moot))
+    config, advised = run.config, answer.fix.get("n_ubatch")
+    if config.n_ubatch and isinstance(advised, int) and "n_batch" not in answer.fix and config.n_ubatch <= advised:
+        answer.moot, answer.fix = ["n_ubatch"], {}
+    is_on_cpu = run.load.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.load.buffers)
+    if config.gpu_layers == 0 or is_on_cpu:
+        answer.moot.append("gpu_layers")
 
 
 def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:

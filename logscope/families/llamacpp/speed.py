@@ -28,15 +28,16 @@ def saturated(run: LlamaRun) -> Iterator[Found]:
     if not (full.is_long and full.longest):
         return
     slots = run.config.n_slots or 1
+    busy = {1: "The only slot was", 2: "Both slots were"}.get(slots, f"All {slots:,} slots were")
     message = (
-        f"{'The only slot was' if slots == 1 else f'All {slots:,} slots were'} taken as soon as free for "
-        f"{full.seconds:,.0f} s of {full.span_s:,.0f} s, and {full.longest.seconds:,.0f} s at a stretch."
+        f"{busy} busy for {full.seconds:,.0f} of {full.span_s:,.0f} s, up to {full.longest.seconds:,.0f} s at a "
+        "stretch, so requests had to wait."
     )
     advice = ["If memory allows, raise {n_slots}, and {n_ctx} with it; else add a server or send fewer at once."]
     if full.longest_wait_ms:
         message += f" A request waited up to {full.longest_wait_ms / 1000:,.1f} s for one."
     else:
-        message += " Any further request had to wait, and this log does not show how long."
+        message += " This log does not show how long."
         advice.append("With -v the server logs each arrival.")
     yield Found(full.longest.line, message, program_of(run).say(*advice), [full.longest.end_line])
 
