@@ -3,10 +3,11 @@
 import polars as pl
 
 from logscope.families import FAMILIES
-from logscope.parse.engines import compiled, reference
+from logscope.parse.engines import ENGINES
 from logscope.parse.prefixes import peel
 from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
+compiled, reference = ENGINES["polars"], ENGINES["lark"]
 READINGS = [grammars_of(FAMILIES) for grammars_of in (line_grammars, shape_grammars, cause_grammars)]
 
 
@@ -18,7 +19,7 @@ def matched(lines, engine=compiled, grammars=None):
     """Each line's rule and fields, or None."""
     found = {
         row.pop("index"): (rule.name, row)
-        for rule, frame in engine(pl.Series(lines), grammars or line_grammars(FAMILIES))
+        for rule, frame in engine.read(pl.Series(lines), grammars or line_grammars(FAMILIES))
         for row in frame.to_dicts()
     }
     return [found.get(index) for index in range(len(lines))]

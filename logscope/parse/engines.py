@@ -1,8 +1,8 @@
 """The two ways to match lines against rules: compiled in Polars, and Lark's own parser."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -10,52 +10,84 @@ import polars as pl
 
 from logscope.errors import LogscopeError
 from logscope.parse.grammar import Grammar, Rule, line_of, single_spaced
+from logscope.parse.literals import templates
 
-# For each rule that matched: `index` into the lines, and one column for each field.
-Matches = list[tuple[Rule, pl.DataFrame]]
-Engine = Callable[[pl.Series, Sequence[Grammar]], Matches]
-# The queries are many and small, so planning them would cost more than it saves.
-_AS_WRITTEN: dict[str, Any] = {"engine": "in-memory", "optimizations": pl.QueryOptFlags.none()}
-_MANY_LINES, _RULES_A_GROUP = 5000, 8
+_AS_WRITTEN = pl.QueryOptFlags.none()
+_FIRST_OF_ITS_TEXT = pl.col("index").first().over("text")
 
 
-def compiled(lines: pl.Series, grammars: Sequence[Grammar]) -> Matches:
-    """Find each line's first rule, and then capture, which costs far more than testing, with that rule alone.
+@dataclass(frozen=True)
+class Engine:
+    """Capturing costs far more than testing, so it is a step of its own, for the lines whose fields are used."""
 
-    The rules' queries run together: after every call into Polars, a thread queues for the interpreter.
-    """
-    rules = [rule for grammar in grammars for rule in grammar.rules]
-    texts = pl.DataFrame({"text": lines}).with_row_index()
-    texts = texts.with_columns(rule=pl.lit(len(rules), pl.UInt32))
-    texts = _with_first(texts, rules, {n: rows.lazy() for n, rows in _by_rule(_candidates(texts, rules)).items()})
-    texts = _with_first(texts, rules, _unhinted(texts, rules))
-    taken = [(rules[n], rows) for n, rows in sorted(_by_rule(texts).items()) if n < len(rules)]
-    captured = pl.collect_all([_captured(rule, rows.lazy()) for rule, rows in taken], **_AS_WRITTEN)
-    return [(rule, fields) for (rule, _), fields in zip(taken, captured, strict=True)]
+    test: Callable[[Grammar, Rule, pl.Series], pl.Series]
+    capture: Callable[[Grammar, Rule, pl.Series], pl.DataFrame]  # a column for each field, of lines that match
+
+    def first_rules(self, lines: pl.Series, *lists: Sequence[Grammar]) -> list[pl.Series]:
+        """For each list of grammars, the first rule that each line matches, as a place among its rules, or NULL."""
+        if lines.is_empty():
+            return [pl.Series(dtype=pl.UInt32) for _ in lists]
+        texts, template_of = distinct(templates(lines))
+        examples = lines.filter(template_of.is_first_distinct())
+        candidates = _candidates(texts, tuple(rule for grammars in lists for g in grammars for rule in g.rules))
+        return [self._first(lines, examples, template_of, grammars, candidates) for grammars in lists]
+
+    def read(self, lines: pl.Series, grammars: Sequence[Grammar]) -> Iterator[tuple[Rule, pl.DataFrame]]:
+        """Each rule that is some lines' first, with their `index` and their fields."""
+        rules = [(grammar, rule) for grammar in grammars for rule in grammar.rules]
+        (firsts,) = self.first_rules(lines, grammars)
+        for number in sorted(firsts.drop_nulls().unique()):
+            (grammar, rule), places = rules[number], (firsts == number).arg_true()
+            fields = self.capture(grammar, rule, lines.gather(places)) if rule.groups else ()
+            yield rule, pl.DataFrame([places.alias("index"), *fields])
+
+    def _first(
+        self,
+        lines: pl.Series,
+        examples: pl.Series,
+        template_of: pl.Series,
+        grammars: Sequence[Grammar],
+        candidates: dict[str, pl.Series],
+    ) -> pl.Series:
+        """One example decides for all lines of its template. Then the rules that tell digits apart try each line."""
+        rules = [(grammar, rule) for grammar in grammars for rule in grammar.rules]
+        firsts, postponed = pl.repeat(len(rules), len(examples), dtype=pl.UInt32, eager=True), []
+        for number, (grammar, rule) in enumerate(rules):
+            if rule.literals and rule.regex not in candidates:
+                continue
+            is_tried = firsts > number
+            if rule.literals:
+                is_tried &= (firsts > len(rules)).scatter(candidates[rule.regex], True)
+            if not is_tried.any():
+                continue
+            if rule.tells_digits_apart and len(examples) < len(lines):
+                postponed.append((number, is_tried))
+            else:
+                firsts.scatter(is_tried.arg_true().filter(self.test(grammar, rule, examples.filter(is_tried))), number)
+        firsts = firsts.gather(template_of)
+        for number, is_candidate in postponed:
+            is_tried = is_candidate.gather(template_of) & (firsts > number)
+            firsts.scatter(is_tried.arg_true().filter(self.test(*rules[number], lines.filter(is_tried))), number)
+        return firsts.set(firsts == len(rules), None)
 
 
-def _candidates(texts: pl.DataFrame, rules: list[Rule]) -> pl.DataFrame:
-    """Each line once for every rule that it holds a literal of."""
-    pairs = [(literal, number) for number, rule in enumerate(rules) for literal in rule.literals]
-    if not pairs:
-        return texts.clear()
+def _candidates(texts: pl.Series, rules: tuple[Rule, ...]) -> dict[str, pl.Series]:
+    """By a rule's regex, the places of the templates that hold one of its literals."""
+    search, owners, regexes = _search(rules)
+    if not regexes:
+        return {}
+    found = texts.to_frame("text").lazy().select(literal=search).with_row_index().explode("literal")
+    found = found.join(owners, on="literal").group_by("rule").agg(pl.col("index").unique())
+    return {regexes[number]: places for number, places in zip(*collected(found), strict=True)}
+
+
+@cache
+def _search(rules: tuple[Rule, ...]) -> tuple[pl.Expr, pl.LazyFrame, list[str]]:
+    literals = {rule.regex: rule.literals for rule in rules if rule.literals}
+    pairs = [(literal, number) for number, own in enumerate(literals.values()) for literal in own]
     owners = pl.DataFrame(pairs, schema={"literal": pl.String, "rule": pl.UInt32}, orient="row")
-    literals = pl.col("text").str.extract_many(sorted({literal for literal, _ in pairs}), overlapping=True)
-    found = texts.select("index", "text", literal=literals).explode("literal")
-    return found.join(owners, on="literal").unique(["index", "rule"])
-
-
-def _unhinted(texts: pl.DataFrame, rules: list[Rule]) -> dict[int, pl.LazyFrame]:
-    """The lines to try on each rule with no literal. Of many lines, most are ruled out for several rules at once."""
-    numbers = [number for number, rule in enumerate(rules) if not rule.literals]
-    tried: dict[int, pl.LazyFrame] = {}
-    for group in (numbers[start : start + _RULES_A_GROUP] for start in range(0, len(numbers), _RULES_A_GROUP)):
-        rows = texts
-        if len(texts) >= _MANY_LINES:
-            rows = rows.filter(pl.col("rule") > group[0])
-            rows = rows.filter(pl.col("text").str.contains(any_of([rules[number] for number in group])))
-        tried |= {number: rows.lazy().filter(pl.col("rule") > number) for number in group if len(rows)}
-    return tried
+    search = pl.col("text").str.extract_many(owners["literal"].unique().implode(), overlapping=True)
+    return search, owners.lazy(), list(literals)
 
 
 def any_of(rules: Sequence[Rule]) -> str:
@@ -63,27 +95,23 @@ def any_of(rules: Sequence[Rule]) -> str:
     return "|".join(re.sub(r"\(\?P<\w+>", "(?:", rule.regex) for rule in rules)
 
 
-def _by_rule(rows: pl.DataFrame) -> dict[int, pl.DataFrame]:
-    return {number: part for (number,), part in rows.partition_by("rule", as_dict=True).items()}
+def collected(query: pl.LazyFrame) -> pl.DataFrame:
+    """The queries are many and small, so planning them would cost more than it saves."""
+    return query.collect(engine="in-memory", optimizations=_AS_WRITTEN)
 
 
-def _with_first(texts: pl.DataFrame, rules: list[Rule], tried: dict[int, pl.LazyFrame]) -> pl.DataFrame:
-    """Give each line the first rule that it passes. A rule is tried only on lines that no earlier one has."""
-    tests = [
-        rows.filter(pl.col("text").str.contains(rules[number].regex)).select("index", rule=pl.lit(number, pl.UInt32))
-        for number, rows in tried.items()
-    ]
-    if not tests:
-        return texts
-    passed = pl.concat(tests).group_by("index").min().sort("index").collect(**_AS_WRITTEN)
-    return texts.with_columns(texts["rule"].clone().scatter(passed["index"], passed["rule"]))
+def _test(_: Grammar, rule: Rule, lines: pl.Series) -> pl.Series:
+    return collected(lines.to_frame("text").lazy().select(_testing(rule))).to_series()
 
 
-def _captured(rule: Rule, rows: pl.LazyFrame) -> pl.LazyFrame:
-    if not rule.groups:
-        return rows.select("index")
+@cache
+def _testing(rule: Rule) -> pl.Expr:
+    return pl.col("text").str.contains(rule.regex)
+
+
+def _capture(_: Grammar, rule: Rule, lines: pl.Series) -> pl.DataFrame:
     groups, fields = _capturing(rule)
-    return rows.select("index", groups).unnest("text").select("index", *fields)
+    return collected(lines.to_frame("text").lazy().select(groups).unnest("text").select(fields))
 
 
 @cache
@@ -102,29 +130,25 @@ def _typed(rule: Rule, field: str, text: pl.Expr) -> pl.Expr:
     return text
 
 
-def reference(lines: pl.Series, grammars: Sequence[Grammar]) -> Matches:
-    """The same result from Lark's Earley parser, one line at a time."""
+def _lark_test(grammar: Grammar, rule: Rule, lines: pl.Series) -> pl.Series:
+    return pl.Series([_lark_fields(grammar, rule, line) is not None for line in lines], dtype=pl.Boolean)
+
+
+def _lark_capture(grammar: Grammar, rule: Rule, lines: pl.Series) -> pl.DataFrame:
+    rows = [_lark_fields(grammar, rule, line) for line in lines]
+    texts = pl.DataFrame(rows, schema=dict.fromkeys(rule.groups, pl.String))
+    return texts.select(**{field: _typed(rule, field, pl.col(field)) for field in rule.groups})
+
+
+def _lark_fields(grammar: Grammar, rule: Rule, line: str) -> dict[str, str] | None:
     from lark.exceptions import UnexpectedInput
 
-    parsers = [(rule, _parser(g.text, tuple(r.name for r in g.rules))) for g in grammars for rule in g.rules]
-    rows: dict[int, list[dict[str, Any]]] = defaultdict(list)
-    for index, line in enumerate(lines):
-        for number, (rule, parser) in enumerate(parsers):
-            if rule.literals and not any(literal in line for literal in rule.literals):
-                continue
-            try:
-                tree = parser.parse(line, start=rule.name)
-            except UnexpectedInput:
-                continue
-            spans = {str(t.data): t.meta for t in tree.iter_subtrees() if t is not tree and not t.meta.empty}
-            rows[number].append({"index": index} | {f: line[m.start_pos : m.end_pos] for f, m in spans.items()})
-            break
-    matches = []
-    for number in sorted(rows):
-        rule = parsers[number][0]
-        texts = pl.DataFrame(rows[number], schema={"index": pl.UInt32, **dict.fromkeys(rule.groups, pl.String)})
-        matches.append((rule, texts.with_columns(**{f: _typed(rule, f, pl.col(f)) for f in rule.groups})))
-    return matches
+    try:
+        tree = _parser(grammar.text, tuple(r.name for r in grammar.rules)).parse(line, start=rule.name)
+    except UnexpectedInput:
+        return None
+    parts = (part for part in tree.iter_subtrees() if part is not tree and not part.meta.empty)
+    return {str(part.data): line[part.meta.start_pos : part.meta.end_pos] for part in parts}
 
 
 @cache
@@ -156,10 +180,9 @@ def verify(grammar: Grammar) -> None:
 
 def distinct(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The different texts, and each row's place among them. Logs repeat, so the work is done once."""
-    numbered = pl.LazyFrame({"text": texts}).with_row_index()
-    first = numbered.select(pl.col("index").first().over("text")).collect(**_AS_WRITTEN).to_series()
+    first = collected(texts.to_frame("text").lazy().with_row_index().select(_FIRST_OF_ITS_TEXT)).to_series()
     is_first = first == pl.int_range(len(texts), dtype=pl.UInt32, eager=True)
     return texts.filter(is_first), is_first.cum_sum().gather(first) - 1
 
 
-ENGINES: dict[str, Engine] = {"polars": compiled, "lark": reference}
+ENGINES = {"polars": Engine(_test, _capture), "lark": Engine(_lark_test, _lark_capture)}

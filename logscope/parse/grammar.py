@@ -11,6 +11,7 @@ from typing import Any
 
 from logscope.cache import kept
 from logscope.errors import LogscopeError
+from logscope.parse.literals import analysed
 
 _DEFINITION = re.compile(r"^[?!]?([A-Za-z_][A-Za-z0-9_]*)(?:\.-?\d+)?\s*:", re.MULTILINE)
 _NOTED = re.compile(r"^//!(.*)\n((?://.*\n)*)[?!]?(\w+)", re.MULTILINE)
@@ -18,7 +19,8 @@ _NUMERIC_TERMINALS = {"INT": "int", "SIGNED_INT": "int"} | dict.fromkeys(
     ("NUMBER", "FLOAT", "DECIMAL", "SIGNED_NUMBER", "SIGNED_FLOAT"), "float"
 )
 _REGEX_SPECIALS = re.compile(r"([\\.+*?()|\[\]{}^$])")
-_SHORTEST_USEFUL_LITERAL = 3
+# An escape, a class, or the bracket that opens a group with no name.
+_PLAIN_GROUP = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^\]\\])*\])|\((?!\?)")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class Rule:
     regex: str
     groups: dict[str, list[str]]
     types: dict[str, str]
-    literals: list[str]  # a matching line holds one of these; empty where nothing is certain
+    literals: list[str]  # a matching line's template holds one of these; empty where nothing is certain
+    tells_digits_apart: bool
     note: str = ""  # what the `//!` lines above it say
 
     def __hash__(self) -> int:
@@ -47,6 +50,9 @@ class Grammar:
     text: str  # complete: with the shared terminals and the rule on spaces
     rules: list[Rule]
 
+    def regex(self, name: str) -> str:
+        return next(rule.regex for rule in self.rules if rule.name == name)
+
 
 @cache
 def builtin_text(name: str) -> str:
@@ -55,12 +61,17 @@ def builtin_text(name: str) -> str:
 
 @cache
 def builtin(name: str) -> Grammar:
-    """Compiling takes longer than most answers, so the rules are kept, by the text of the grammar and of this file."""
+    """Compiling takes longer than most answers, so the rules are kept, by the texts of grammar and compiler."""
     text = builtin_text(name)
     complete = _completed(text)
-    key = "\0".join([name, complete, Path(__file__).read_text("utf-8")])
+    key = "\0".join([name, complete, _compiler_text()])
     rules = kept("grammars", key, lambda: json.dumps([vars(rule) for rule in load(name, text).rules]).encode())
     return Grammar(name, complete, [Rule(**rule) for rule in json.loads(rules)])
+
+
+@cache
+def _compiler_text() -> str:
+    return "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("grammar.py", "literals.py"))
 
 
 def single_spaced(terminal: Any) -> None:
@@ -151,10 +162,7 @@ class _Compiler:
         self.groups = {}
         regex, _ = self._choice(name, ())
         types = {field: self._type(field) for field in self.groups}
-        literals = self._literals(name)
-        if min(map(len, literals), default=0) < _SHORTEST_USEFUL_LITERAL:
-            literals = set()
-        return Rule(name, self.grammar, f"^{regex}$", self.groups, types, sorted(literals))
+        return Rule(name, self.grammar, f"^{regex}$", self.groups, types, *analysed(f"^{regex}"))
 
     def _symbol(self, name: str, path: tuple[str, ...]) -> tuple[str, set[str]]:
         """A symbol's regex and the fields in it."""
@@ -181,20 +189,24 @@ class _Compiler:
 
     def _factored(self, sequences: list[tuple[str, ...]], path: tuple[str, ...], gap: str) -> tuple[str, set[str]]:
         """Lark spells out every combination of optional parts; this folds them back, to keep the regex small."""
-        tails: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-        for sequence in filter(None, sequences):
-            tails[sequence[0]].append(sequence[1:])
-        heads: dict[tuple[tuple[str, ...], ...], list[str]] = defaultdict(list)
-        for head, following in tails.items():
-            heads[tuple(following)].append(head)
-        branches, fields = [], set[str]()
-        for shared, symbols in heads.items():
-            starts = [self._symbol(symbol, path) for symbol in symbols]
-            tail, later = self._factored(list(shared), path, " ?")
+        branches, fields, left = [], set[str](), list(filter(None, sequences))
+        while left:
+            tails: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+            for sequence in left:
+                tails[sequence[0]].append(sequence[1:])
+            shared = tails[left[0][0]]
+            heads = [head for head, own in tails.items() if own == shared]
+            left = [sequence for sequence in left if sequence[0] not in heads]
+            is_optional = all(tail in left for tail in shared)
+            starts = [self._symbol(head, path) for head in heads]
+            tail, later = self._factored(shared, path, "" if is_optional else " ?")
             first = {field for _, found in starts for field in found}
             if first & later:
                 raise ValueError(f"cannot be compiled: the field {min(first & later)} repeats; give each its own name")
-            branches.append(_either([regex for regex, _ in starts]) + tail)
+            start = _either([regex for regex, _ in starts])
+            if is_optional:
+                start, left = f"(?:{start} ?)?", [sequence for sequence in left if sequence not in shared]
+            branches.append(start + tail)
             fields |= first | later
         if not branches:
             return "", fields
@@ -206,20 +218,11 @@ class _Compiler:
             raise ValueError(f"cannot be compiled: /{pattern.value}/ looks ahead or behind")
         if pattern.type == "re" and pattern.min_width == 0:
             raise ValueError(f"cannot be compiled: /{pattern.value}/ can be empty; write it with + and put ? after it")
-        body = _REGEX_SPECIALS.sub(r"\\\1", pattern.value) if pattern.type == "str" else pattern.value
+        if pattern.type == "str":
+            body = _REGEX_SPECIALS.sub(r"\\\1", pattern.value)
+        else:  # Polars would make a column of each group
+            body = _PLAIN_GROUP.sub(lambda found: found[1] or "(?:", pattern.value)
         return f"(?{''.join(sorted(pattern.flags))}:{body})"
-
-    def _literals(self, name: str) -> set[str]:
-        if name in self.patterns:
-            pattern = self.patterns[name]
-            return {pattern.value} if pattern.type == "str" and not pattern.flags else set()
-        found: set[str] = set()
-        for symbols in self.alternatives[name]:
-            options = [literals for s in symbols if s != name and (literals := self._literals(s))]
-            if not options:
-                return set()
-            found |= max(options, key=lambda literals: min(map(len, literals)))
-        return found
 
     def _type(self, field: str) -> str:
         only, *others = self.alternatives[field]

@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from logscope.families import FAMILIES
-from logscope.parse.engines import Engine
+from logscope.parse.matching import Matcher
 from logscope.parse.prefixes import parse_level, parse_time, peel
 from logscope.parse.records import documents
 from logscope.parse.records.layouts import Entry
 from logscope.parse.records.unwrap import Record, unwrap
 
-RECORD_RULES = {key: rule for family in FAMILIES for key, rule in family.records.items()}
 _MOST_WRAPPINGS = 3
 # journalctl indents a message's later lines by the width of its prefix, which is at least this.
 _JOURNAL_INDENT = " " * 20
@@ -29,31 +27,41 @@ _WRAPPED = {
 }
 
 
+class Span(NamedTuple):
+    """The rows of an entry or a JSON value that takes several lines."""
+
+    chunk: int
+    first: int
+    last: int
+    is_whole: bool  # False where lines that are yet to come may add to it
+
+
 @dataclass
 class Messages:
-    """`frame` has a row for each message, in order. `record` indexes `records`; -1 marks other lines of JSON."""
+    """`frame` has a row for each message, in order. Its `record` indexes `records`; -1 marks other lines of JSON."""
 
-    frame: pl.DataFrame
+    lines: pl.DataFrame
+    frame: pl.DataFrame = field(default_factory=pl.DataFrame)
     records: list[Record] = field(default_factory=list)
-    # The chunk, first row and last row of each value that spans lines, and whether the value is whole.
-    spans: list[tuple[int, int, int, bool]] = field(default_factory=list)
-    # Rows whose text went into another row's message.
-    absorbed: list[int] = field(default_factory=list)
-    unordered_chunks: set[int] = field(default_factory=set)
+    spans: list[Span] = field(default_factory=list)
+    absorbed: list[int] = field(default_factory=list)  # the rows whose text went into another row's message
+    unordered_chunks: set[int] = field(default_factory=set)  # only their times tell the order of their entries
+    notices: list[tuple[int, str]] = field(default_factory=list)  # for the user, each with its chunk
 
 
-def from_lines(lines: pl.DataFrame, entries: Mapping[int, tuple[int, list[Entry]]], engine: Engine) -> Messages:
-    """`entries` has, for some chunks, the first row and the entries that stand for their lines."""
-    messages = Messages(lines)
+def put_messages(
+    messages: Messages, lines: pl.DataFrame, entries: Mapping[int, tuple[int, list[Entry]]], matcher: Matcher
+) -> None:
+    """Set `frame` from these lines. `entries` has, for some chunks, the first row and what stands for their lines."""
+    messages.frame = lines
     if entries:
         _put_entries(messages, entries)
-    messages.frame = peel(messages.frame, engine).with_columns(record=pl.lit(None, pl.Int64))
+    messages.frame = peel(messages.frame, matcher.engine).with_columns(record=pl.lit(None, pl.Int64))
     if (messages.frame["stream"] != "").any():
-        _attach_indented(messages, lines)
+        _attach_indented(messages)
     for _ in range(_MOST_WRAPPINGS):
-        if not _unwrap_once(messages, engine):
+        if not _unwrap_once(messages, matcher):
             break
-    return messages
 
 
 def _put_entries(messages: Messages, entries: Mapping[int, tuple[int, list[Entry]]]) -> None:
@@ -62,7 +70,7 @@ def _put_entries(messages: Messages, entries: Mapping[int, tuple[int, list[Entry
         for entry in found:
             rows = [first + place for place in entry.places]
             if len(rows) > 1 or not entry.is_whole:
-                messages.spans.append((chunk, min(rows), max(rows), entry.is_whole))
+                messages.spans.append(Span(chunk, min(rows), max(rows), entry.is_whole))
             texts = entry.text.rstrip("\n").split("\n", len(rows) - 1) if entry.text else []
             messages.absorbed += rows[len(texts) :]
             texts += [""] * (len(rows) - len(texts))
@@ -74,6 +82,7 @@ def _put_entries(messages: Messages, entries: Mapping[int, tuple[int, list[Entry
     messages.frame = frame.select(
         "chunk",
         "row",
+        "line_no",
         message=pl.coalesce("message_given", "message"),
         stream=pl.col("stream").fill_null(""),
         logged_at=times,
@@ -82,9 +91,9 @@ def _put_entries(messages: Messages, entries: Mapping[int, tuple[int, list[Entry
     )
 
 
-def _attach_indented(messages: Messages, lines: pl.DataFrame) -> None:
+def _attach_indented(messages: Messages) -> None:
     """The later lines of a journal's message have no prefix, and belong to the process of the first."""
-    is_indented = lines["message"].str.starts_with(_JOURNAL_INDENT).gather(messages.frame["row"])
+    is_indented = messages.lines["message"].str.starts_with(_JOURNAL_INDENT).gather(messages.frame["row"])
     if is_indented.any():
         frame = messages.frame.with_columns(is_later=(pl.col("stream") == "") & is_indented)
         is_later = pl.col("is_later")
@@ -93,7 +102,7 @@ def _attach_indented(messages: Messages, lines: pl.DataFrame) -> None:
         messages.frame = frame.with_columns(stream=stream, is_sequel=is_sequel).drop("is_later")
 
 
-def _unwrap_once(messages: Messages, engine: Engine) -> bool:
+def _unwrap_once(messages: Messages, matcher: Matcher) -> bool:
     """Whether log text came out, which may hold JSON again."""
     frame = messages.frame.with_row_index("place")
     taken: list[int] = []
@@ -101,8 +110,9 @@ def _unwrap_once(messages: Messages, engine: Engine) -> bool:
     for chunk, _, places, rows, texts in _streams_with_json(frame):
         for document in documents.find(texts):
             if document.last > document.first or document.value is None:
-                messages.spans.append((chunk, rows[document.first], rows[document.last], document.value is not None))
-            items = list(unwrap(document, texts, RECORD_RULES))
+                is_whole = document.value is not None
+                messages.spans.append(Span(chunk, rows[document.first], rows[document.last], is_whole))
+            items = list(unwrap(document, texts, matcher.record_rules))
             if items:
                 taken += places[document.first : document.last + 1]
             for place, item in items:
@@ -130,15 +140,13 @@ def _unwrap_once(messages: Messages, engine: Engine) -> bool:
     rest = frame.with_columns(frame["record"].clone().scatter(sorted(taken), -1)).filter(
         ~pl.col("place").is_in(found["place"].implode())
     )
-    messages.frame = pl.concat([rest, peel(inner, engine)]).sort("place", maintain_order=True).drop("place")
+    messages.frame = pl.concat([rest, peel(inner, matcher.engine)]).sort("place", maintain_order=True).drop("place")
     return found["record"].has_nulls()
 
 
 def _streams_with_json(frame: pl.DataFrame) -> list[tuple[Any, ...]]:
-    text, is_free = pl.col("message"), pl.col("record").is_null()
-    openers = frame.filter(text.str.starts_with("{") | text.str.starts_with("[")).filter(
-        is_free, text.str.contains(documents.OPENS_DOCUMENT)
-    )
+    is_free = pl.col("record").is_null()
+    openers = frame.filter(frame["message"].str.contains(documents.OPENS_DOCUMENT)).filter(is_free)
     if openers.is_empty():
         return []
     return (

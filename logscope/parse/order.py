@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
+from logscope.parse.messages import Messages, Span
 from logscope.tables.define import Tables
 
 # Clocks are set back and excerpts are pasted in any order, so it takes more than one step back to show it.
@@ -14,15 +15,34 @@ _LEAST_STAMPED_SHARE = 0.3
 _WRAPPED_SHARE = 0.8
 
 
-def directions(frame: pl.DataFrame) -> tuple[list[int], list[int]]:
+def in_written_order(messages: Messages, beginning: Collection[int], unfinished: int | None) -> pl.DataFrame:
+    """`beginning` has the chunks that start their source, and `unfinished` is the one whose source goes on."""
+    frame = messages.frame
+    if not beginning:
+        return frame
+    backwards, doubtful = (set(found).intersection(beginning) for found in _directions(frame))
+    unordered = messages.unordered_chunks.intersection(beginning)
+    for chunk in doubtful - unordered:
+        messages.notices.append((chunk, "its time steps back once; if it is newest first, reverse it (tac)"))
+    if unfinished is not None and unfinished in backwards | unordered:
+        # A newest-first file can be reversed only once all of it is read, so it is held back like an open JSON value.
+        # The notice stays only if it grows too large for that.
+        first_row = frame.filter(chunk=unfinished)["row"][0]
+        messages.spans.append(Span(unfinished, first_row, first_row, is_whole=False))
+        messages.notices.append((unfinished, "it is newest first and too large to turn round; reverse it (tac)"))
+        backwards, unordered = backwards - {unfinished}, unordered - {unfinished}
+    return _reordered(frame, backwards, unordered) if backwards or unordered else frame
+
+
+def _directions(frame: pl.DataFrame) -> tuple[list[int], list[int]]:
     """The chunks that are newest first, and those of which that is likely but not shown."""
+    if not (frame["outer_at"].count() or frame["clock_s"].count()):
+        return [], []
     is_text = (pl.col("message") != "") & ~pl.col("is_sequel") & pl.col("record").is_null()
     has_stamp = pl.col("outer_at").is_not_null() | pl.col("clock_s").is_not_null()
     stamped = frame.select("chunk", "stream", "outer_at", "clock_s").filter(
         frame.select(is_text & has_stamp).to_series()
     )
-    if stamped.is_empty():
-        return [], []
     if (stamped["stream"] != "").any():
         stamped = stamped.sort("chunk", "stream", maintain_order=True)
     by_date = pl.col("outer_at").to_physical().diff().sign()
@@ -42,7 +62,7 @@ def directions(frame: pl.DataFrame) -> tuple[list[int], list[int]]:
     return steps.filter(is_shown)["chunk"].to_list(), steps.filter(is_likely)["chunk"].to_list()
 
 
-def as_written(frame: pl.DataFrame, backwards: Collection[int], unordered: Collection[int]) -> pl.DataFrame:
+def _reordered(frame: pl.DataFrame, backwards: Collection[int], unordered: Collection[int]) -> pl.DataFrame:
     """Reorder these chunks' entries. `line_no` then counts in the new order, and `file_line_no` is the file's."""
     has_date, is_text = pl.col("outer_at").is_not_null(), (pl.col("message") != "") & pl.col("record").is_null()
     is_wrapped = ((has_date & is_text).sum() >= _WRAPPED_SHARE * is_text.sum()).over("chunk")

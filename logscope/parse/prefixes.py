@@ -6,8 +6,10 @@ import polars as pl
 
 from logscope.parse.engines import Engine, any_of, distinct
 from logscope.parse.grammar import builtin
+from logscope.parse.literals import zeroed
 
 MAX_PREFIXES = 8
+_MANY_LINES = 2000
 # A stamp without a year is parsed into this one (a leap year) until the file's date settles it.
 NO_YEAR = 4
 
@@ -73,12 +75,15 @@ def _without_leading_times(texts: pl.Series) -> tuple[pl.Series, pl.Series, pl.S
     A stamp makes every line differ. With zeros the lines repeat again, and the grammar reads each only once.
     """
     stamps = texts.str.extract(_LEADING_STAMP, 0)
-    zeroed = stamps.str.replace_many(list("123456789"), ["0"]).fill_null("")
     rest = texts.str.strip_prefix(stamps.fill_null("")) if stamps.count() else texts
-    uptimes = rest.str.extract(_LEADING_UPTIME, 0).str.head(-len(" I "))
+    uptimes = rest.str.extract(_LEADING_UPTIME, 0)
     if uptimes.count():
-        rest = ("0.00.000.000" + rest.str.strip_prefix(uptimes)).fill_null(rest)
-    return zeroed + rest if stamps.count() else rest, parse_time(stamps.str.strip_chars_end()), _seconds(uptimes)
+        uptimes = uptimes.str.head(-len(" I "))
+        rest = rest.zip_with(uptimes.is_null(), "0.00.000.000" + rest.str.slice(uptimes.str.len_bytes()))
+    if stamps.count():
+        rest = zeroed(stamps.fill_null("")) + rest
+        stamps = stamps.str.strip_chars_end()
+    return rest, parse_time(stamps), _seconds(uptimes)
 
 
 def _pieces(texts: pl.Series) -> pl.DataFrame:
@@ -103,12 +108,11 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
     columns["message"] = pieces["message"].clone()
     columns["stream"] = columns["stream"].fill_null("")
     grammar = builtin("shared/prefixes")
-    any_prefix = any_of(grammar.rules)
     active = pl.int_range(len(pieces), dtype=pl.UInt32, eager=True)
     for _ in range(MAX_PREFIXES):
-        active = active.filter(columns["message"].gather(active).str.contains(any_prefix))
-        matches = engine(columns["message"].gather(active), [grammar]) if len(active) else []
-        if not matches:
+        if len(active) >= _MANY_LINES:  # most have no prefix, and one expression for all prefixes finds those quickest
+            active = active.filter(columns["message"].gather(active).str.contains(any_of(grammar.rules)))
+        if not (matches := list(engine.read(columns["message"].gather(active), [grammar]))):
             break
         found = pl.concat([frame for _, frame in matches], how="diagonal").sort("index")
         active = active.gather(found["index"])
@@ -122,16 +126,17 @@ def _peeled(pieces: pl.DataFrame, engine: Engine) -> pl.DataFrame:
             columns[meaning].scatter(active, value.fill_null("" if meaning == "message" else before))
             if meaning == "stamp":
                 columns["outer"].scatter(active, columns["outer"].gather(active).fill_null(value))
+    is_sequel = (pieces["text"] == pieces["text"].shift()).fill_null(False)
     times = parse_time(columns["stamp"])
     outer = times if columns["outer"].equals(columns["stamp"]) else parse_time(columns["outer"])
     return pieces.with_columns(**columns).select(
         "text",
         "message",
         # A prefix is written once, in front of a line's first frame.
-        stream=pl.col("stream").first().over("text") if pieces["text"].is_duplicated().any() else "stream",
+        stream=pl.col("stream").first().over("text") if is_sequel.any() else "stream",
         logged_at=times,
         outer_at=pl.coalesce((_seconds(columns["order"]) * 1e6).cast(pl.Int64).cast(pl.Datetime("us")), outer),
-        is_sequel=~pl.col("text").is_first_distinct(),
+        is_sequel=is_sequel,
         clock_s=_seconds(columns["clock"]),
         level=parse_level(columns["level"]),
     )
@@ -143,6 +148,8 @@ def parse_level(level: pl.Series) -> pl.Series:
 
 def parse_time(stamps: pl.Series) -> pl.Series:
     """UTC where the stamp names its offset, else the time as written."""
+    if not stamps.count():
+        return pl.repeat(None, len(stamps), dtype=pl.Datetime("us"), eager=True)
     is_zeroed = ~stamps.str.contains("[1-9]").fill_null(True)
     return _first_read(stamps.set(is_zeroed, None).alias("stamp"), _spellings(pl.col("stamp")), pl.Datetime("us"))
 
@@ -168,6 +175,8 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
 
 def _seconds(clocks: pl.Series) -> pl.Series:
     """llama.cpp's minutes.seconds.milli.micro since the start, hours:minutes:seconds of the day, or seconds."""
+    if not clocks.count():
+        return clocks.cast(pl.Float64)
     clock = pl.col("clock")
 
     def number(digits: pl.Expr) -> pl.Expr:

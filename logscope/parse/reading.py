@@ -1,102 +1,75 @@
-"""One reading of a batch's messages: the rule that each matches, and its fields."""
+"""Text becomes matched messages. This needs nothing of earlier slices but their form, so it can run ahead of them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import repeat
-from typing import Any
+import re
+from collections.abc import Sequence
 
 import polars as pl
 
-from logscope.families import FAMILIES
-from logscope.parse.engines import Engine, distinct
-from logscope.parse.grammar import Grammar
-from logscope.runs.family import Family
+from logscope.parse import forms, unknown_wrappers, wrapping
+from logscope.parse.forms import Form
+from logscope.parse.matching import Matcher
+from logscope.parse.messages import Messages, put_messages
+from logscope.parse.records.layouts import PowerShell, Spreadsheet, layout_of
+
+_ENDS_IN_A_NUMBER = re.compile(r"[0-9](?:[.,]|[eE][+-]?)?\Z")
 
 
-@dataclass(frozen=True)
-class Match:
-    """A rule, and its fields in each of the different texts that it matched."""
+def read(
+    texts: Sequence[str], known: Sequence[Form | None], matcher: Matcher, cut_mark: str
+) -> tuple[Messages, list[Form]]:
+    """Each text is a chunk, whose lines count from 1. It has no `known` form where it is its source's start.
 
-    rule: str
-    marks: frozenset[str]
-    owners: tuple[int, ...]  # the families that have the rule
-    count: int
-    fields: pl.DataFrame | dict[str, list[Any]]
-    grammar: str = ""
-
-    def column(self, name: str, default: Any = None) -> Iterable[Any]:
-        if name not in self.fields:
-            return repeat(self.rule if name == "rule" else default)
-        values = self.fields[name]
-        return values.to_list() if isinstance(values, pl.Series) else values
-
-
-class Texts:
-    """A batch's messages. Logs repeat, so the work is done once for each different text."""
-
-    def __init__(self, messages: pl.Series) -> None:
-        self._unique, self._numbers = distinct(messages)
-
-    def at(self, places: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The different texts at these places, and which of them stands at each."""
-        numbers = self._numbers.gather(places)
-        is_used = pl.repeat(False, len(self._unique), eager=True).scatter(numbers, True)
-        return self._unique.filter(is_used), is_used.cum_sum().gather(numbers) - 1
+    `cut_mark` is put behind a last line that may stop within a number, so that no rule takes half of it.
+    """
+    beginning = [chunk for chunk, form in enumerate(known) if form is None]
+    settled = [form or Form(layout_of(text, matcher.record_rules)) for text, form in zip(texts, known, strict=True)]
+    lines = _split(texts, settled, cut_mark)
+    from_terminal = [chunk for chunk in beginning if isinstance(settled[chunk].layout, PowerShell | None)]
+    for chunk, width in wrapping.widths(lines, from_terminal, matcher).items():
+        settled[chunk] = Form(settled[chunk].layout, width)
+    messages = Messages(lines)
+    frame = _matched(messages, lines, dict(enumerate(settled)), matcher)
+    # Only the rules can show an unknown wrapper. The lines behind one are matched again, and no others.
+    plain = [chunk for chunk in beginning if settled[chunk] == Form()]
+    if wrapped := {chunk: Form(cut) for chunk, cut in unknown_wrappers.proven(frame, lines, plain, matcher).items()}:
+        settled = [wrapped.get(chunk, form) for chunk, form in enumerate(settled)]
+        messages.spans = [span for span in messages.spans if span.chunk not in wrapped]
+        is_wrapped = pl.col("chunk").is_in(list(wrapped))
+        unwrapped = _matched(messages, lines.filter(is_wrapped), wrapped, matcher)
+        unwrapped = unwrapped.with_columns(pl.col("text_no") + len(frame))
+        frame = pl.concat([frame.filter(~is_wrapped), unwrapped]).sort("row", maintain_order=True)
+    messages.frame = frame
+    return messages, settled
 
 
-class Reading:
-    """For each message, `match` is a place in `matches` and `offset` one in that match's fields."""
+def _matched(messages: Messages, lines: pl.DataFrame, settled: dict[int, Form], matcher: Matcher) -> pl.DataFrame:
+    entries = forms.entries(lines, settled, matcher)
+    for chunk, (_, found) in entries.items():
+        messages.notices += [(chunk, notice) for notice in forms.doubts(settled[chunk], found)]
+    put_messages(messages, lines.select("chunk", "row", "line_no", "message"), entries, matcher)
+    return matcher.match(messages.frame, [record.rule for record in messages.records])
 
-    def __init__(
-        self,
-        texts: Texts,
-        is_wanted: pl.Series,
-        grammars_of: Callable[[Sequence[Family]], list[Grammar]],
-        engine: Engine,
-    ) -> None:
-        """Every family's rules are tried, since any line may be an opener."""
-        self._texts, self._grammars_of, self._engine = texts, grammars_of, engine
-        self._names = [{grammar.name for grammar in grammars_of([family])} for family in FAMILIES]
-        self.matches: list[Match] = []
-        self.match, self.offset = (pl.repeat(None, len(is_wanted), dtype=pl.UInt32, eager=True) for _ in range(2))
-        self._read(is_wanted.arg_true(), FAMILIES)
 
-    def add(self, match: Match, places: list[int]) -> None:
-        self.match.scatter(places, len(self.matches))
-        self.offset.scatter(places, pl.int_range(len(places), dtype=pl.UInt32, eager=True))
-        self.matches.append(match)
+def _split(texts: Sequence[str], settled: Sequence[Form], cut_mark: str) -> pl.DataFrame:
+    """One row for each line. `row` is its place in the batch, and `message` the text that is matched."""
+    lines = (
+        pl.DataFrame({"text": texts}, schema={"text": pl.String})
+        .with_row_index("chunk")
+        .filter(pl.col("text") != "")
+        .with_columns(pl.col("text").str.strip_suffix("\n").str.split("\n"))
+        .select("chunk", "text", line_no=pl.int_ranges(1, pl.col("text").list.len().cast(pl.Int64) + 1))
+        .explode("text", "line_no")
+        .with_row_index("row")
+    )
+    if any("\r" in text for text in texts):
+        lines = lines.with_columns(pl.col("text").str.strip_chars_end("\r"))
+    if not (cut := [chunk for chunk, text in enumerate(texts) if _may_end_within_a_number(text, settled[chunk])]):
+        return lines.with_columns(message="text")
+    is_cut = pl.col("chunk").is_in(cut) & pl.col("chunk").is_last_distinct()
+    return lines.with_columns(message=pl.when(is_cut).then(pl.col("text") + cut_mark).otherwise("text"))
 
-    def keep_to(self, family: pl.Series) -> None:
-        """Read again what a rule of another family than the message's own has claimed."""
-        claims = pl.DataFrame({"match": self.match, "family": family.fill_null(-1)}).with_row_index()
-        for number, numbers in claims.drop_nulls().group_by("family").agg(pl.col("match").unique()).rows():
-            foreign = [n for n in numbers if not self._serves(self.matches[n], number)]
-            if foreign:
-                strays = claims.filter(pl.col("family") == number, pl.col("match").is_in(foreign))
-                self._read(strays["index"], [FAMILIES[number]] if number >= 0 else [])
 
-    def trait(self, of: Callable[[Match], Any], dtype: Any) -> pl.Series:
-        """Something of each message's match; NULL where it has none."""
-        return pl.Series([of(match) for match in self.matches] or [None], dtype=dtype).gather(self.match)
-
-    def marked(self, mark: str) -> pl.Series:
-        return self.trait(lambda match: mark in match.marks, pl.Boolean).fill_null(False)
-
-    @staticmethod
-    def _serves(match: Match, family: int) -> bool:
-        return family in match.owners or len(match.owners) == len(FAMILIES)
-
-    def _read(self, places: pl.Series, families: Sequence[Family]) -> None:
-        texts, repeats = self._texts.at(places)
-        found = self._engine(texts, self._grammars_of(families)) if len(texts) else []
-        match, offset = (pl.repeat(None, len(texts), dtype=pl.UInt32, eager=True) for _ in range(2))
-        counting = pl.int_range(len(texts), dtype=pl.UInt32, eager=True)
-        for rule, fields in found:
-            indexes = fields.drop_in_place("index")
-            match.scatter(indexes, len(self.matches))
-            offset.scatter(indexes, counting.head(len(indexes)))
-            owners = tuple(number for number, names in enumerate(self._names) if rule.grammar in names)
-            columns = fields.to_dict() | {"text": texts.gather(indexes)}
-            self.matches.append(Match(rule.name, rule.marks, owners, len(indexes), pl.DataFrame(columns), rule.grammar))
-        self.match.scatter(places, match.gather(repeats))
-        self.offset.scatter(places, offset.gather(repeats))
+def _may_end_within_a_number(text: str, form: Form) -> bool:
+    # A benchmark quotes every cell. A spreadsheet does not, and often ends its file with no newline.
+    is_resaved = isinstance(form.layout, Spreadsheet) and '\n"' not in text
+    return bool(_ENDS_IN_A_NUMBER.search(text[-3:])) and not is_resaved

@@ -10,7 +10,6 @@ import polars as pl
 
 from logscope.parse.engines import Engine
 from logscope.parse.grammar import builtin
-from logscope.runs.assemble import process_of
 
 # The streams in which supervisors speak; Docker's and kubectl's own lines have no prefix.
 _SUPERVISOR = r"^$|/(systemd|kernel|kubelet|k3s)(\[[0-9]+\])?$"
@@ -71,6 +70,11 @@ class Processes:
         return exact or [process for process, last in own.items() if _first_word(last) == _first_word(name)]
 
 
+def process_of(stream: str) -> str:
+    """A stream's name without the process id, which each start changes."""
+    return re.sub(r"\[[0-9]+\]", "", stream)
+
+
 def _first_word(name: str) -> str:
     return re.split(r"[-_.@]", name)[0]
 
@@ -88,7 +92,7 @@ def with_subjects(frame: pl.DataFrame, known: Sequence[Processes], engine: Engin
     said = frame.select("chunk", "line_no", "message", "stream", place=pl.int_range(pl.len()))
     said = said.filter(pl.col("chunk").is_in(chunks)).filter(is_supervisor)
     found: dict[int, tuple[str, dict[str, Any]]] = {}
-    for rule, fields in engine(said["message"], [builtin("shared/supervisors")]) if len(said) else ():
+    for rule, fields in engine.read(said["message"], [builtin("shared/supervisors")]) if len(said) else ():
         found |= {row["index"]: (rule.name, row) for row in fields.iter_rows(named=True)}
     moved: dict[int, str] = {}
     for index, (name, row) in sorted(found.items()):

@@ -1,17 +1,16 @@
 """Find what an unknown wrapper has put in front of a log's lines."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 from operator import eq
 
 import polars as pl
 
-from logscope.families import FAMILIES
-from logscope.parse.engines import Engine
+from logscope.parse.engines import collected
+from logscope.parse.matching import PASSES, Matcher
 from logscope.parse.records.layouts import STAMP, Prefixed
-from logscope.parse.wrapping import CATCH_ALLS, matched
-from logscope.runs.family import line_grammars
+from logscope.parse.wrapping import known_among
 
 _LINES_SAMPLED, _LINES_TRIED = 200, 24
 _LEAST_LINES = 2
@@ -25,12 +24,12 @@ _CHANGING = (f"(?:{STAMP.pattern})", _NUMBER, _SPACE, _LEVEL)
 _PIECE = re.compile("".join(f"({pattern})|" for pattern in _CHANGING) + r"[^\W\d]+|.", re.DOTALL)
 
 
-def proven(frame: pl.DataFrame, lines: pl.DataFrame, chunks: Collection[int], engine: Engine) -> dict[int, Prefixed]:
+def proven(frame: pl.DataFrame, lines: pl.DataFrame, chunks: Collection[int], matcher: Matcher) -> dict[int, Prefixed]:
     """Those of the chunks in which most lines begin alike, and the rules know more of them with that start cut off."""
-    tried = {chunk: (texts, _cuts(texts)) for chunk, texts in _suspects(frame, lines, chunks).items()}
+    tried = {chunk: (texts, _cuts(texts)) for chunk, texts in _suspects(frame, lines, chunks, matcher).items()}
     rests = {cut.rest_of(text) for texts, cuts in tried.values() for cut in cuts for text in texts}
-    grammars = [grammar for grammar in line_grammars(FAMILIES) if grammar.name not in CATCH_ALLS]
-    known, found = matched(rests, grammars, engine) | {rest for rest in rests if not rest.strip()}, {}
+    known = known_among(rests, matcher, ["line"], exactly=True) | {rest for rest in rests if not rest.strip()}
+    found = {}
     for chunk, (texts, cuts) in tried.items():
         counts = [sum(cut.rest_of(text) in known for text in texts) for cut in cuts]
         if counts and max(counts) >= counts[0] + _LEAST_LINES:
@@ -38,12 +37,30 @@ def proven(frame: pl.DataFrame, lines: pl.DataFrame, chunks: Collection[int], en
     return found
 
 
-def _suspects(frame: pl.DataFrame, lines: pl.DataFrame, chunks: Collection[int]) -> dict[int, list[str]]:
+def _suspects(
+    frame: pl.DataFrame, lines: pl.DataFrame, chunks: Collection[int], matcher: Matcher
+) -> dict[int, list[str]]:
     """Some unknown and some known lines of each chunk whose unknown lines are many, or begin alike."""
-    is_unknown = pl.col("rule").is_null()
-    sampled = frame.select("chunk", "row", "line_no", "rule", "message").filter(
-        pl.col("line_no") <= _LINES_SAMPLED, pl.col("chunk").is_in(chunks), pl.col("rule").ne_missing("blank")
+    if not chunks:
+        return {}
+    # A family's rule counts only where a line shows that the family is there.
+    shown = pl.coalesce(matcher.shown_bit.values()).bitwise_or().over("chunk").fill_null(0)
+    is_foreign = (matcher.owner_bits["line"] & shown) == 0
+    has_no_error = pl.all_horizontal(pl.col("shape", "cause", "record").is_null())
+    is_unknown = pl.col("is_unknown")
+    sampled = collected(
+        frame.lazy()
+        .select("chunk", "row", "line_no", "message", "record", *PASSES)
+        .filter(pl.col("line_no") <= _LINES_SAMPLED, pl.col("chunk").is_in(chunks), pl.col("message") != "")
+        .select(
+            "chunk",
+            "row",
+            "message",
+            is_unknown=has_no_error & (pl.col("line").is_null() | is_foreign.fill_null(False)),
+        )
     )
+    if sampled["is_unknown"].sum() < _LEAST_LINES:
+        return {}
     are_many = (is_unknown.sum() >= _LEAST_LINES) & (is_unknown.mean() >= _LEAST_UNKNOWN_SHARE)
     spread = pl.int_range(pl.len()) % (pl.len() // _LINES_TRIED + 1) == 0
     first = pl.col("message").filter(is_unknown).str.head(1).str.replace("[0-9]", "0")
@@ -79,8 +96,10 @@ def _pattern(piece: re.Match[str]) -> str:
     return _CHANGING[piece.lastindex - 1] if piece.lastindex else re.escape(piece[0])
 
 
-def suspected(lines: pl.DataFrame) -> dict[int, str]:
-    """For each chunk that begins with mostly unknown lines, what most of them share behind the known prefixes."""
+def suspected(lines: pl.DataFrame) -> Iterator[tuple[int, str]]:
+    """A notice for each chunk whose first lines are mostly unknown, and begin alike behind the known prefixes."""
+    if lines["rule"].null_count() < _LEAST_OBSCURE_LINES:
+        return
     is_unknown = pl.col("rule").is_null()
     sampled = lines.select("chunk", "line_no", "rule", "bare").filter(
         pl.col("line_no") <= _LINES_SAMPLED, pl.col("rule").ne_missing("blank")
@@ -89,9 +108,6 @@ def suspected(lines: pl.DataFrame) -> dict[int, str]:
     unknown = sampled.filter(is_unknown & is_obscure.over("chunk"))
     # Lines that differ only in their numbers are one message, which has no prefix.
     different = unknown.filter(pl.col("bare").str.replace_all(_NUMBER, "0").is_first_distinct().over("chunk"))
-    starts = {
-        chunk: "".join(_shared(texts)[1])
-        for chunk, texts in different.group_by("chunk").agg("bare").rows()
-        if len(texts) >= _LEAST_OBSCURE_LINES
-    }
-    return {chunk: start for chunk, start in starts.items() if len(start.strip()) >= _SHORTEST_SHOWN}
+    for chunk, texts in different.group_by("chunk").agg("bare").rows():
+        if len(texts) >= _LEAST_OBSCURE_LINES and len((start := "".join(_shared(texts)[1])).strip()) >= _SHORTEST_SHOWN:
+            yield chunk, f"most lines are unknown and begin like {start!r}; if a wrapper put that there, cut it off"

@@ -1,45 +1,42 @@
 """Join the lines that a terminal broke at its right edge."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 
 import polars as pl
 
-from logscope.families import FAMILIES
 from logscope.parse.engines import Engine
-from logscope.parse.grammar import Grammar
+from logscope.parse.grammar import builtin
+from logscope.parse.matching import PASSES, Matcher
 from logscope.parse.prefixes import peel
 from logscope.parse.records.layouts import Entry
-from logscope.runs.family import cause_grammars, line_grammars, shape_grammars
 
-CATCH_ALLS = {name for family in FAMILIES for name in family.catch_alls}
 _NARROWEST, _WIDEST = 40, 320
 # A copy drops the spaces at a row's end, so a row that is this much shorter may have reached the edge too.
 _MOST_DROPPED_SPACES = 8
 _LONGEST_RUN_OF_SPACES = 40
 _LEAST_PREFIXED_SHARE = 0.75
 _PADDED_SHARE = 0.9
-_RULE_LINE = r"[-=*#_~+]+"
 _OTHER_WORDS = "and then, "
 _MOST_LINES_TRIED = 2000
 _START_CHARS, _OWN_START_CHARS = 8, 12
 _TAGS = re.compile(r"(\((?!Ray|pid)[^()]* pid=[0-9]+\) )?(\([^()]*pid=[^()]+\) )?")
 _COLOUR_CHARS = (11, 7)  # of a program's own tag, and of Ray's
-_OWN_START = re.compile(r"[a-z0-9]+_[a-z0-9_]+: |(main|error|warning|srv|slot)\b[: ]|Traceback |```")
 
 
-def widths(lines: pl.DataFrame, chunks: list[int], engine: Engine) -> dict[int, int]:
+def widths(lines: pl.DataFrame, chunks: list[int], matcher: Matcher) -> dict[int, int]:
     """The terminal's width, for those of the chunks that are wrapped.
 
     A table's rows have one length too, so the rules must show it: a row that is known only when joined to the next, or
     rows of different kinds that each go on in one that is unknown.
     """
-    likely = _likely_widths(lines).filter(pl.col("chunk").is_in(chunks))
-    breaks = _breaks(lines, likely) if len(likely) else None
-    if breaks is None or breaks.is_empty():
+    if not chunks or (likely := _likely_widths(lines).filter(pl.col("chunk").is_in(chunks))).is_empty():
         return {}
-    known = list(_known({*breaks["first"], *breaks["second"], *breaks["whole"]}, engine))
+    if (breaks := _breaks(lines, likely)).is_empty():
+        return {}
+    known = list(known_among({*breaks["first"], *breaks["second"], *breaks["whole"]}, matcher))
     first = pl.col("first")
     is_shown = (~first.is_in(known)).any() | (first.str.replace_all("[0-9 ]+", "0").n_unique() > 1)
     cut = breaks.filter(pl.col("whole").is_in(known), ~pl.col("second").is_in(known))
@@ -70,9 +67,9 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
         .filter(pl.col("line_no") <= _MOST_LINES_TRIED, pl.col("chunk") == pl.col("chunk").shift(-1))
         .join(likely, on="chunk", maintain_order="left")
         .filter((text.str.len_chars() == pl.col("width")) | text.str.starts_with("("))
-        .filter(~text.str.contains(f"^{_RULE_LINE}$"))
+        .filter(~text.str.contains(_regex("rule_line")))
         .filter(~text.str.ends_with(" " * _MOST_DROPPED_SPACES) | below.str.starts_with(" "))  # or only padded
-        .filter(below != "", start != start_below, ~below.str.contains(f"^(?:{_OWN_START.pattern})"))
+        .filter(below != "", start != start_below, ~below.str.contains(_regex("line_start")))
     )
     is_full = [len(row) == _edge(row, width) for row, width in rows["message", "width"].iter_rows()]
     return (
@@ -82,10 +79,10 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:
+def entries(lines: list[str], width: int, matcher: Matcher) -> Iterator[Entry]:
     if sum(len(line) == width for line in lines) > _PADDED_SHARE * len(lines):  # a console's copy fills every row
         lines = [line.rstrip(" ") for line in lines]
-    sequels, first = _sequels(lines, width, engine), 0
+    sequels, first = _sequels(lines, width, matcher), 0
     for place, line in enumerate(lines):
         if place + 1 in sequels:
             continue
@@ -96,13 +93,13 @@ def entries(lines: list[str], width: int, engine: Engine) -> Iterator[Entry]:
         first = place + 1
 
 
-def _sequels(lines: list[str], width: int, engine: Engine) -> set[int]:
+def _sequels(lines: list[str], width: int, matcher: Matcher) -> set[int]:
     """The rows that go on with the line above."""
     pairs = dict(enumerate(pairwise(lines), 1))
     doubtful = {place: pair for place, pair in pairs.items() if pair[1] and _may_be_full(*pair, width)}
     # What stands below a short row is certain to be a line's start, and so is whatever begins like it.
     certain = [line for place, line in enumerate(lines) if line and place not in doubtful]
-    prefixed = max(_prefixed(lines, engine), key=lambda rows: len(rows.intersection(certain)))
+    prefixed = max(_prefixed(lines, matcher.engine), key=lambda rows: len(rows.intersection(certain)))
     is_prefixed = sum(line in prefixed for line in certain) >= _LEAST_PREFIXED_SHARE * len(certain)
     if is_prefixed:
         doubtful |= {n: pair for n, pair in pairs.items() if _is_within_spaces(*pair, width)}
@@ -110,11 +107,11 @@ def _sequels(lines: list[str], width: int, engine: Engine) -> set[int]:
     else:
         starts = set(map(_start, certain))
         doubtful = {n: pair for n, pair in doubtful.items() if _start(pair[1]) not in starts}
-        doubtful = {n: pair for n, pair in doubtful.items() if not _OWN_START.match(pair[1])}
+        doubtful = {n: pair for n, pair in doubtful.items() if not re.match(_regex("line_start"), pair[1])}
     worded = {pair for pair in doubtful.values() if re.search("[A-Za-z]", pair[1])}
-    known = _known({line for pair in worded for line in pair}, engine)
+    known = known_among({line for pair in worded for line in pair}, matcher)
     rows = {text for _, below in worded for text in (below, _OTHER_WORDS + below)}
-    exact = matched(rows, [grammar for grammar in _grammars() if grammar.name not in CATCH_ALLS], engine)
+    exact = known_among(rows, matcher, exactly=True)
 
     def are_apart(above: str, below: str) -> bool:
         # Where a break is all but sure, it takes a rule that matches the row from its start, and only from there.
@@ -134,7 +131,7 @@ def _prefixed(lines: list[str], engine: Engine) -> list[set[str]]:
 
 def _may_be_full(line: str, below: str, width: int) -> bool:
     """PowerShell breaks between words, and leaves the space. A rule line goes on only in more of itself."""
-    if re.fullmatch(_RULE_LINE, line) and below[:1] != line[0]:
+    if re.match(_regex("rule_line"), line) and below[:1] != line[0]:
         return False
     room = len(below.partition(" ")[0]) if line.endswith(" ") else 0
     return _edge(line, width) - max(room, _MOST_DROPPED_SPACES) <= len(line) <= width
@@ -156,18 +153,18 @@ def _start(line: str) -> str:
     return re.sub(r"[0-9]", "0", line[:_OWN_START_CHARS])
 
 
-def _known(texts: set[str], engine: Engine) -> set[str]:
-    return matched(texts, _grammars(), engine)
+@cache
+def _regex(rule: str) -> str:
+    return builtin("shared/forms").regex(rule)
 
 
-def _grammars() -> list[Grammar]:
-    return [*line_grammars(FAMILIES), *shape_grammars(FAMILIES), *cause_grammars(FAMILIES)]
-
-
-def matched(texts: set[str], grammars: list[Grammar], engine: Engine) -> set[str]:
-    """Those that a rule matches, behind their prefixes."""
+def known_among(
+    texts: set[str], matcher: Matcher, passes: Sequence[str] = PASSES, *, exactly: bool = False
+) -> set[str]:
+    """Those that a rule matches, behind their prefixes. `exactly` leaves out the rules that take almost any line."""
     if not texts:
         return set()
-    messages = peel(pl.DataFrame({"text": list(texts)}).with_columns(message="text"), engine)
-    found = engine(messages["message"], grammars)
-    return {text for _, fields in found for text in messages["text"].gather(fields["index"])}
+    grammars = [g for name in passes for g in matcher.grammars[name] if not (exactly and g.name in matcher.catch_alls)]
+    messages = peel(pl.DataFrame({"text": list(texts)}).with_columns(message="text"), matcher.engine)
+    (rules,) = matcher.engine.first_rules(messages["message"], grammars)
+    return set(messages["text"].filter(rules.is_not_null()))

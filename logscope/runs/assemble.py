@@ -1,6 +1,5 @@
 """Feed a batch's events, in order, to the open runs of their streams."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
+from logscope.parse.supervisors import process_of
 from logscope.runs.family import Family
 from logscope.runs.handlers import Reply
 from logscope.runs.open_run import OpenRun
@@ -66,11 +66,6 @@ class Assembly:
         self.take_rows(run)
         self.rows[Finding] += family.findings.of(run)
         self.rows[Check] += family.checks.of_run(run)
-
-
-def process_of(stream: str) -> str:
-    """A stream's name without the process id, which each start changes."""
-    return re.sub(r"\[[0-9]+\]", "", stream)
 
 
 def take_finished(streams: dict[str, Stream], dead: set[str] | None, *, is_last: bool) -> list[Stream]:

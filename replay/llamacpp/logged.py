@@ -90,7 +90,7 @@ class Logged:
     def _captured(self, field: str) -> list[Any]:
         """What the grammars of causes capture in the failure's lines."""
         lines = pl.Series(self.errors.split("\n")).str.strip_chars()
-        matches = ENGINES["polars"](lines, cause_grammars([FAMILY_OF["llamacpp"]]))
+        matches = ENGINES["polars"].read(lines, cause_grammars([FAMILY_OF["llamacpp"]]))
         return [value for _, found in matches if field in found.columns for value in found[field].drop_nulls()]
 
     @property

@@ -1,6 +1,7 @@
 import random
 import re
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from tests.grammars import READINGS, assert_engines_agree, matched, messages_of
 from tests.helpers import LOGS
 
 GRAMMARS = [grammar.name for reading in READINGS for grammar in reading]
+OF_FORMS = ["shared/prefixes", "shared/supervisors", "shared/forms"]
 
 
 def examples(name):
@@ -22,12 +24,12 @@ def examples(name):
 
 
 def among(name):
-    if name == "shared/prefixes":
+    if name in OF_FORMS:
         return [builtin(name)]
     return next(reading for reading in READINGS if builtin(name) in reading)
 
 
-@pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
+@pytest.mark.parametrize("name", [*GRAMMARS, *OF_FORMS])
 def test_every_rule_has_an_example_that_reaches_it(name):
     verify(builtin(name))
     rules, lines = zip(*examples(name), strict=True)
@@ -47,7 +49,7 @@ def test_engines_agree_on_every_shape_of_recorded_line():
     assert_engines_agree(list({re.sub(r"\d+", "0", line)[:40]: line for line in messages if len(line) < 400}.values()))
 
 
-@pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes"])
+@pytest.mark.parametrize("name", [*GRAMMARS, "shared/prefixes", "shared/forms"])
 def test_engines_agree_on_changed_examples(name):
     chance, lines = random.Random(1), []
     for _, line in examples(name):
@@ -57,6 +59,40 @@ def test_engines_agree_on_changed_examples(name):
         del words[chance.randrange(len(words))]
         lines.append(" ".join(words))
     assert_engines_agree(lines, among(name))
+
+
+def assert_skipping_loses_nothing(lines, grammars):
+    """Both engines skip lines by literals and templates, so their agreement says nothing of that."""
+    rules = [rule for grammar in grammars for rule in grammar.rules]
+    tests = (pl.when(pl.col("line").str.contains(rule.regex)).then(pl.lit(rule.name)) for rule in rules)
+    expected = pl.DataFrame({"line": lines}).select(pl.coalesce(tests)).to_series()
+    found = [found and found[0] for found in matched(lines, grammars=grammars)]
+    assert not [row for row in zip(lines, found, expected, strict=True) if row[1] != row[2]][:5]
+
+
+@pytest.mark.parametrize("grammars", [*READINGS, *([builtin(name)] for name in OF_FORMS)])
+def test_a_line_gets_the_rule_that_trying_every_rule_gives(grammars):
+    chance, lines = random.Random(1), [line for grammar in grammars for _, line in examples(grammar.name)]
+    lines += [re.sub(r"[0-9]", lambda _: chance.choice("0123456789"), line) for line in lines * 3]
+    assert_skipping_loses_nothing(lines + messages_of("\n".join(path.read_text() for path in LOGS)), grammars)
+
+
+@pytest.mark.parametrize(
+    "regex",
+    [
+        "took 5[0-9]s",
+        "took [^5]+s",
+        "took [0-4]+s",
+        r"took \d\ds",
+        "^took .*",
+        "(?:ab|took )+[0-9]{2}s",
+        "(?i:TOOK) .+",
+    ],
+)
+def test_a_users_regex_is_tried_on_all_that_it_can_match(regex):
+    assert_skipping_loses_nothing(
+        ["took 12s", "took 51s", "took 7s", "took 49s"], [load("my.lark", f"took: /{regex}/")]
+    )
 
 
 @settings(max_examples=15)

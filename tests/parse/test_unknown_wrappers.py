@@ -1,9 +1,12 @@
 """A wrapper that no grammar knows is shown, and cut off where the rules prove it to be one."""
 
+from collections import Counter
+
 import pytest
 
 from logscope import batch
 from logscope.batch import Chunk, Options, ParserState, parse
+from logscope.parse.matching import Matcher
 from logscope.tables.core import Source
 from tests.helpers import LOGS, parsed, rows, run, sample
 from tests.parse.test_as_saved import figures
@@ -56,6 +59,24 @@ def test_only_the_wrapped_file_of_a_batch_gets_the_notice(db, write):
     path = write(wrapped("stern", ENTRIES))
     assert "begin like 'llama-7d9f8b-x2x4z server '" in run("ingest", path, *LOGS, "--db", db.path).stderr
     assert rows(db, "SELECT path FROM sources WHERE notice IS NOT NULL") == [(str(path),)]
+
+
+def test_the_other_files_of_its_batch_are_matched_once(monkeypatch):
+    texts, counts, match = (
+        [TEXT, wrapped("stern", ENTRIES), sample("vllm-server-traffic.log")],
+        Counter(),
+        Matcher.match,
+    )
+
+    def counted(matcher, frame, record_rules):
+        counts.update(frame["chunk"].unique())
+        return match(matcher, frame, record_rules)
+
+    alone = [parsed(text)["lines"]["rule"].to_list() for text in texts]
+    monkeypatch.setattr(Matcher, "match", counted)
+    tables = parse([Chunk(ParserState(Source(str(n), "log", 0)), text) for n, text in enumerate(texts)], Options())
+    assert counts == {0: 1, 1: 2, 2: 1}
+    assert [lines["rule"].to_list() for lines in tables["lines"].partition_by("source_id")] == alone
 
 
 def test_one_that_cannot_be_cut_off_is_still_shown(write, db):
