@@ -126,7 +126,7 @@ class Diagnosis:
         """Decide all that waits, and return the rule that gives the run's outcome."""
         self._set_aside()
         for rule in rules:
-            if Seen.END in rule.at and self.waiting:
+            if self.waiting and Seen.END in rule.at:
                 self.waiting = [i for i in self.waiting if not self._try(rule, i, end)]
             elif not rule.at and rule.fits(end):
                 self.fitted.add(rule.name)

@@ -14,7 +14,7 @@ _CODE = rf"-?(?:0x[0-9a-fA-F]{{8}}|\d{{1,3}}|1\d{{4}}|322\d{{7}})\b(?![-.:]\d| ?
 _DAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 
 # These look like numbers or names, and tell one error from another.
-_TELLING = (
+_KEPT = (
     rf"""(?i:\b(?:errno|winerror|status|code|signal|http(?:/[\d.]+)?|status_code|returncode)['"]?[ :=(]+){_CODE}""",
     rf"(?i:\berror) {_CODE}|(?i:\berror)[:=] ?{_CODE}(?! \w)",
     r"\b[45]\d\d (?=[A-Z][a-z]+\b)",  # 404 Client Error
@@ -36,7 +36,7 @@ _VARIABLE = (
     r"\b\w+(?:[-.]\w+)+",  # a file, host, pod or version
     r"\b\w*\d\w*",
 )
-_PART = re.compile(f"(?P<telling>{'|'.join(_TELLING)})|{'|'.join(_VARIABLE)}")
+_PART = re.compile(f"(?P<kept>{'|'.join(_KEPT)})|{'|'.join(_VARIABLE)}")
 _LIST = re.compile(r"\*(?:[\s,:x]*\*)+")
 _REPEAT = re.compile(r"(\b[A-Z][^.]*\.)(?: \1)+")
 
@@ -44,5 +44,5 @@ _REPEAT = re.compile(r"(\b[A-Z][^.]*\.)(?: \1)+")
 @lru_cache(maxsize=1024)
 def shape_of(error: str) -> str:
     """An error without its sizes, paths, addresses and ids. Its class, error codes and assertion stay."""
-    shape = _PART.sub(lambda part: part["telling"] or "*", " ".join(error[:_LONGEST_ERROR].split()))
+    shape = _PART.sub(lambda part: part["kept"] or "*", " ".join(error[:_LONGEST_ERROR].split()))
     return _REPEAT.sub(r"\1", _LIST.sub("*", shape))[:_LONGEST_SHAPE]

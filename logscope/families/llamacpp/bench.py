@@ -57,12 +57,8 @@ class Bench:
     def on_quality_progress(self) -> None:
         self.run.set("tool", "perplexity")
 
-    @on("perplexity")
-    def on_perplexity(self, figure: float | None, error: float | None) -> None:
-        self.on_quality_statistic("PPL", figure, error)
-
-    @on("quality_statistic")
-    def on_quality_statistic(self, metric: str, figure: float | None, error: float | None) -> None:
+    @on("perplexity", "quality_statistic")
+    def on_quality_statistic(self, figure: float | None, error: float | None, metric: str = "PPL") -> None:
         self.run.set("tool", "perplexity")
         self.run.rows.append(QualityResult(self.run.id, self.run.line, metric, figure, error))
         self.run.succeeded(Seen.READY)
@@ -151,22 +147,10 @@ class Bench:
         if self.run.config.tool != "bench" and "|" not in text:
             return Reply.DECLINED
         self.run.config.tool = "bench"
-        depth = f" @ d{context}" if context else ""
-        for test, n_prompt, n_gen, speed in (
-            (f"pp{prompt_tokens}", prompt_tokens, 0, prompt_rate),
-            (f"tg{tokens}", 0, tokens, rate),
-        ):
-            self.run.rows.append(
-                BenchResult(
-                    self.run.id,
-                    self.run.line,
-                    test=test + depth,
-                    n_prompt=n_prompt,
-                    n_gen=n_gen,
-                    n_depth=context,
-                    tokens_per_s=speed,
-                )
-            )
+        for n_prompt, n_gen, speed in ((prompt_tokens, 0, prompt_rate), (0, tokens, rate)):
+            row = BenchResult(self.run.id, self.run.line, n_prompt=n_prompt, n_gen=n_gen, tokens_per_s=speed)
+            row.n_depth, row.test = context, _test_name(n_prompt, n_gen, context)
+            self.run.rows.append(row)
         self.run.succeeded(Seen.READY)
         return None
 
@@ -202,9 +186,13 @@ def bench_row(run_id: str, line: int, record: dict[str, Any]) -> BenchResult:
         },
     )
     if row.n_prompt or row.n_gen:
-        test = "+".join(f"{part}{count}" for part, count in (("pp", row.n_prompt), ("tg", row.n_gen)) if count)
-        row.test = f"{test} @ d{row.n_depth}" if row.n_depth else test
+        row.test = _test_name(row.n_prompt, row.n_gen, row.n_depth)
     return row
+
+
+def _test_name(n_prompt: int | None, n_gen: int | None, depth: int | None) -> str:
+    test = "+".join(f"{part}{count}" for part, count in (("pp", n_prompt), ("tg", n_gen)) if count)
+    return f"{test} @ d{depth}" if depth else test
 
 
 def _setting(key: str, value: Any) -> Any:

@@ -92,9 +92,8 @@ class Loading:
     def has_experts_on_cpu(self) -> bool:
         config, weights = self.run.config, [buffer for buffer in self.buffers if buffer.purpose == "model"]
         on_gpu, on_cpu = (sum(b.size_mib or 0 for b in weights if b.on_gpu is side) for side in (True, False))
-        if not (
-            config.n_expert and config.gpu_layers and config.gpu_layers == config.gpu_layers_max and on_gpu and on_cpu
-        ):
+        is_offloaded = config.gpu_layers and config.gpu_layers == config.gpu_layers_max
+        if not (config.n_expert and is_offloaded and on_gpu and on_cpu):
             return False
         # A mapped buffer spans the file between its tensors, so its own size can overstate them.
         size = config.model_size_mib or max(on_cpu, on_gpu)
@@ -110,12 +109,8 @@ class Loading:
         return self.run.did_work or "n_ctx" in self.columns or self.run.diagnosis.has_given_up
 
     def once_per_process(self, marker: str) -> Reply | None:
-        if (
-            marker in self.markers
-            or self.has_run
-            or self.run.config.tool == "bench"
-            or (self.is_opened and not self.is_trial)
-        ):
+        has_loaded = self.has_run or (self.is_opened and not self.is_trial)
+        if marker in self.markers or has_loaded or self.run.config.tool == "bench":
             self.run.is_started_by_hand |= marker == "typed command"
             return Reply.NEXT_RUN
         self.markers.add(marker)
@@ -186,11 +181,8 @@ class Loading:
 
     @on("gpus_found")
     def on_gpus_found(self, number: int) -> Reply | None:
-        if (
-            self.has_run
-            and not self.in_version
-            and (self.run.did_work or self.buffers or self.run.diagnosis.has_given_up)
-        ):
+        got_far = self.run.did_work or self.buffers or self.run.diagnosis.has_given_up
+        if self.has_run and got_far and not self.in_version:
             return Reply.NEXT_RUN
         self.run.set("n_gpus", number)
         return None
@@ -278,14 +270,10 @@ class Loading:
         elif value == "1" and not self.in_draft:
             self.is_trial = True
 
-    @on("offloaded")
-    def on_offloaded(self, number: int, total: int) -> None:
+    @on("offloaded", "offloading")
+    def on_offloaded(self, number: int, total: int | None = None) -> None:
         self.keep("gpu_layers", number)
         self.keep("gpu_layers_max", total)
-
-    @on("offloading")
-    def on_offloading(self, number: int) -> None:
-        self.keep("gpu_layers", number)
 
     @on("buffer")
     def on_buffer(self, device: str | None, card: str | None, purpose: str | None, mib: float | None) -> None:

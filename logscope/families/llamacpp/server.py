@@ -136,8 +136,8 @@ class Server:
         self.run.set("tool", "server")
         self.tasks.failed(task, 400 if refusal else None, refusal or reason)
 
-    @on("handler_failed")
-    def on_handler_failed(self, status: int, quoted_reason: str) -> None:
+    @on("handler_failed", "key_refused")
+    def on_handler_failed(self, status: int = 401, quoted_reason: str = "Invalid API Key") -> None:
         self.run.set("tool", "server")
         self.tasks.failed(None, status, quoted_reason)
 
@@ -145,10 +145,6 @@ class Server:
     def on_answer_unparsed(self, status: int, unparsed: str) -> None:
         self.run.set("tool", "server")
         self.tasks.answer_failed(status, unparsed)
-
-    @on("key_refused")
-    def on_key_refused(self) -> None:
-        self.on_handler_failed(401, "Invalid API Key")
 
     @on("router_detail")
     def on_router_detail(self) -> None:

@@ -12,6 +12,8 @@ from logscope.tables.define import convert
 if TYPE_CHECKING:
     from logscope.families.llamacpp.run import LlamaRun
 
+_BARE_TIMES = {"load_time": "load_ms", "sample_time": "sample_ms", "predict_time": "eval_ms"}
+
 
 def request_ids(attributes: dict[str, str]) -> tuple[int | None, int | None]:
     slot, task = (convert(attributes.get(f"id_{x}", attributes.get(f"{x}_id")), int) for x in ("slot", "task"))
@@ -43,17 +45,14 @@ class Timings:
         self.end_of_text_line = self.run.line
         self.run.on_hint("end_of_text", value or "")
 
-    @on("load_time")
-    def on_load_time(self, ms: float | None) -> None:
-        self.block_for("load_ms").load_ms = ms
+    @on(*_BARE_TIMES)
+    def on_bare_time(self, rule: str, ms: float | None) -> None:
+        setattr(self.block_for(_BARE_TIMES[rule]), _BARE_TIMES[rule], ms)
 
-    @on("sample_time")
-    def on_sample_time(self, ms: float | None) -> None:
-        self.block_for("sample_ms").sample_ms = ms
-
-    @on("prompt_time")
-    def on_prompt_time(
+    @on("prompt_time", "eval_time")
+    def on_phase_time(
         self,
+        rule: str,
         ms: float | None,
         tokens: int,
         rate: float | None,
@@ -61,34 +60,25 @@ class Timings:
         task: int | None,
         attributes: str | None,
     ) -> None:
-        block = self._named("prompt_ms", slot, task, attributes)
-        block.line_no, block.logged_at = self.run.line, self.run.at
+        if rule == "prompt_time":
+            self._prompt_read(self._named("prompt_ms", slot, task, attributes), ms, tokens, rate)
+        else:
+            self._generated(self._named("eval_ms", slot, task, attributes), ms, tokens, rate)
+
+    def _prompt_read(self, block: Timing, ms: float | None, tokens: int, rate: float | None) -> None:
+        run = self.run
+        block.line_no, block.logged_at, run.did_work = run.line, run.at, True
         block.prompt_ms, block.prompt_tokens, block.prompt_tokens_per_s = ms, tokens, rate
-        if self.run.python.cached_tokens is not None:
-            block.cached_tokens, self.run.python.cached_tokens = self.run.python.cached_tokens, None
-        self.run.did_work = True
-        if ms and self.run.config.tool != "perplexity":
-            self.run.went_on(Seen.SERVED)
+        if run.python.cached_tokens is not None:
+            block.cached_tokens, run.python.cached_tokens = run.python.cached_tokens, None
+        if ms and run.config.tool != "perplexity":
+            run.went_on(Seen.SERVED)
 
-    @on("eval_time")
-    def on_eval_time(
-        self,
-        ms: float | None,
-        tokens: int,
-        rate: float | None,
-        slot: int | None,
-        task: int | None,
-        attributes: str | None,
-    ) -> None:
-        block = self._named("eval_ms", slot, task, attributes)
+    def _generated(self, block: Timing, ms: float | None, tokens: int, rate: float | None) -> None:
         block.eval_ms, block.eval_tokens, block.eval_tokens_per_s, block.eval_line_no = ms, tokens, rate, self.run.line
         if self.end_of_text_line and tokens <= 1 and ms == 0:
             self.empty_output = self.empty_output or (self.end_of_text_line, self.run.line)
         self.end_of_text_line = None
-
-    @on("predict_time")
-    def on_predict_time(self, ms: float | None) -> None:
-        self.block_for("eval_ms").eval_ms = ms
 
     @on("total_time")
     def on_total_time(self, ms: float | None, slot: int | None, task: int | None, attributes: str | None) -> None:
@@ -101,9 +91,8 @@ class Timings:
             self.run.server.tasks.timed(block)
         elif block.slot is None and not self.run.server.tasks.has_tasks:
             self.run.python.timed(block)
-        if _shows_speed(block) and (block.eval_tokens_per_s or 0) > (
-            (self.fastest and self.fastest.eval_tokens_per_s) or 0
-        ):
+        best = self.fastest.eval_tokens_per_s if self.fastest else None
+        if _shows_speed(block) and (block.eval_tokens_per_s or 0) > (best or 0):
             self.fastest = block
         # Some tools print their timings on the way out after an error, too.
         if (block.prompt_ms or block.eval_ms) and self.run.config.tool != "perplexity":

@@ -1,4 +1,4 @@
-"""The state machine over one submission's events."""
+"""One submission: its header, and the attempts of its stages with their steps, requests and errors."""
 
 import re
 from collections import Counter
@@ -17,6 +17,7 @@ from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Run, Stage, Step
 
 EMPTY_ERROR = re.compile(r"""[\w.]+(?:\(['"]?(?:None(?:: None)?)?['"]?\))?""")
+_STEPS = {"downloaded": "download", "loaded": "load", "saved": "save", "quantized": "quantize"}
 
 
 @dataclass(slots=True)
@@ -205,21 +206,9 @@ class PipelineRun(OpenRun):
     def on_service_ready(self, seconds: float | None) -> None:
         self._step("service_ready", seconds, within_job=False)
 
-    @on("downloaded")
-    def on_downloaded(self, seconds: float | None) -> None:
-        self._step("download", seconds)
-
-    @on("loaded")
-    def on_loaded(self, seconds: float | None) -> None:
-        self._step("load", seconds)
-
-    @on("saved")
-    def on_saved(self, seconds: float | None) -> None:
-        self._step("save", seconds)
-
-    @on("quantized")
-    def on_quantized(self, seconds: float | None) -> None:
-        self._step("quantize", seconds)
+    @on(*_STEPS)
+    def on_step(self, rule: str, seconds: float | None) -> None:
+        self._step(_STEPS[rule], seconds)
 
     @on("processed")
     def on_processed(self, repo: str, seconds: float | None) -> None:
@@ -243,32 +232,17 @@ class PipelineRun(OpenRun):
             self.run.name = self.run.name or name
             self.rows.append(StatusChange(self.id, self.line, status, reason))
 
-    @on("stress_answered")
-    def on_stress_answered(self, seconds: float | None) -> None:
-        self._request(seconds, True)
+    @on("stress_count", "stress_failed_count")
+    def on_stress_count(self, rule: str, number: int) -> None:
+        self._summary("requests" if rule == "stress_count" else "failed", number)
 
-    @on("stress_unanswered")
-    def on_stress_unanswered(self) -> None:
-        self._request(None, False)
+    @on("stress_percentile", "stress_mean")
+    def on_stress_time(self, seconds: float | None, number: int | None = None) -> None:
+        self._summary("mean" if number is None else f"p{number}", seconds)
 
-    @on("stress_count")
-    def on_stress_count(self, number: int) -> None:
-        self._summary("requests", number)
-
-    @on("stress_failed_count")
-    def on_stress_failed_count(self, number: int) -> None:
-        self._summary("failed", number)
-
-    @on("stress_percentile")
-    def on_stress_percentile(self, number: int, seconds: float | None) -> None:
-        self._summary(f"p{number}", seconds)
-
-    @on("stress_mean")
-    def on_stress_mean(self, seconds: float | None) -> None:
-        self._summary("mean", seconds)
-
-    def _request(self, seconds: float | None, ok: bool) -> None:
-        rounds = self.current.rounds
+    @on("stress_answered", "stress_unanswered")
+    def on_stress_request(self, rule: str, seconds: float | None = None) -> None:
+        rounds, ok = self.current.rounds, rule == "stress_answered"
         if not rounds or rounds[-1].summary or rounds[-1].retry_line:
             self.round_count += 1
             rounds.append(Round(self.round_count))
