@@ -67,9 +67,9 @@ class Incident:
 
     def _is_aftermath(self, error: Error) -> bool:
         """After an exception, an engine kills its own processes, and those that are left lose their peers."""
-        if error.rule.name != "oom_killed" and (error.is_own_cause or not self.errors[-1].rule.is_final):
-            return False
-        return self.root.rank >= Rank.THROWN
+        if error.rule.name == "oom_killed":
+            return self.is_final or self.root.rank >= Rank.THROWN
+        return self.errors[-1].rule.is_final and not error.is_own_cause and self.root.rank >= Rank.THROWN
 
     def retry(self, line: int, position: int, *, is_certain: bool) -> None:
         """Until the retry fails too, the errors before it prove nothing."""

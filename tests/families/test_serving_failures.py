@@ -206,6 +206,11 @@ FAILED = {
         "dmesg",
     ),
     "sglang's own kill": (sglang("TypeError: no"), "other", "TypeError: no"),
+    "sglang's own kill, with the exception cut off": (
+        SGLANG + "Received sigquit from a child process. It usually means the child failed.\nKilled\n",
+        "other",
+        "only reports that",
+    ),
     "the kernel's kill": (
         SGLANG + "[2026-03-10 09:00:09 TP0] Load weight begin. avail mem=9 GB\nKilled\n",
         "oom",
