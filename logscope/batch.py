@@ -61,6 +61,9 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     if not (last.is_last or last.state.source.line_count) and len(last.state.held + last.text) < LEAST_FIRST_SLICE:
         last.state.held += last.text
         return parse(chunks[:-1], options) if chunks[:-1] else {}
+    if len(chunks) == 1 and last.is_last and last.state.source.line_count and not (last.state.held or last.text):
+        # A sliced source usually ends with nothing left to read.
+        return _row_tables(chunks, Assembly()) | {"sources": TABLES["sources"].frame([last.state.source])}
     dispatcher = _dispatcher(options.engine)
     messages = _read(chunks, options)
     frame = with_subjects(messages.frame, [chunk.state.processes for chunk in chunks], dispatcher.matcher.engine)
@@ -73,17 +76,11 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     frame = _with_positions(frame, streams)
     assembly = assemble(streams, dispatcher.events(frame, messages.records, own))
     frame = _with_runs(frame.with_columns(dispatcher.rule_names(frame)), assembly)
-    for chunk in chunks:
-        for stream in take_finished(chunk.state.streams, chunk.state.dead, is_last=chunk.is_last):
-            for kind in stream.runs:
-                assembly.close(stream, FAMILY_OF[kind], stream.messages)
     tables = {}
     if (bars := bulk.progress_frames(frame, dispatcher.matcher)) is not None:
         tables["progress_frames"] = bars
         assembly.rows[Finding] += stalls(_with_earlier_frames(chunks[-1], bars))
-    for family in FAMILIES:
-        assembly.rows[Check] += family.checks.of_rows(assembly.rows)
-    tables |= {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}
+    tables |= _row_tables(chunks, assembly)
     if "file_line_no" in frame.columns:
         tables = order.with_file_lines(tables, frame, [chunk.state.source.source_id for chunk in chunks])
         frame = frame.sort("row", maintain_order=True)
@@ -94,6 +91,17 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         for name, rows in tables.items()
         if not rows.is_empty()
     }
+
+
+def _row_tables(chunks: Sequence[Chunk], assembly: Assembly) -> Tables:
+    """Closes the runs that are over, and gives the assembled rows with their checks."""
+    for chunk in chunks:
+        for stream in take_finished(chunk.state.streams, chunk.state.dead, is_last=chunk.is_last):
+            for kind in stream.runs:
+                assembly.close(stream, FAMILY_OF[kind], stream.messages)
+    for family in FAMILIES:
+        assembly.rows[Check] += family.checks.of_rows(assembly.rows)
+    return {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}
 
 
 @cache
