@@ -117,7 +117,7 @@ def _notes(plan: LlamaPlan, log: models.EngineLog) -> list[str]:
             sizes[buffer.purpose, buffer.device] += buffer.size_mib or 0
     if buffers := [f"{purpose} {mib:,.0f} on {device}" for (purpose, device), mib in sizes.items() if mib >= 1]:
         notes.append(f"Buffers, in MiB: {', '.join(buffers)}.")
-    if plan.failure == "oom":
+    if plan.failure == "oom" and not plan.has_gpu:  # a build that sees a GPU runs without a cap
         notes.append(
             f"Memory was capped at {plan.memory_mib:,} MiB; --set memory_mib=N stands in for a smaller machine."
         )

@@ -107,7 +107,9 @@ def run_once(program: Program, planned: LlamaPlan, budget: Budget) -> tuple[Meas
             measured.load_ms = figures.load_ms if len(endings) == 1 else measured.load_ms
         if ending.trouble:
             break
-    return measured, replace(endings[-1], peak_mib=max(ending.peak_mib for ending in endings))
+    # The log is read for the hardware, which a process that ran out of time may not have printed yet.
+    log = endings[-2].log if len(endings) > 1 and endings[-1].stopped_for == "time" else endings[-1].log
+    return measured, replace(endings[-1], log=log, peak_mib=max(ending.peak_mib for ending in endings))
 
 
 def _run(

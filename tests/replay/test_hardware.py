@@ -5,7 +5,11 @@ import platform
 import pytest
 
 from logscope.replay import machine
-from logscope.replay.llamacpp import builds, hardware, models
+from logscope.replay.engine import Budget
+from logscope.replay.llamacpp import builds, evidence, hardware, models, programs
+from logscope.replay.llamacpp.logged import Logged
+from logscope.replay.llamacpp.plans import Figures, Item, LlamaPlan, Measured
+from logscope.replay.supervise import Ending
 from tests.replay.recording import folder
 
 SSE3 = "system_info: n_threads = 2 (n_threads_batch = 2) / 2 | CPU : SSE3 = 1 | LLAMAFILE = 1 | \n"
@@ -50,6 +54,32 @@ def test_each_is_the_same_as_itself_and_not_as_the_other(logged, own, words):
     on_gpu = "offloaded" in logged
     assert hardware.of_engine(of(logged), of(logged), on_gpu=on_gpu) == []
     assert words in "; ".join(hardware.of_engine(of(logged), of(own), on_gpu=on_gpu))
+
+
+def run_of(text):
+    return Logged(of(text), {}, [], None, "", None, [], [], "run.log")
+
+
+def test_a_process_that_the_budget_stopped_does_not_hide_the_hardware(tmp_path):
+    """The program prints a whole log when it is first started, and nothing the second time."""
+    script = tmp_path / "llama-completion"
+    script.write_text('#!/bin/sh\n[ -e "$0.ran" ] && exec sleep 60\ntouch "$0.ran"\ncat "$0.log" >&2\n')
+    script.chmod(0o755)
+    script.with_suffix(".log").write_text(SSE3 + TIMES)
+    items = [Item(name=name, prompt_tokens=5, logged=Figures(prompt_ms=236, prompt_tokens=5)) for name in "ab"]
+    plan = LlamaPlan(mode="model", device="cpu", model="model.gguf", items=items)
+    run = run_of(SSE3 + TIMES)
+    measured, ending = programs.run_once(builds.Program(str(script), ""), plan, Budget.of(3))
+    found = evidence.of_run(plan, run, measured, ending)
+    assert (list(measured.items), ending.stopped_for) == (["a"], "time")
+    assert found.differences == [] and [timed.comparable for timed in found.deciding] == [True]
+
+
+@pytest.mark.parametrize(("device", "has_gpu", "is_capped"), [("cpu", False, True), ("cuda", True, False)])
+def test_memory_is_said_to_be_capped_only_without_a_gpu(device, has_gpu, is_capped):
+    plan = LlamaPlan(mode="model", device=device, model="m", items=[], failure="oom", memory_mib=900, has_gpu=has_gpu)
+    found = evidence.of_run(plan, run_of(SSE3), Measured(), Ending(0, None, 1, SSE3, "", 100))
+    assert any("Memory was capped at 900 MiB" in note for note in found.notes) == is_capped
 
 
 def test_a_mac_knows_its_own_chip(monkeypatch):
