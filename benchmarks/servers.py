@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import LOGSCOPE, cost, heading, interleaved, peak, ratio, row, seconds
-from tests.servers.logs import READY, launch, release, stamp, timings
+from tests.runs.logs import READY, launch, release, stamp, timings
 
 SHORT, ROUNDS = 100, 5
 

@@ -61,8 +61,8 @@ class Assembly:
         run = stream.runs[family.kind]
         run.last_known, run.position = min(run.position, position), position
         run.close()
-        run.run.name = run.run.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
-        run.rows.append(run.run)
+        run.row.name = run.row.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
+        run.rows.append(run.row)
         self.take_rows(run)
         self.rows[Finding] += family.findings.of(run)
         self.rows[Check] += family.checks.of_run(run)
@@ -143,8 +143,8 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             run = _begin(stream, family, line, run)
             run.position, run.at, run.clock_s = position, at, clock_s
             method(run, *arguments)
-        if at is not None and run.run.started_at is None:
-            run.run.started_at = at
+        if at is not None and run.row.started_at is None:
+            run.row.started_at = at
         if run is not stream.current or run.stage_name is not stream.stage:
             stream.current, stream.stage = run, run.stage_name
             assembly.marks.append((key, message, run.id, run.stage_name))

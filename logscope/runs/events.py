@@ -66,7 +66,7 @@ class Dispatcher:
             frame = frame.with_columns(pl.when(~is_own).then(pl.col("shape", "cause")), pl.col("may_fail") & ~is_own)
             is_error |= is_own
         numbers = {family.kind: number for number, family in enumerate(self.families)}
-        carried = [numbers[stream.current.run.kind] if stream.current else None for stream in streams]
+        carried = [numbers[stream.current.row.kind] if stream.current else None for stream in streams]
         frame = route(frame.with_columns(is_error=is_error), carried, self.matcher, goes_on=goes_on)
         waits = pl.any_horizontal("is_error", *self._needs_family.values())
         waiting = frame.filter("is_undecided").filter(waits)["row"].head(1).to_list() if goes_on else []

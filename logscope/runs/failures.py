@@ -29,7 +29,7 @@ class Answer:
 def failures(
     run: OpenRun, program: Program = UNKNOWN_PROGRAM, refine: Callable[[Incident, Answer], None] | None = None
 ) -> Iterator[Finding]:
-    if run.stop_line and run.run.outcome == "incomplete":
+    if run.stop_line and run.row.outcome == "incomplete":
         yield STOPPED.finding(run.id, Found(run.stop_line, "The program was told to stop, or ended in order."))
     for decision in run.diagnosis.decided.values():
         incident, severity = decision.incident, decision.severity

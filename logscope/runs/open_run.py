@@ -36,10 +36,10 @@ class OpenRun:
     # A family's own rules for the verdict, which are tried at the run's end before the shared ones.
     own_rules: ClassVar[tuple[Rule, ...]] = ()
 
-    def __init__(self, run: Run, previous: "OpenRun | None") -> None:
-        self.run = run
-        self.id = run.run_id
-        self.line = run.line_no  # of the event being handled
+    def __init__(self, row: Run, previous: "OpenRun | None") -> None:
+        self.row = row
+        self.id = row.run_id
+        self.line = row.line_no  # of the event being handled
         self.position = 0  # its place among the stream's messages, which other streams' lines do not move
         self.at: datetime | None = None
         self.clock_s: float | None = None  # as `lines.clock_s`; like `at`, the last that an event had
@@ -63,7 +63,7 @@ class OpenRun:
 
     @property
     def dated_s(self) -> float | None:
-        return None if self.at is None else (self.at - (self.run.started_at or self.at)).total_seconds()
+        return None if self.at is None else (self.at - (self.row.started_at or self.at)).total_seconds()
 
     @property
     def now(self) -> Now:
@@ -132,4 +132,4 @@ class OpenRun:
             has_user_failure=any("failure" in note.partition(":")[0] for _, note in self.user_rules),
         )
         rule = self.diagnosis.verdict(end, (*self.own_rules, *RULES))
-        self.run.outcome, self.run.decided_by = str(rule.outcome), rule.name
+        self.row.outcome, self.row.decided_by = str(rule.outcome), rule.name

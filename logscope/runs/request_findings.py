@@ -9,11 +9,11 @@ from logscope.runs.open_run import OpenRun
 
 def died_silently(run: OpenRun) -> Iterator[Found]:
     """A server started again with its load or requests unfinished, and no shutdown or error between."""
-    if run.run.decided_by == "restarted" and run.restart_line:
+    if run.row.decided_by == "restarted" and run.restart_line:
         lost = run.requests.unfinished
         doing = f"with {counted(lost, 'request')} in flight" if lost else "before it was ready"
         yield Found(
-            run.requests.unfinished_lines[-1] if lost else run.run.line_no,
+            run.requests.unfinished_lines[-1] if lost else run.row.line_no,
             f"The server died or was killed {doing}: it starts again with no shutdown between. "
             "The log does not hold the cause.",
             "Read its supervisor's log (journalctl, docker inspect, kubectl describe) and the kernel's (dmesg): "
@@ -28,12 +28,12 @@ def died_silently(run: OpenRun) -> Iterator[Found]:
 def unfinished_requests(run: OpenRun) -> Iterator[Found]:
     """Requests were in flight where the run's log ends."""
     count, lines = run.requests.unfinished, run.requests.unfinished_lines
-    if not count or run.run.decided_by == "restarted":
+    if not count or run.row.decided_by == "restarted":
         return
     in_flight = f"{counted(count, 'request')} in flight"
     if run.stop_line:
         message, advice = f"The server was stopped with {in_flight}.", "Let its requests end before you stop it."
-    elif run.run.outcome == "failed":
+    elif run.row.outcome == "failed":
         message, advice = f"The server failed with {in_flight}.", None
     else:
         message = f"The log stops with {in_flight}, and no shutdown: the server died, hangs, or is still at work."

@@ -7,9 +7,9 @@ import pytest
 
 import logscope
 from tests.helpers import ROOT, id_of, parsed, rows, run
-from tests.servers.logs import READY, launch, release, served, stamp, timings
+from tests.runs.logs import READY, launch, release, served, stamp, timings
 
-LOG = ROOT / "tests/servers/recorded/server-default.log"
+LOG = ROOT / "tests/runs/recorded/server-default.log"
 SEEN = json.loads(LOG.with_suffix(".client.json").read_text())
 
 

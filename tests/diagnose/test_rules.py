@@ -5,7 +5,7 @@ import pytest
 from logscope.diagnose.rules import RULES
 from logscope.families import FAMILIES
 from tests.helpers import parsed_together
-from tests.servers.logs import LOADING, READY, launch, served
+from tests.runs.logs import LOADING, READY, launch, served
 
 TRACEBACK = "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    work()\nKeyError: 'flux'\n"
 ERROR, COMPLAINT = "ERROR: flux misaligned\n", "init: failed to align the flux\n"

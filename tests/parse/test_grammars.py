@@ -15,7 +15,7 @@ from tests.grammars import READINGS, assert_engines_agree, matched, messages_of
 from tests.helpers import LOGS
 
 GRAMMARS = [grammar.name for reading in READINGS for grammar in reading]
-OF_FORMS = ["shared/prefixes", "shared/supervisors", "shared/forms"]
+OF_FORMS = ["shared/prefixes", "shared/supervisors", "shared/forms", "llamacpp/programs"]
 
 
 def examples(name):

@@ -19,7 +19,7 @@ from tests.helpers import SAMPLES, free_port, is_listening, sample, wait_until
 from tests.models import smol_gguf
 from tests.programs import program_folder
 from tests.replay.recording import by_name, folder, scaled
-from tests.servers.logs import READY, served
+from tests.runs.logs import READY, served
 
 OK, TOO_LONG = SAMPLES / "b5649-cli-ok.log", SAMPLES / "b9222-cli-prompt-too-long.log"
 

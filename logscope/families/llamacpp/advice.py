@@ -95,7 +95,7 @@ def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     config = run.config
-    is_excerpt = not (run.load.markers or config.command) and (run.run.line_no < incident.root.line or run.next_line)
+    is_excerpt = not (run.load.markers or config.command) and (run.row.line_no < incident.root.line or run.next_line)
     shows_load = config.model_path or run.load.buffers or run.did_work or config.gpu
     if not (config.tool in _HIDES_THE_LOAD or shows_load or is_excerpt):
         answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")

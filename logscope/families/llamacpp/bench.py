@@ -118,8 +118,8 @@ class Bench:
         is_faster = (row.tokens_per_s or 0) > ((self.fastest and self.fastest.tokens_per_s) or 0)
         if row.n_gen and not (row.n_prompt or row.n_depth) and is_faster:
             self.fastest = row
-        self.run.run.model = self.run.run.model or (model_name(str(values.get("model_filename") or "")) or row.model)
-        self.run.run.started_at = self.run.run.started_at or convert(values.get("test_time"), datetime)
+        self.run.row.model = self.run.row.model or (model_name(str(values.get("model_filename") or "")) or row.model)
+        self.run.row.started_at = self.run.row.started_at or convert(values.get("test_time"), datetime)
         machine = {"build": "build_number", "build_commit": "build_commit", "cpu": "cpu_info", "gpu": "gpu_info"}
         assign(self.run.config, {column: values.get(key) for column, key in machine.items()}, overwrite=False)
         self.run.did_work = self.run.has_finished_work = True

@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from logscope.diagnose.remedies import PLAIN_WORDS, Program
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.parse.grammar import builtin
 
 # From this build on, -fa takes a value.
 _FLASH_ATTENTION_VALUE = 6325
@@ -139,23 +140,10 @@ _KOBOLD = _PLAIN | {
 }
 _HOSTS = {
     "ollama": Program(_OLLAMA, " at "),
-    "python": Program(_PYTHON, "="),
     "lmstudio": Program(_LM_STUDIO, " at "),
     "koboldcpp": Program(_KOBOLD),
+    "python": Program(_PYTHON, "="),
 }
-# What gives a host away in a stream's name, a model's path or an error.
-_HOST_WORDS = {
-    "ollama": re.compile(
-        r"(?i)ollama|:11434|(llama|model) runner|llama-server process|try pulling|pull model|more system memory"
-        r"|do (load|embedding) request|post predict|health resp|server crash [0-9]"
-    ),
-    "lmstudio": re.compile(r"lm[- ]?studio", re.I),
-    "koboldcpp": re.compile("koboldcpp", re.I),
-    "python": re.compile(
-        r"Llama model from path|Model path does not|Failed to create llama_c|Requested tokens|from file:"
-    ),
-}
-_OWN_ERROR = re.compile(r"main ?:|srv |cmn |slot |common_|error while handling|error: (--|\w+ argument)")
 _UNKNOWN_HOST = Program(_PLAIN, " at ")
 
 
@@ -165,18 +153,19 @@ def program_of(run: LlamaRun) -> Program:
     if config.tool in _HOSTS:
         return _HOSTS[config.tool]
     errors = [error.text for found in run.diagnosis.decided.values() for error in found.incident.errors]
-    is_its_own = run.load.markers or config.tool or config.build or config.n_cpus or any(map(_OWN_ERROR.match, errors))
+    is_its_own = run.load.markers or config.tool or config.build or config.n_cpus
+    is_its_own = is_its_own or any(_shows("own_program", text) for text in errors)
     # People give llama.cpp the files that its hosts fetched, so a path tells only where llama.cpp shows no sign.
-    clues = [run.run.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
+    clues = [run.row.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
     clues += [] if is_its_own else [config.model_path or ""]
-    if host := next((host for host in _HOST_WORDS if any(host in _hosts_named(clue) for clue in clues)), None):
+    if host := next((host for host in _HOSTS if any(_shows(host, clue) for clue in clues)), None):
         return _HOSTS[host]
     return Program(_LLAMA_CPP | _of_this_build(run)) if is_its_own else _UNKNOWN_HOST
 
 
 @lru_cache(maxsize=1024)
-def _hosts_named(clue: str) -> set[str]:
-    return {host for host, words in _HOST_WORDS.items() if words.search(clue)}
+def _shows(program: str, text: str) -> bool:
+    return bool(re.match(builtin("llamacpp/programs").regex(program), text))
 
 
 def _of_this_build(run: LlamaRun) -> dict[str, str]:

@@ -44,8 +44,8 @@ class LlamaRun(OpenRun):
         "python": PythonServer,
     }
 
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
+    def __init__(self, row: Run, previous: OpenRun | None) -> None:
+        super().__init__(row, previous)
         self.config = LlamaConfig(self.id, self.line)
         self.lines: dict[str, int] = {}  # where each column of the config was logged
         self.hints: dict[str, Hint] = {}
@@ -67,7 +67,7 @@ class LlamaRun(OpenRun):
             self.lines[column] = self.line
 
     def line_of(self, column: str) -> int:
-        return self.lines.get(column, self.run.line_no)
+        return self.lines.get(column, self.row.line_no)
 
     @property
     def is_hosted(self) -> bool:
@@ -127,10 +127,10 @@ class LlamaRun(OpenRun):
         self._complete_config()
         load.buffers = load.buffers or list(self.ollama.planned_buffers.values())
         self.rows += [config, *load.metadata.values(), *load.buffers]
-        if config.model_path and not self.run.model:
+        if config.model_path and not self.row.model:
             is_blob = "sha256" in model_name(config.model_path)  # Ollama names its files by hash
-            self.run.model = (is_blob and config.model_name) or model_name(config.model_path)
-        self.run.name = self.run.model = self.run.model or config.model_name
+            self.row.model = (is_blob and config.model_name) or model_name(config.model_path)
+        self.row.name = self.row.model = self.row.model or config.model_name
 
     def _complete_config(self) -> None:
         assign(self.config, self.ollama.requested, overwrite=False)

@@ -166,7 +166,7 @@ class Server:
         values = key_values(attributes)
         if seconds := convert(values.get("timestamp"), int):
             self.tasks.stamp = (self.run.line, shifted(_EPOCH, seconds))
-            self.run.run.started_at = self.run.run.started_at or self.tasks.stamp[1]
+            self.run.row.started_at = self.run.row.started_at or self.tasks.stamp[1]
         return values
 
     @on("build_event")

@@ -84,7 +84,7 @@ class Tasks:
         at = run.at if run.dated_line == run.line else self.stamp[1] if self.stamp[0] == run.line else None
         if run.clock_s is not None or at is None:
             return Now(run.line, run.position, run.clock_s, at)
-        return Now(run.line, run.position, (at - (run.run.started_at or at)).total_seconds(), at)
+        return Now(run.line, run.position, (at - (run.row.started_at or at)).total_seconds(), at)
 
     def _task(self, number: int | None, now: Now | None = None) -> Task:
         """With no `now`, a task that is new here began before this line, as in an excerpt."""

@@ -21,7 +21,7 @@ class LogitsRun(OpenRun):
         row = LogitReference(self.id, self.line)
         assign(row, {key: value for key, value in values.items() if key in _KEYS})
         assign(row, {"extra": {key: value for key, value in values.items() if key not in _KEYS} or None})
-        self.run.model = row.model_type
+        self.row.model = row.model_type
         self.rows.append(row)
         return None
 

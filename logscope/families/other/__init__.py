@@ -18,7 +18,7 @@ _PROBE = re.compile(r"health|ready|live|ping|status|metrics|models|^/$")
 
 def quiet_service(incident: Incident, end: End) -> bool:
     """In a system's log every service has a last line, so an unknown one's complaint there proves nothing."""
-    return end.run.run.stream is not None and incident.weight == Weight.SUSPECT and not incident.retry_lines
+    return end.run.row.stream is not None and incident.weight == Weight.SUSPECT and not incident.retry_lines
 
 
 class OtherRun(OpenRun):

@@ -172,7 +172,7 @@ def unaccounted_time(run: PipelineRun) -> Iterator[Found]:
 
 def _is_own(run: PipelineRun, mention: Mention) -> bool:
     as_job = mention.name.replace("_", "-").replace("--", "-")
-    return mention.name == run.run.name or any(name.startswith(f"{as_job}-") for name in run.job_names)
+    return mention.name == run.row.name or any(name.startswith(f"{as_job}-") for name in run.job_names)
 
 
 @RULES.rule("foreign_line", "note")

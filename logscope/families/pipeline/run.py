@@ -83,8 +83,8 @@ def stage_failed(end: End) -> bool:
 class PipelineRun(OpenRun):
     own_rules = (Rule(stage_failed, outcome="failed"),)
 
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
+    def __init__(self, row: Run, previous: OpenRun | None) -> None:
+        super().__init__(row, previous)
         self.header: Header = {}
         self.submission: Submission | None = None
         self.points: list[LatencyPoint] = []
@@ -212,7 +212,7 @@ class PipelineRun(OpenRun):
 
     @on("processed")
     def on_processed(self, repo: str, seconds: float | None) -> None:
-        self.run.model = self.run.model or repo
+        self.row.model = self.row.model or repo
         if not self.job_steps:
             self._step("process", seconds)
         elif seconds is not None:
@@ -229,7 +229,7 @@ class PipelineRun(OpenRun):
         if name != self.header.get("submission_id", (0, name))[1]:
             self.foreign.append(Mention(self.line, name, text))
         else:
-            self.run.name = self.run.name or name
+            self.row.name = self.row.name or name
             self.rows.append(StatusChange(self.id, self.line, status, reason))
 
     @on("stress_count", "stress_failed_count")
@@ -297,9 +297,9 @@ class PipelineRun(OpenRun):
         if self.header:
             self.submission, self.points = header_rows(self.id, self.header)
             self.rows += [self.submission, *self.points]
-            self.run.name = self.submission.submission_id or self.run.name
-            self.run.model = self.submission.model_repo or self.run.model or self.submission.model_name
-            self.run.started_at = self.submission.timestamp or self.run.started_at
+            self.row.name = self.submission.submission_id or self.row.name
+            self.row.model = self.submission.model_repo or self.row.model or self.submission.model_name
+            self.row.started_at = self.submission.timestamp or self.row.started_at
         self.rows += self.outside.steps
         for attempt in self.attempts:
             for step in attempt.steps:

@@ -74,7 +74,7 @@ def slow_start(run: ServingRun) -> Iterator[Found]:
 @RULES.rule("stall")
 def silent_workers(run: ServingRun) -> Iterator[Found]:
     """vLLM waited three times or more, a minute each, for its workers, and no progress follows."""
-    if run.waits.count >= _LEAST_WAITS and run.run.outcome != "failed":
+    if run.waits.count >= _LEAST_WAITS and run.row.outcome != "failed":
         yield Found(
             run.waits.line,
             f"The engine waited a minute for its workers {run.waits.count:,} times, and the log shows no progress "

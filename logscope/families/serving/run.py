@@ -38,8 +38,8 @@ class ServingRun(OpenRun):
     program: ClassVar[Program]
     own_rules: ClassVar[tuple[Rule, ...]] = (Rule(benchmark_failed, outcome="failed"),)
 
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
+    def __init__(self, row: Run, previous: OpenRun | None) -> None:
+        super().__init__(row, previous)
         self.config = ServingConfig(self.id, self.line)
         self.arguments: dict[str, Any] = {}
         self.startup, self.load, self.load_tests = Startup(), Load(), LoadTests()
@@ -85,7 +85,7 @@ class ServingRun(OpenRun):
     def launched(self) -> None:
         if not self.startup.phases:
             self.stop_line = None
-            self.startup.begin(LAUNCH, self.run.line_no, self.now_s)
+            self.startup.begin(LAUNCH, self.row.line_no, self.now_s)
         self._progressed()
 
     def _progressed(self) -> None:
@@ -172,7 +172,7 @@ class ServingRun(OpenRun):
 
     def name_model(self, model: object) -> None:
         if isinstance(model, str) and model:
-            self.run.model = self.run.model or model
+            self.row.model = self.row.model or model
 
     def close(self) -> None:
         has_succeeded = self.is_ready or self.diagnosis.has_served
@@ -181,8 +181,8 @@ class ServingRun(OpenRun):
             self.restart_line = self.next_line
         is_starting = self.is_server and bool(self.startup.phases) and not has_succeeded
         self.judge(has_succeeded=has_succeeded, is_server=not self.is_script, is_starting=is_starting)
-        has_failed = self.run.outcome == "failed"
-        self.run.name = self.run.model and self.run.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
+        has_failed = self.row.outcome == "failed"
+        self.row.name = self.row.model and self.row.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
         self.config.draft_acceptance = self.load.acceptance
         plain = {name: value for name, value in self.arguments.items() if reprs.is_plain(value)}
         self.config.arguments = to_json(plain) if plain else None

@@ -40,8 +40,8 @@ _DEVICE_WORDS = ("cuda", "cpu", "npu", "xpu", "target")
 class SglangRun(ServingRun):
     program = PROGRAM
 
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
+    def __init__(self, row: Run, previous: OpenRun | None) -> None:
+        super().__init__(row, previous)
         self.has_limits = False
         self.last_retraction = ""  # since the last load sample
         self.new_tokens = self.cached_tokens = 0  # since the last load sample
@@ -52,7 +52,7 @@ class SglangRun(ServingRun):
             return Reply.NEXT_RUN
         if not self.arguments:
             # The lines above it are vLLM's or a library's, whose times have no year.
-            self.run.started_at = self.at
+            self.row.started_at = self.at
             self.launched()
         self.arguments = reprs.parsed(settings)
         self.name_model(self.arguments.get("model_path"))

@@ -52,8 +52,8 @@ class VllmRun(ServingRun):
     program = PROGRAM
     own_rules = (*ServingRun.own_rules, Rule(script_ended, (Seen.END,)))
 
-    def __init__(self, run: Run, previous: OpenRun | None) -> None:
-        super().__init__(run, previous)
+    def __init__(self, row: Run, previous: OpenRun | None) -> None:
+        super().__init__(row, previous)
         self.has_config = self.has_drafter = False
         self.engine_line = 0  # where the engine became ready
         self.compile_step = "compile"
@@ -104,13 +104,13 @@ class VllmRun(ServingRun):
         self.launched()
         self.has_config = True
         self.set(version=version)
-        self.run.model = values.get("model") if isinstance(values.get("model"), str) else self.run.model
+        self.row.model = values.get("model") if isinstance(values.get("model"), str) else self.row.model
         self._configure(values, overwrite=True)
         self.arguments = values | self.arguments
         return None
 
     def _is_other_model(self, values: Mapping[str, Any]) -> bool:
-        return self.has_config and values.get("model") != self.run.model
+        return self.has_config and values.get("model") != self.row.model
 
     @on("vllm_dumped_config")
     def on_dumped_config(self, version: str, settings: str) -> None:

@@ -44,7 +44,7 @@ class Answer(Tracked):
     def finish(self) -> None:
         Tracked.finish(self)
         if at := self.written_at and shifted(self.written_at, -self.host.zone_s):
-            place_by_end(self.row, (at - (self.host.run.run.started_at or at)).total_seconds(), at)
+            place_by_end(self.row, (at - (self.host.run.row.started_at or at)).total_seconds(), at)
 
 
 @dataclass(slots=True)
@@ -66,8 +66,8 @@ class Ollama:
         if config.tool == "ollama":
             self.run.config.tool = "ollama"
             self.zone_s, self.earlier_loads = previous.ollama.zone_s, dict(previous.ollama.earlier_loads)
-            if config.model_path and previous.has_finished_work and previous.run.outcome != "failed":
-                self.earlier_loads[config.model_path] = (previous.run.line_no, config.n_ctx)
+            if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
+                self.earlier_loads[config.model_path] = (previous.row.line_no, config.n_ctx)
 
     @on("ollama_event", "ollama_detail")
     def on_ollama_event(self) -> None:
@@ -247,7 +247,7 @@ class Ollama:
         if self.cpu_share:
             return Reply.NEXT_RUN
         self.on_ollama_event()
-        self.run.run.model = self.run.run.model or name
+        self.run.row.model = self.run.row.model or name
         self.cpu_share = (self.run.line, cpu_share if cpu_share is not None else 100 if processor == "CPU" else 0)
         self.run.set("n_ctx_slot", context)
         self.run.has_finished_work = True

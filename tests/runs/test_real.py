@@ -5,7 +5,7 @@ from dataclasses import astuple
 import pytest
 
 from tests.helpers import rows, wait_until
-from tests.servers import traffic
+from tests.runs import traffic
 
 pytestmark = pytest.mark.heavy
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.helpers import parsed, rows, run
-from tests.servers.logs import LOADING, READY, STOPPING, launch, served
+from tests.runs.logs import LOADING, READY, STOPPING, launch, served
 
 WORKING = READY + served(0, 2)
 BUSY = WORKING + launch(20)

@@ -1,6 +1,6 @@
 """Real servers on loopback, and mixed traffic whose client-side figures are the truth.
 
-python -m tests.servers.traffic FOLDER records each server's log, with what its client saw.
+python -m tests.runs.traffic FOLDER records each server's log, with what its client saw.
 """
 
 import hashlib
