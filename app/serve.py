@@ -1,6 +1,5 @@
 """Start Streamlit, on loopback and without usage statistics unless told otherwise."""
 
-import ipaddress
 import os
 import socket
 import sys
@@ -8,13 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from logscope.errors import LogscopeError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+from logscope.safe_text import is_loopback
 
 
 def environment(database: str, host: str, allow_writes: bool) -> dict[str, str]:

@@ -28,7 +28,7 @@ def imply(**parameters: str) -> None:
 
 
 def begin(page: str) -> None:
-    """What was implied holds while the address stays, so that new data does not swap the run that is being read."""
+    """Keep the implied parameters until the URL changes, so that new data does not swap the run being read."""
     address = (page, st.query_params.to_dict())
     if st.session_state.get("address") != address:
         imply()

@@ -21,6 +21,7 @@ from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.ingest.summary import SHOWN_WITHIN_LINES, IngestSummary, nothing_in, notices_of
 from logscope.ingest.upgrade import up_to_date
+from logscope.replay.request import PathLike, Request
 from logscope.safe_text import printable
 from logscope.sources.decode import checked_encoding
 from logscope.sources.files import File, expanded, find_logs
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 _RUNS_SENT_AT_ONCE = 500
 _log = logging.getLogger("logscope")
@@ -251,7 +251,7 @@ class Database:
         """What `replay` would do with these options, as JSON data for a worker."""
         from logscope.replay import session
 
-        return session.plan(self.path, self._one_run(run), session.Request(**options))
+        return session.plan(self.path, self._one_run(run), Request(**options))
 
     def replay(
         self,
@@ -277,7 +277,7 @@ class Database:
         from logscope.replay import session
 
         self._check_writable("replay")
-        request = session.Request(
+        request = Request(
             model, endpoint, device, repeats, budget, settings, try_fix, stage, model_config, config, llama_cpp
         )
         return session.replay(self.path, self._one_run(run), request, progress)
@@ -286,10 +286,10 @@ class Database:
         self, *, since: When | None = None, progress: Callable[[str], None] = _silent, **options: Any
     ) -> "FailedReplays":
         """Replay one run of each group of failures. The options are `replay`'s, and `budget` is for all together."""
-        from logscope.replay import failed, session
+        from logscope.replay import failed
 
         self._check_writable("replay")
-        request, start = session.Request(**options), moment(since)
+        request, start = Request(**options), moment(since)
         self._upgrade()
         return failed.replay(self.path, start, request, progress)
 
@@ -305,9 +305,9 @@ class Database:
         progress: Callable[[str], None] = _silent,
     ) -> "TuneResult":
         """Time the logged work under each combination of `tries` and each build, against the logged settings."""
-        from logscope.replay import session, tune
+        from logscope.replay import tune
 
-        request = session.Request(model=model, budget=budget, settings=settings)
+        request = Request(model=model, budget=budget, settings=settings)
         return tune.tune(self.path, self._one_run(run), request, tries or {}, _flattened([llama_cpp or ()]), progress)
 
     def replay_result(self, file: PathLike) -> "ReplayResult":

@@ -1,5 +1,6 @@
 """Keep text from a log inert wherever it is shown, and check the addresses that a user gives."""
 
+import ipaddress
 import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -29,6 +30,12 @@ def http_url(text: str) -> SplitResult | None:
         if (url := urlsplit(text)).scheme in ("http", "https") and url.hostname and url.port != 0:
             return url
     return None
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def to_csv(frame: "pl.DataFrame") -> str:

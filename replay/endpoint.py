@@ -20,6 +20,7 @@ from logscope.errors import LogscopeError
 from logscope.replay.engine import SPENT, Budget
 from logscope.replay.plans import from_data
 from logscope.replay.request import NotReplayable
+from logscope.safe_text import is_loopback
 
 DEFAULT_TIMEOUT_S = 60.0
 # One token each in nearly every vocabulary. Shuffled, so that no request finds its prompt in a cache.
@@ -55,7 +56,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Answer:
-    """One with neither seconds nor an error did not come within the budget."""
+    """If both `seconds` and `error` are None, the budget ran out before the answer came."""
 
     seconds: float | None = None
     error: str | None = None
@@ -144,7 +145,8 @@ class Server:
             last = last + random.choices(WORDS, k=shared - len(last))
             self.post(last, replace(call, output_tokens=1))
         count = max(1, call.cached_tokens + call.prompt_tokens - self.extra_tokens - shared)
-        first = random.choice([word for word in WORDS[1:] if [word] != last[shared : shared + 1]])  # nor the probe's
+        # The first new word differs from those of the last prompt and the warm-up, so no more is cached than logged.
+        first = random.choice([word for word in WORDS[1:] if [word] != last[shared : shared + 1]])
         words = [*last[:shared], first, *random.choices(WORDS, k=count - 1)]
         answer = self.post(words, call)
         if answer.seconds:
@@ -226,8 +228,7 @@ def _stem(name: str) -> str:
 
 
 def is_this_machine(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    return host in ("localhost", "::1") or host.startswith("127.")
+    return is_loopback(urlsplit(url).hostname or "")
 
 
 def send(target: Target, batches: list[Batch], budget: Budget) -> Sent:

@@ -1,6 +1,5 @@
 """One replay for each group of failures, within one budget."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -79,7 +78,7 @@ def replay(database: str, since: datetime | None, request: Request, progress: Pr
         found = next((each for each in candidates if budget.left > 0 and _can_run(database, *asked(each))), None)
         groups.append(found or candidates[0])
         runnable += [found] if found else []
-    # Those that cannot run say so at once, and take no share of the time.
+    # Groups that cannot be replayed go first: they are refused at once, so the others can share all the time.
     done: dict[GroupReplay, GroupReplay] = {}
     for group in sorted(groups, key=lambda group: group in runnable):
         if budget.left < _LEAST_S:
@@ -93,7 +92,7 @@ def replay(database: str, since: datetime | None, request: Request, progress: Pr
 
 def _suited(request: Request, run: Run, fingerprint: str) -> Request:
     """Each run gets the options that are meant for its kind."""
-    is_llama, is_file = run.kind == "llamacpp", os.fspath(request.model or "").lower().endswith(".gguf")
+    is_llama, is_file = run.kind == "llamacpp", (request.model_name or "").lower().endswith(".gguf")
     own = replace(
         request, fingerprint=fingerprint, model=request.model if is_llama == is_file or request.endpoint else None
     )

@@ -1,4 +1,4 @@
-"""The one judge: from any engine's evidence to a verdict."""
+"""Turn any engine's evidence into a verdict."""
 
 import math
 from collections import Counter
@@ -99,7 +99,7 @@ def _overall(evidence: Evidence) -> Outcome:
 
 
 def _agreement(verdicts: list[str]) -> str:
-    """One measure among many can stray by chance, so a direction takes half of them."""
+    """One measure among many can stray by chance, so `faster` or `slower` needs at least half of them."""
     counts = Counter(verdict for verdict in verdicts if verdict != "not_comparable")
     directions = [direction for direction in _DIRECTIONS if counts[direction]]
     if not counts:

@@ -1,13 +1,12 @@
 """The engine that sends the load of a logged vLLM or SGLang benchmark to a server that the user names."""
 
-import os
 from dataclasses import dataclass, replace
 from statistics import median
 
 from logscope.families.serving.tables import LoadTest
 from logscope.replay import endpoint, judge, machine
 from logscope.replay.engine import Budget, Engine
-from logscope.replay.plans import Cost, Plan
+from logscope.replay.plans import Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence, Timed
 from logscope.store.reader import Reader
@@ -39,9 +38,7 @@ class Load:
 
 @dataclass(kw_only=True)
 class LoadPlan(Plan):
-    endpoint: str
-    model: str | None = None
-    timeout_s: float
+    target: endpoint.Target
     loads: list[Load]
 
 
@@ -62,19 +59,17 @@ def _plan(logged: Logged, request: Request) -> LoadPlan:
     if not stated:
         raise NotReplayable("The benchmark's result lacks its duration, or usable counts of requests and tokens.")
     loads, doubts = _fitting(stated, _BUDGET_SHARE * request.budget)
-    tokens = sum(load.requests * (load.call.prompt_tokens + load.call.output_tokens) for load in loads)
+    timeout_s = changes.get("timeout_s", request.budget)
     plan = LoadPlan(
         mode="endpoint",
         device=None,
-        endpoint=request.endpoint,
-        model=os.fspath(request.model) if request.model else None,
-        timeout_s=changes.get("timeout_s", request.budget),
+        target=endpoint.Target(request.endpoint, timeout_s, request.model_name, logged.run.model),
         loads=loads,
         machine=machine.describe(request.endpoint),
         caveats=[endpoint.ON_TRUST],
         doubts=doubts,
         notes=["Every request has the logged mean lengths. Answers are not streamed, so no first token is timed."],
-        cost=Cost(tokens=tokens, disk_mib=0, most_seconds=request.budget),
+        tokens=sum(load.requests * (load.call.prompt_tokens + load.call.output_tokens) for load in loads),
     )
     if len(loads) < len(logged.tests):
         plan.notes.append(f"{len(loads)} of the {len(logged.tests)} logged results are replayed; the budget decides.")
@@ -117,12 +112,12 @@ def _load_of(test: LoadTest) -> Load | None:
 
 
 def _measure(plan: LoadPlan, logged: Logged, budget: Budget) -> Evidence:
-    found, target = Evidence(), endpoint.Target(plan.endpoint, plan.timeout_s, plan.model, logged.run.model)
+    found, target = Evidence(), plan.target
     for load in plan.loads:
         call = replace(load.call, concurrency=min(load.call.concurrency, _MOST_IN_FLIGHT))
         if budget.left > 0:
             sent = endpoint.send(target, [endpoint.Batch(load.name, [call] * load.requests)], budget)
-            found.notes += [f"Sent to {plan.endpoint} ({sent.model}); the log's: {logged.run.model or 'not named'}."]
+            found.notes += [f"Sent to {target.url} ({sent.model}); the log's: {logged.run.model or 'not named'}."]
             found.notes += sent.notes
             _add(found, load, sent)
         else:

@@ -10,13 +10,6 @@ PLAN_VERSION = 1
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cost:
-    tokens: int
-    disk_mib: int | None = None
-    most_seconds: float
-
-
 @dataclass(kw_only=True)
 class Plan:
     """Each engine adds its own fields. The session fills in the run and the budget."""
@@ -30,7 +23,7 @@ class Plan:
     caveats: list[str] = field(default_factory=list)  # said in the verdict's own line
     doubts: list[str] = field(default_factory=list)  # caveats that rule out `faster` and `slower`
     machine: Machine | None = None
-    cost: Cost | None = None
+    tokens: int | None = None  # how many the work reads and generates
     not_replayable: str | None = None
     stages: list[str] | None = None  # those of a pipeline that something can stand in for
 

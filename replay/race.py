@@ -68,7 +68,7 @@ R = TypeVar("R", bound=Runner)
 
 
 def pick(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> None:
-    """Rounds for those whose standing is still open. It leaves time for the fresh rounds."""
+    """Run the runners that have no verdict yet, leaving time for `confirm`."""
     budget = budget.share(_PICKING_SHARE)
     for number in range(1, _MOST_PICKING_ROUNDS + 1):
         running = [runner for runner in runners if runner.verdict == "inconclusive" and not runner.is_clearly_faster]
@@ -77,7 +77,7 @@ def pick(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> None:
 
 
 def confirm(baseline: Runner, runners: Sequence[R], budget: Budget) -> R | None:
-    """The one that looks best, and any other that was clearly faster, meet the baseline again."""
+    """Time the best-looking runner, and any clearly faster one, against the baseline again. Returns the winner."""
     hopeful = sorted((runner for runner in runners if runner.looks_faster), key=lambda runner: runner.ratio or 1)
     finalists = [runner for runner in hopeful if runner is hopeful[0] or runner.is_clearly_faster]
     while finalists and _rounds_that_fit(baseline, finalists, budget) < _LEAST_ROUNDS:

@@ -52,6 +52,10 @@ class Request:
         if self.endpoint and not ((url := http_url(self.endpoint)) and not url.username):
             raise LogscopeError("--endpoint is a URL such as http://127.0.0.1:8080; a key goes in $LOGSCOPE_API_KEY")
 
+    @property
+    def model_name(self) -> str | None:
+        return os.fspath(self.model) if self.model else None
+
     def changes(self, kinds: Mapping[str, type], option: str = "--set") -> dict[str, Any]:
         """The values of `settings`, typed. `option` names them in an error."""
         changed = {}

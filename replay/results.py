@@ -106,7 +106,7 @@ class Evidence:
     seconds: float | None = None  # what the work took, less loading; None unless all of it was done
     repeats: int = 1
     is_repeatable: bool = True
-    # Where the work settled what the plan left open.
+    # What was actually used, where the plan left it open.
     mode: str | None = None
     device: str | None = None
     machine: Machine | None = None
@@ -121,7 +121,7 @@ class Evidence:
         return [timed for timed in self.timings if timed.decides and timed.logged]
 
     def add(self, repeat: "Evidence") -> None:
-        """Takes in another repeat of the same plan. What it measured of other work is left out."""
+        """Add the samples of another repeat of the same plan. Timings that the first lacks are dropped."""
         more = {(timed.name, timed.of, timed.logged): timed.samples for timed in repeat.timings}
         self.timings = [replace(t, samples=[*t.samples, *more.get((t.name, t.of, t.logged), ())]) for t in self.timings]
         self.other_work = self.other_work or repeat.other_work

@@ -26,18 +26,10 @@ from logscope.store.writer import writing
 from logscope.tables.core import Replay, Run
 from logscope.tables.define import to_json
 
-__all__ = ["Request", "judge_file", "plan", "replay"]
 _ROOM_FOR_REPEAT = 1.1  # times the last one's length
 AnyEngine = Engine[Any, Any]
 # The first that takes a run replays it.
-ENGINES: list[AnyEngine] = [
-    remote.ENGINE,
-    programs.ENGINE,
-    library.ENGINE,
-    logits.ENGINE,
-    pipeline.ENGINE,
-    load_test.ENGINE,
-]
+ENGINES: list[AnyEngine] = [each.ENGINE for each in (remote, programs, library, logits, pipeline, load_test)]
 
 
 def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, Any]:
@@ -53,7 +45,7 @@ def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, An
 
 
 def _stamped(made: Plan | NotReplayable, run: Run, request: Request) -> Plan:
-    """With its run and budget. A refusal is stored as a plan too."""
+    """Add the run and the budget to a plan. A refusal is stored as a plan too."""
     if isinstance(made, NotReplayable):
         made = Plan(mode=None, device=None, not_replayable=str(made), stages=made.stages)
     return replace(made, run_id=run.run_id, budget_s=request.budget)
@@ -96,7 +88,7 @@ def _repeated(engine: AnyEngine, planned: Plan, logged: Any, repeats: int | None
             break
         started = time.monotonic()
         evidence.add(engine.measure(planned, logged, budget.within(f"repeat {evidence.repeats + 1}")))
-    # A server that the user names is one of the other programs.
+    # With --endpoint, the server itself would count as another program that keeps the machine busy.
     evidence.was_crowded = bool(evidence.deciding) and planned.mode != "endpoint" and cpu_use.was_crowded()
     return evidence
 

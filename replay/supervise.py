@@ -27,7 +27,7 @@ _LOG_BYTES_KEPT = 4 << 20
 @dataclass
 class Ending:
     code: int  # below 0 for a signal
-    stopped_for: str | None  # "time" or "memory", where it was we who stopped it
+    stopped_for: str | None  # "time" or "memory", if logscope stopped it
     seconds: float
     log: str
     out: str
@@ -52,7 +52,7 @@ class Ending:
 
 
 def confined(command: Sequence[str], cap_mib: int | None) -> list[str]:
-    """A GPU runtime cannot start under a cap, so it is given none."""
+    """The command, run through confine.py on Linux. Pass no cap for GPU work: its runtime cannot start under one."""
     launcher = [sys.executable, "-I", "-S", str(Path(__file__).with_name("confine.py")), str(cap_mib or 0)]
     return [*launcher, *command] if sys.platform == "linux" else list(command)
 
@@ -93,7 +93,7 @@ def run(
     environment: dict[str, str] | None = None,
     until: Callable[[], bool] = lambda: False,
 ) -> Ending:
-    """Once `until` holds, the process has done its part: it is asked to leave, and that counts as success."""
+    """When `until` returns True the process is terminated, and that counts as success."""
     (scratch / "stdin").write_text(stdin)
     # On Windows a virtual environment's launcher stands between a worker and this process.
     own = {"TMPDIR": str(scratch), "LOGSCOPE_PARENT": str(os.getpid()) if os.name == "posix" else ""}
@@ -149,7 +149,7 @@ def _watch(
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """With all that it started. Windows has no process groups."""
+    """Kill it and its children. Windows has no process groups."""
     with suppress(OSError, psutil.Error):
         if hasattr(os, "killpg"):
             os.killpg(process.pid, signal.SIGKILL)

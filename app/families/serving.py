@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from logscope.answers.pages import serving
+from logscope.answers.pages import figures, serving
 from logscope.app import charts, ui
 from logscope.app.panels import Panel, settings, table
 
@@ -12,12 +12,12 @@ from logscope.app.panels import Panel, settings, table
 def panels(run_id: str) -> list[Panel]:
     samples, axis = ui.ask(serving.load, run_id)
 
-    def over_time(title: str, unit: str, *figures: str, is_main: bool = False) -> Panel:
-        rows = samples.filter(pl.col("figure").is_in(figures)).drop("figure")
+    def over_time(title: str, unit: str, *names: str, is_main: bool = False) -> Panel:
+        rows = samples.filter(pl.col("figure").is_in(names)).drop("figure")
         draw = partial(charts.points, x="place", y="value", series="series", line="linear", titles=(axis, unit))
         return Panel(title, rows, draw, ["place"], is_main=is_main)
 
-    tests = ui.ask(serving.load_tests, run_id)
+    tests = ui.ask(figures.load_tests, run_id)
     titles = ("Throughput (tokens/s)", "Median first token (ms)")
     trade = partial(charts.points, x="output_tokens_per_s", y="first_token_p50_ms", titles=titles)
     return [

@@ -21,13 +21,9 @@ def store(logs: list[tuple[str, bytes]]) -> list[Added]:
     files = [File(f"{FOLDER}{name}", named=True, size=len(data), data=data) for name, data in logs]
     loader = local.ingest(ui.database().path, files, "polars", lambda *_: None)
     rows = ui.ask(added.of_sources, loader.source_ids, earlier)
-    for error in loader.summary.errors:
-        # A file's own name may hold the colon that ends a label.
-        start = max((len(file.label) for file in files if error.startswith(file.label)), default=0)
-        rest, _, why = error[start:].partition(": ")
-        rows.append(Added(error[:start] + rest, "refused", why))
+    rows += [Added(error, "refused") for error in loader.summary.errors]  # each message begins with its file
     rows += [Added(label, "refused", "a binary file, not a log") for label in loader.skipped]
-    silent = [file.label for file in files if not any(row.file.partition("!/")[0] == file.label for row in rows)]
+    silent = [file.label for file in files if not any(row.file.startswith(file.label) for row in rows)]
     rows += [Added(label, "no run", "It holds no file.") for label in silent]
     return sorted(rows, key=lambda row: (row.result != "refused", row.result != "no run", row.outcome != "failed"))
 

@@ -20,14 +20,13 @@ def planned(path: str, run: str, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe(plan: dict[str, Any], action: str) -> None:
-    cost = plan["cost"]
     found = plan.get("program") or plan.get("machine", {}).get("engine")
     engine = f" with {found}" if found else ""
-    disk = f", {cost['disk_mib']:,} MiB of disk for the twin" if cost.get("disk_mib") else ""
-    work = f"{cost['tokens']:,} tokens{disk}, " if action == "replay" else ""
+    disk = f", {plan['twin_mib']:,} MiB of disk for the twin" if plan.get("twin_mib") else ""
+    work = f"{plan['tokens']:,} tokens{disk}, " if action == "replay" else ""
     ui.text(
         f"Plan: {plan['mode']} mode{engine}, device {plan['device'] or 'of the server'}. "
-        f"Cost: {work}at most {cost['most_seconds']:,.0f} s."
+        f"Cost: {work}at most {plan['budget_s']:,.0f} s."
     )
     if warnings := [*plan.get("caveats", ()), *plan.get("doubts", ())]:
         ui.text(f"Beware: {'; '.join(warnings)}.")

@@ -4,7 +4,7 @@ import streamlit as st
 
 from logscope.answers import traffic_summary
 from logscope.answers.explain import Point
-from logscope.answers.pages import one_run
+from logscope.answers.pages import figures
 from logscope.answers.parts import Quote, Text, lines
 from logscope.app import families, log, markup, panels, picker, tables, ui, url
 from logscope.app.markup import Html, link, tag
@@ -82,7 +82,7 @@ if explanation.traffic:
     with st.expander("The requests in figures"):
         st.code("\n".join(lines([traffic_summary.section(explanation.traffic)])), language=None)
 
-if len(checks := ui.ask(one_run.checks, run_id)):
+if len(checks := ui.ask(figures.checks, run_id)):
     wrong = (checks["verdict"] == "mismatch").sum()
     title = f"Checks: {explanation.checks_ok:,} ok" + (f", {wrong:,} not adding up" if wrong else "")
     with st.expander(title, expanded=bool(wrong)):

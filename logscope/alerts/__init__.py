@@ -1,1 +1,1 @@
-"""Tell each new finding of a watched log, once."""
+"""Raise one alert for each new finding of a watched log."""

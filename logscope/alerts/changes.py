@@ -24,7 +24,7 @@ def versions(reader: Reader, paths: Sequence[str]) -> dict[str, str]:
 
 
 def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_runs") -> list[Sighting]:
-    """Of a run's findings with one fingerprint, the gravest and first."""
+    """Of a run's findings with one fingerprint, only the most severe, then the first."""
     columns = ", ".join(f'f."{column.name}"' for column in fields(Finding))
     query = f"""SELECT source_id, coalesce(own_id, run_id), s.path, parts, f.line_no, name, note, {columns}
         FROM findings f JOIN {runs} USING (run_id) JOIN sources s USING (source_id)

@@ -1,4 +1,4 @@
-"""Decide which findings are news, and when to tell them. No clock and no database: both are given."""
+"""Decide which findings need an alert, and when. The caller supplies the time and the findings."""
 
 import json
 from collections import defaultdict
@@ -11,7 +11,7 @@ from logscope.answers.times import utc_now
 from logscope.diagnose.findings import counted
 from logscope.tables.core import Finding
 
-# Longer than one poll, so that a half-written traceback is whole and a burst is counted before it is told.
+# Longer than one poll, so that a half-written traceback is whole and a burst is counted before its alert.
 SETTLE_S = 1.5
 LONGEST_SETTLE_S = 4.0
 # The log of a healthy, busy server always stops in mid-request.
@@ -24,7 +24,7 @@ LONGEST_HOLD_S = 3600.0
 class Alert(Finding):
     """A finding. Its `occurrences` are all those of its fingerprint since the last alert, in `runs` runs."""
 
-    alerted_at: datetime = datetime.min  # until it is told
+    alerted_at: datetime = datetime.min  # set when the alert is sent
     path: str
     file_line_no: int  # differs from `line_no` in a rotated log
     name: str | None
@@ -59,7 +59,7 @@ class Sighting:
 @dataclass(frozen=True)
 class _Waiting:
     sighting: Sighting
-    count: int  # occurrences that are not told yet
+    count: int  # occurrences with no alert yet
     since: float
     changed: float
 
@@ -81,7 +81,7 @@ class Storms:
             self._told[sighting.key] = sighting.finding.severity, sighting.finding.occurrences
 
     def see(self, source_ids: Collection[str], sightings: Iterable[Sighting], now: float) -> None:
-        """All the findings that these sources have now. One that is gone before its turn is never told."""
+        """Record all findings that these sources have now. One that disappears before it is due raises no alert."""
         earlier = self._waiting
         self._waiting = {key: entry for key, entry in earlier.items() if entry.sighting.source_id not in source_ids}
         for sighting in sightings:
@@ -122,7 +122,7 @@ class Storms:
         return alerts
 
     def held(self) -> int:
-        """Occurrences that wait for their storm's next alert."""
+        """How many occurrences are held back because their fingerprint had an alert recently."""
         return sum(entry.count for entry in self._waiting.values() if not _is_unfinished(entry.sighting))
 
     def _tell(self, entries: list[_Waiting]) -> Alert:

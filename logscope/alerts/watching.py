@@ -20,15 +20,15 @@ _COMMANDS_AT_ONCE = 8
 
 
 class Alerter:
-    """What is stored when it starts is no news, which is why a restart repeats nothing."""
+    """Findings that are already stored at the start raise no alert, so a restart repeats nothing."""
 
     def __init__(self, database: str, paths: Sequence[str]) -> None:
         self._database, self._paths = database, paths
-        self._storms, self._lock = Storms(), threading.Lock()
+        self.storms, self._lock = Storms(), threading.Lock()
         self.touched: set[str] = set()
         with reading(database) as reader:
             self._versions = changes.versions(reader, paths)
-            self._storms.take_as_told(changes.sightings(reader, self._versions, "runs"))
+            self.storms.take_as_told(changes.sightings(reader, self._versions, "runs"))
 
     def after(self, step: IngestSummary, opened: Reader | None = None) -> IngestSummary:
         """Take in what a step stored. Returns it with the counts of the files that it changed."""
@@ -40,18 +40,15 @@ class Alerter:
             repeats = changes.sightings(reader, copies, "runs") if copies else []
             step = changes.recounted(reader, step, changed)
         with self._lock:
-            self._storms.see(changed - copies, news, monotonic())
-            self._storms.take_as_told(sighting for sighting in repeats if sighting.owner == sighting.finding.run_id)
+            self.storms.see(changed - copies, news, monotonic())
+            self.storms.take_as_told(sighting for sighting in repeats if sighting.owner == sighting.finding.run_id)
         self._versions = versions
         self.touched |= changed
         return step
 
     def due(self, *, is_last: bool = False) -> list[Alert]:
         with self._lock:
-            return self._storms.due(monotonic(), is_last=is_last)
-
-    def held(self) -> int:
-        return self._storms.held()
+            return self.storms.due(monotonic(), is_last=is_last)
 
 
 def watch(
@@ -91,7 +88,7 @@ def watch(
             telling.result()
         alerter.after(IngestSummary())  # the interrupt may have come between a step and its report
         tell(alerter.due(is_last=True))
-    if held := alerter.held():
+    if held := alerter.storms.held():
         logging.getLogger("logscope").warning(
             "notice: not alerted: %s of what had an alert shortly before", counted(held, "repeat")
         )

@@ -79,7 +79,7 @@ def compare(reader: Reader, a: Run, b: Run) -> Comparison:
 
 
 def _unmatched(reader: Reader, run: Run, compared: list[str | int]) -> list[str]:
-    """A run compared with itself lists all that it timed. A bench row is known by its line, as its name can vary."""
+    """The run's timings that were not compared. Comparing it with itself lists them all; bench rows go by line."""
     timed = FAMILY_OF[run.kind].compared_timings(reader, (run.run_id, run.run_id))
     return [own.name for own in timed if own.name != "request" and (own.line_a or own.name) not in compared]
 

@@ -42,7 +42,7 @@ class Point:
 
     @property
     def label(self) -> str:
-        """Its kind, what it befell and how often."""
+        """Its kind, with its category, scope and count."""
         remarks = [self.category] if self.category and self.category != self.kind else []
         if self.severity == "failure":
             remarks.append(f"{self.scope} scope")
@@ -64,7 +64,7 @@ class Explanation(Worded):
     outcome: str
     summary: str = ""
     root_cause: Point | None = None
-    findings: list[Point] = field(default_factory=list)  # all but the root cause, the gravest first
+    findings: list[Point] = field(default_factory=list)  # all but the root cause, the most severe first
     checks_ok: int = 0
     mismatches: list[Check] = field(default_factory=list)
     started_at: datetime | None = None
@@ -76,7 +76,7 @@ class Explanation(Worded):
 
     @property
     def starts(self) -> int:
-        """The runs that it stands for."""
+        """How many runs it covers: more than one for a crash loop."""
         return self.crash_loop.starts if self.crash_loop else 1
 
     @property

@@ -47,7 +47,7 @@ def root_of(reader: Reader, given: str, run_ids: list[str]) -> str:
 
 
 def new_note(reader: Reader, fingerprint: str, text: str, run_ids: list[str]) -> Note:
-    """It holds on to one of `run_ids` if it can, so that it follows that run should the group split."""
+    """A note linked to one of `run_ids` if possible, so that it stays with that run if the group is split."""
     query = f"""SELECT run_id, line_no, source_id FROM (
             SELECT run_id, f.line_no, source_id, fingerprint FROM findings f JOIN runs USING (run_id)
             UNION ALL SELECT run_id, line_no, source_id, fingerprint FROM notes

@@ -88,7 +88,7 @@ _SPREADS = [f"{time}_{rank}_ms" for time in ("queue", "prompt", "total") for ran
 
 
 def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
-    """Of those that have requests."""
+    """A summary for each of these runs that has requests."""
     served = [row[0] for row in reader.tuples(f"SELECT DISTINCT run_id FROM requests WHERE {WANTED}", [list(run_ids)])]
     if not served:
         return {}
@@ -113,12 +113,12 @@ def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
 
 
 def _least_slow_ms(traffic: Traffic) -> float:
-    """Where a twentieth is enough requests, the slowest are among those."""
+    """With many requests the slowest all lie above the 95th percentile, so the rest need no sorting."""
     return traffic.total.p95_ms if traffic.total and traffic.outcomes["ok"] > 100 * _MOST_SLOWEST else 0
 
 
 def _among(run_ids: Sequence[str]) -> str:
-    """Only a written-out list is applied before a view's aggregates, which spares other runs' requests."""
+    """DuckDB filters before a view's aggregates only for a literal list, not for a parameter."""
     return f"run_id IN ({', '.join(map(literal, run_ids))})"
 
 

@@ -1,4 +1,4 @@
-"""Keep notes with their failures. A note holds on to one failure's line, since better rules may change fingerprints."""
+"""Keep notes with their failures. A note is linked to a line, since better rules may change fingerprints."""
 
 import duckdb
 

@@ -1,4 +1,4 @@
-"""Read the store. Every connection is sealed: it cannot write, reach other files, or be unsealed."""
+"""Read the store. A connection cannot write, reach other files, or change those settings."""
 
 import os
 import threading

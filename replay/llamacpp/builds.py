@@ -46,14 +46,14 @@ class Program:
 
     @cached_property
     def flags(self) -> dict[str, str]:
-        """Each with the word that follows it, which shows its values."""
+        """Each flag in --help, with the word after it, which shows the values that it takes."""
         return {flag: word for names, word in _HELP_LINE.findall(self.help) for flag in re.findall(r"[\w-]+", names)}
 
     def optional(self, flag: str, *values: object) -> list[str]:
         return [flag, *map(str, values)] if flag in self.flags else []
 
     def arguments(self, settings: Settings) -> tuple[list[str], list[str]]:
-        """Also the settings that this program has no flag for."""
+        """The arguments for these settings, and the names of those that this program has no flag for."""
         words, lacking = [], []
         for key, value in as_data(settings).items():
             flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")

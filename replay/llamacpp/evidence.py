@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from logscope.families.llamacpp.shapes import rounding_of_count
+from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay import judge
 from logscope.replay.engine import SPENT
 from logscope.replay.llamacpp import hardware, models
@@ -44,7 +45,7 @@ def of_run(plan: LlamaPlan, run: Logged, measured: Measured, ending: Ending, tok
         found.outcomes.append(_emptiness(measured.output))
     elif plan.seeds:
         found.gaps.append("The empty output was not tested: that needs llama-completion, and time for it.")
-    found.facts += _sizes(plan, measured, log)
+    found.facts += _sizes(plan, run.config, measured, log)
     found.other_work = list(dict.fromkeys([*found.other_work, *_other_work(found.facts)]))
     found.notes += _notes(plan, log)
     return found
@@ -60,7 +61,7 @@ def _failure(logged: Finding, own: Finding | None, plan: LlamaPlan, measured: Me
 
 
 def of_answers(subject: str, logged: str, items: list[Item], measured: Measured, trouble: str | None = None) -> Outcome:
-    """Whether a failure came back, where only a server's answers tell."""
+    """Whether a failure came back, judged by the server's answers alone."""
     error = next(reversed(measured.errors.values()), None)
     cause = "context_overflow" if measured.overflowed else error and "another error"
     unfinished = trouble or (None if all(item.name in measured.items for item in items) else SPENT)
@@ -68,7 +69,7 @@ def of_answers(subject: str, logged: str, items: list[Item], measured: Measured,
 
 
 def _causes(logged: Finding, own: Finding) -> tuple[str, str]:
-    """Names that are equal only for the same cause. Most kinds hold many, so their fingerprints must agree."""
+    """A name for each failure, equal only if the cause is the same. One kind can cover many causes."""
     if logged.kind != own.kind or logged.kind in _KINDS_THAT_ARE_CAUSES or logged.fingerprint == own.fingerprint:
         return logged.kind, own.kind
     if logged.rule == "prompt_too_long":  # llama-cpp-python's worker finds that out only as its cache fills
@@ -94,8 +95,8 @@ def _emptiness(output: Output) -> Outcome:
     return Outcome("not_reproduced", f"The model answered{share}: {output.text!r}")
 
 
-def _sizes(plan: LlamaPlan, measured: Measured, log: models.EngineLog) -> list[Measure]:
-    logged, n_params = plan.logged, measured.n_params or log.config.n_params
+def _sizes(plan: LlamaPlan, logged: LlamaConfig, measured: Measured, log: models.EngineLog) -> list[Measure]:
+    n_params = measured.n_params or log.config.n_params
     rounding = max(rounding_of_count(count or 1) for count in (logged.n_params, n_params))
     found = judge.exact("n_params", logged.n_params, n_params, rounding)
     if size := logged.model_size_mib:

@@ -18,7 +18,7 @@ _SEARCH_SHARE = 0.7
 
 
 def advised(measure: Measure, plan: LlamaPlan, logged: Logged, first: ReplayResult, budget: Budget) -> Fix:
-    """The failure's own fix; for a run that did not fail, that of the gravest finding that has one."""
+    """The failure's own fix; for a run that did not fail, that of the most severe finding that has one."""
     findings = [logged.failure] if plan.failure and logged.failure else logged.findings
     gravest = sorted((f for f in findings if f.fix), key=lambda f: (f.kind != "empty_output", f.severity == "note"))
     stated = json.loads(gravest[0].fix or "{}") if gravest else {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig
 from logscope.replay.machine import Machine, same_name
 
-# Those that choose ggml's kernels.
+# The instruction sets that choose ggml's kernels.
 _INSTRUCTIONS = re.compile(
     r"\b(SSE3|AVX|AVX2|AVX_VNNI|AVX512|AVX512_VNNI|AVX512_BF16|AMX_INT8|FMA|F16C|NEON|DOTPROD|MATMUL_INT8|SVE|SME|VSX"
     r"|RISCV_V) ?= ?1\b"

@@ -25,7 +25,7 @@ _OTHER_FILE = re.compile(r"lora|adapter|mmproj|projector|draft model", re.IGNORE
 
 @dataclass(frozen=True)
 class Logged:
-    """All that planning needs from the database, so that it is not held meanwhile."""
+    """All that planning needs from the database, so that the database can be closed during the replay."""
 
     hardware: Hardware
     metadata: dict[str, str | None]
@@ -64,7 +64,7 @@ class Logged:
 
     @property
     def had_gpu(self) -> bool:
-        """Even with no layer on it, a GPU takes the large batches."""
+        """Whether a GPU was there at all. Even with no layer on it, llama.cpp uses it for large batches."""
         return self.used_gpu or self.hardware.saw_gpu
 
     @property

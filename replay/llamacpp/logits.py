@@ -11,7 +11,7 @@ from logscope.replay.engine import SPENT, Budget, Engine
 from logscope.replay.judge import exact, fact
 from logscope.replay.llamacpp import models
 from logscope.replay.llamacpp.plans import Settings
-from logscope.replay.plans import Cost, Plan, from_data
+from logscope.replay.plans import Plan, from_data
 from logscope.replay.request import NotReplayable, Request, require
 from logscope.replay.results import Evidence, Measure, Outcome
 from logscope.replay.supervise import run_worker
@@ -71,11 +71,10 @@ def _make(row: LogitReference, request: Request) -> LogitsPlan:
         )
     require("llama_cpp")
     model = models.given(request.model)
-    inspection = models.inspect(model)
-    if inspection.log.failure:
-        raise LogscopeError(f"{model}: {inspection.log.failure.message}")
-    device = models.device_for(request.device, inspection.facts, wanted=False)
-    file = inspection.log
+    facts, file = models.inspect(model)
+    if file.failure:
+        raise LogscopeError(f"{model}: {file.failure.message}")
+    device = models.device_for(request.device, facts, wanted=False)
     pairs = {
         "model_type": (row.model_type, file.config.architecture),
         "vocab_size": (row.vocab_size, file.config.n_vocab),
@@ -86,9 +85,9 @@ def _make(row: LogitReference, request: Request) -> LogitsPlan:
         raise models.refusal(model, found)
     return replace(
         _plan(model, Inputs(tokens, row.decode_token_id, row.smoke_text or ""), device),
-        machine=machine.describe(inspection.facts.engine),
+        machine=machine.describe(facts.engine),
         notes=[f"Model: {model}."],
-        cost=Cost(tokens=len(tokens) + 1, disk_mib=0, most_seconds=request.budget),
+        tokens=len(tokens) + 1,
     )
 
 

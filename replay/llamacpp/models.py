@@ -59,15 +59,12 @@ class Facts:
     extra_tokens: int = 0
 
 
-@dataclass(frozen=True)
-class Inspection:
-    facts: Facts
-    log: EngineLog
+Inspection = tuple[Facts, EngineLog]
 
 
 @lru_cache(maxsize=2)
 def read_log(text: str) -> EngineLog:
-    """It is one process's, so what the grammars take for several runs is joined."""
+    """Parse one process's log. If the parser sees several runs in it, their rows are merged."""
     tables = parse([Chunk(ParserState(Source("worker", "worker", 0)), text + "\n")], Options())
 
     def rows(row_class: type) -> list[Any]:
@@ -81,7 +78,7 @@ def read_log(text: str) -> EngineLog:
 
 
 def read_ending(ending: Ending) -> EngineLog:
-    """With the line that a shell adds for a signal."""
+    """Parse its log, adding the line that a shell prints for a death by signal."""
     return read_log(f"{ending.log}\n{ending.signal_name or ''}")
 
 
@@ -95,7 +92,7 @@ def _inspected(model: str | None, _written_at: int) -> Inspection:
     ending, result = run_worker(WORKER, {"task": "inspect", "model": model}, Budget.of(_INSPECT_S), None)
     if "engine" not in result:
         raise LogscopeError(f"llama-cpp-python does not start. {ending.trouble}")
-    return Inspection(from_data(Facts, result), read_ending(ending))
+    return from_data(Facts, result), read_ending(ending)
 
 
 def device_for(asked: str, facts: Facts, *, wanted: bool) -> str:
@@ -126,7 +123,7 @@ def find(logged_path: str | None, log_path: str) -> str | None:
 
 
 def differences(config: LlamaConfig, metadata: dict[str, str | None], file: EngineLog) -> list[str]:
-    """What only one side states is no difference."""
+    """How the file differs from the logged model, in the values that both sides state."""
     pairs = {column: (getattr(config, column), getattr(file.config, column)) for column in _SHAPE_COLUMNS}
     pairs |= {key: (value, file.metadata.get(key)) for key, value in metadata.items() if _IDENTIFYING.match(key)}
     if "general.file_type" not in metadata and config.tensor_types and file.config.tensor_types:

@@ -11,9 +11,8 @@ from logscope.replay import cache, machine
 from logscope.replay.engine import Budget
 from logscope.replay.llamacpp import models, work
 from logscope.replay.llamacpp.logged import Logged
-from logscope.replay.llamacpp.plans import Item, LlamaPlan, Sizes
+from logscope.replay.llamacpp.plans import Item, LlamaPlan
 from logscope.replay.llamacpp.settings import SETTINGS, settle
-from logscope.replay.plans import Cost
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, Request
 from logscope.tables.core import Finding
 
@@ -32,15 +31,14 @@ def changes_of(request: Request) -> dict[str, Any]:
 def make(
     logged: Logged, request: Request, inspect: Callable[[str | None], models.Inspection], *, is_server: bool = False
 ) -> LlamaPlan:
-    changes, config, failure = changes_of(request), logged.config, logged.failure
+    changes, failure = changes_of(request), logged.failure
     model = models.given(request.model) if request.model else models.find(logged.model_path, logged.path)
-    inspection = inspect(model)
-    facts = inspection.facts
+    facts, file = inspect(model)
     device = models.device_for(request.device, facts, wanted=bool(logged.wants_gpu or changes.get("gpu_layers")))
     if changes.get("gpu_layers") and device == "cpu":
         raise LogscopeError(f"gpu_layers needs a GPU, and none is in use. For one, run: {facts.gpu_fix}")
     if model:
-        _check(model, inspection.log, logged)
+        _check(model, file, logged)
     notes = [*logged.notes, f"Engine: {facts.engine}; the log's: {logged.build}."]
     items = _bench_items(logged, model, facts, notes) if logged.work == "bench" else _requests(logged, is_server, notes)
     if failure:
@@ -59,7 +57,6 @@ def make(
         # A worker stops at the first failure, whereas a server goes on.
         items=items if is_server else sorted(items, key=lambda item: not item.is_timed),
         failure=failure.kind if failure else None,
-        logged=Sizes(config.n_params, config.model_size_mib, config.kv_size_mib),
         changes=changes,
         machine=machine.describe(facts.engine),
         notes=notes,
@@ -69,13 +66,13 @@ def make(
     )
     settle(plan, logged)
     _add_prompt(plan, logged)
-    _add_model(plan, logged, inspection.log) if model else _add_twin(plan, logged)
+    _add_model(plan, logged, file) if model else _add_twin(plan, logged)
     tokens = sum(item.depth + plan.repeats * (item.prompt_tokens + item.decodes) for item in items)
-    return replace(plan, cost=Cost(tokens=tokens, disk_mib=plan.twin_mib or 0, most_seconds=request.budget))
+    return replace(plan, tokens=tokens)
 
 
 def _memory_mib(model: str | None) -> int:
-    """Only Linux tells a mapped model, which the system can drop, from the rest of a process's memory."""
+    """Outside Linux a mapped model counts as the process's own memory, so the limit must include it."""
     mapped = os.path.getsize(model) >> 20 if model and platform.system() != "Linux" else 0
     return machine.usable_memory_mib() + mapped
 

@@ -85,13 +85,6 @@ class Item:
         return self.depth + self.prompt_tokens + self.decodes
 
 
-@dataclass(frozen=True)
-class Sizes:
-    n_params: int | None
-    model_size_mib: float | None
-    kv_size_mib: float | None
-
-
 @dataclass(kw_only=True)
 class LlamaPlan(Plan):
     task: str = "replay"
@@ -100,16 +93,15 @@ class LlamaPlan(Plan):
     memory_mib: int | None = None
     items: list[Item]
     failure: str | None = None
-    logged: Sizes = Sizes(None, None, None)
     settings: Settings = Settings()  # what all items share
     changes: dict[str, object] = field(default_factory=dict)
     prompt: str | None = None
-    seeds: list[int] | None = None  # for each, whether the output is empty
+    seeds: list[int] | None = None  # those to try, where the logged output was empty
     twin_mib: int | None = None
     program: str | None = None  # None for llama-cpp-python
     extra_tokens: int = 0  # that the tokenizer adds to a prompt
     has_gpu: bool = False  # the engine could use one
-    hides_gpu: bool = False  # or a GPU build would still hand large batches to the GPU
+    hides_gpu: bool = False  # a GPU build must be told not to use its GPU, even with no layer on it
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import builds, evidence, fixes, logged, models, plan, remote
 from logscope.replay.llamacpp.builds import Program
 from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Figures, Item, LlamaPlan, Measured, Output, Settings
-from logscope.replay.plans import as_data, from_data
+from logscope.replay.plans import from_data
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence
 from logscope.replay.supervise import Ending
@@ -64,14 +64,12 @@ def _inspect(program: Program, model: str | None) -> models.Inspection:
     kind = builds.gpu_kind(program)
     facts = models.Facts(builds.version(program), has_gpu=bool(kind), gpu_kind=kind or "cuda", gpu_fix=models.BUILD_FIX)
     if not model:
-        return models.Inspection(facts, models.read_log(""))
+        return facts, models.read_log("")
     measured, log = _probe(program, model, os.stat(model).st_mtime_ns)
     counted = next((figures.prompt_tokens for figures in measured.items.values()), None)
     extra = (counted or endpoint.PROBE_WORDS) - endpoint.PROBE_WORDS
     size = log.config.model_size_mib and int(log.config.model_size_mib * 2**20)
-    return models.Inspection(
-        replace(facts, n_params=log.config.n_params, size_bytes=size or None, extra_tokens=extra), log
-    )
+    return replace(facts, n_params=log.config.n_params, size_bytes=size or None, extra_tokens=extra), log
 
 
 @lru_cache(maxsize=16)
@@ -222,7 +220,7 @@ def _serve(program: Program, planned: LlamaPlan, budget: Budget) -> tuple[Measur
 
 
 def _after(client: threading.Thread) -> Callable[[], bool]:
-    """A server that is dying drops its requests first, so it gets a moment to show that."""
+    """True shortly after the client ends. A crashing server drops its requests before it logs why."""
     busy_at = time.monotonic()
 
     def is_over() -> bool:
@@ -235,12 +233,8 @@ def _after(client: threading.Thread) -> Callable[[], bool]:
 
 def _command(planned: LlamaPlan) -> str:
     program = builds.at(planned.program or "")
-    shown = {
-        key: value
-        for key, value in as_data(planned.settings).items()
-        if key not in SAMPLER_KEYS or key in planned.changes
-    }
-    arguments, _ = program.arguments(_usable(program, Settings(**shown)))
+    hidden = dict.fromkeys(set(SAMPLER_KEYS) - set(planned.changes))
+    arguments, _ = program.arguments(_usable(program, replace(planned.settings, **hidden)))
     return shlex.join([program.path, "--model", planned.model if planned.mode == "model" else "MODEL.gguf", *arguments])
 
 

@@ -1,6 +1,5 @@
 """The engine that sends a llama.cpp run's requests to a server that the user names."""
 
-import os
 from dataclasses import dataclass, replace
 
 from logscope.errors import LogscopeError
@@ -9,17 +8,14 @@ from logscope.replay.endpoint import Batch, Call
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import evidence, hardware, logged, models, plan, work
 from logscope.replay.llamacpp.plans import Figures, Item, Measured
-from logscope.replay.plans import Cost, Plan
+from logscope.replay.plans import Plan
 from logscope.replay.request import NotReplayable, Request
 from logscope.replay.results import Evidence, Outcome
 
 
 @dataclass(kw_only=True)
 class RemotePlan(Plan):
-    endpoint: str
-    model: str | None = None
-    timeout_s: float
-    jobs: list[Batch]
+    target: endpoint.Target
     items: list[Item]
     failure: str | None
 
@@ -38,23 +34,18 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
     if not items:
         raise NotReplayable("The log has no request with token counts to send.")
     differences = _differences(run, here) if endpoint.is_this_machine(url) else []
-    batch = batch_of(items)
+    timeout_s = changes.get("timeout_s", max(endpoint.DEFAULT_TIMEOUT_S, request.budget / 2))
+    left_out = ["the logged failure itself was not replayed"] if run.failure and not overflow else []
     return RemotePlan(
         mode="endpoint",
         device=None,
-        endpoint=url,
-        model=os.fspath(request.model) if request.model else None,
-        timeout_s=changes.get("timeout_s", max(endpoint.DEFAULT_TIMEOUT_S, request.budget / 2)),
-        jobs=[batch],
+        target=endpoint.Target(url, timeout_s, request.model_name, run.model_path),
         items=[replace(item, differences=differences) for item in items],
         failure=overflow.kind if overflow else None,
         machine=here,
         notes=[f"The log's build: {run.build}.", *run.notes],
-        caveats=[
-            endpoint.ON_TRUST,
-            *(["the logged failure itself was not replayed"] if run.failure and not overflow else []),
-        ],
-        cost=Cost(tokens=sum(item.length for item in items), disk_mib=0, most_seconds=request.budget),
+        caveats=[endpoint.ON_TRUST, *left_out],
+        tokens=sum(item.length for item in items),
     )
 
 
@@ -106,12 +97,12 @@ def measured(items: list[Item], batch: Batch, sent: endpoint.Sent) -> Measured:
 
 
 def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidence:
-    target = endpoint.Target(planned.endpoint, planned.timeout_s, planned.model, run.model_path)
-    sent = endpoint.send(target, planned.jobs, budget)
-    done = measured(planned.items, planned.jobs[0], sent)
+    batch, url = batch_of(planned.items), planned.target.url
+    sent = endpoint.send(planned.target, [batch], budget)
+    done = measured(planned.items, batch, sent)
     # A server is sent text, which can be a token off for each request.
     found = evidence.of_items(planned.items, done, tokens_off=1)
-    found.notes += [f"Sent to {planned.endpoint} ({sent.model}), whose memory cannot be seen from here.", *sent.notes]
+    found.notes += [f"Sent to {url} ({sent.model}), whose memory cannot be seen from here.", *sent.notes]
     if doubt := models.doubt_about(sent.model, run.model_path):
         found.other_work.append(f"The work was not the log's: {doubt}.")
     if planned.failure:

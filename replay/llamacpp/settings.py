@@ -113,7 +113,7 @@ def _fit_device(item: Item, config: LlamaConfig, plan: LlamaPlan) -> None:
 
 
 def _share(plan: LlamaPlan) -> None:
-    """What all items share is stated once."""
+    """Move the settings that all items share to the plan."""
     each = [as_data(item.settings) for item in plan.items]
     if bad := {own.get(key, "f16") for own in each for key in ("type_k", "type_v")} - set(shapes.CACHE_BYTES):
         raise LogscopeError(f"{min(bad)} is not a cache type; there are {', '.join(shapes.CACHE_BYTES)}")

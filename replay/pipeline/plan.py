@@ -14,7 +14,6 @@ from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submi
 from logscope.replay import endpoint
 from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import LENGTHS, Job, PipelinePlan, Platform, Point, Serving
-from logscope.replay.plans import Cost
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, PathLike, Request, require
 from logscope.store.reader import Reader
 from logscope.tables.core import Finding, Run, Stage, Step
@@ -64,7 +63,7 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
         device=None,
         repeats=request.repeats or LEAST_REPEATS,
         jobs=jobs,
-        stages=_replayable(logged),
+        stages=[name for name in _names(logged) if _job(logged, name)],
         logged=Platform(gpus if isinstance(gpus, dict) else {}, header.model_num_parameters, _serving(header, {}, [])),
         changed_lengths=[key for key, value in stated.items() if value and changes.get(key, value) != value],
         notes=[f"Changed from the log: {key} = {value}." for key, value in changes.items()],
@@ -84,11 +83,11 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
     plan.notes += [f"Not replayable: {reason}" for reason in skipped]
     requests = sum(len(job.latencies) + sum(point.batch_size for point in job.points) for job in plan.jobs)
     tokens = requests * (plan.serving.max_input_tokens + plan.serving.best_of * plan.serving.max_output_tokens)
-    return replace(plan, cost=Cost(tokens=tokens, most_seconds=request.budget))
+    return replace(plan, tokens=tokens)
 
 
 def _jobs(logged: Logged, request: Request) -> tuple[list[Job], list[str]]:
-    """Also why the other chosen stages have none."""
+    """The jobs for the chosen stages, and the reasons why some of them get none."""
     commands, jobs, skipped, unbound = _commands(request.config), [], [], []
     for name in _chosen(logged, request.stage):
         job = _command_job(logged, name, *commands[name]) if name in commands else _job(logged, name)
@@ -120,10 +119,6 @@ def _chosen(logged: Logged, asked: str | None) -> list[str]:
     raise LogscopeError(f"--stage {asked}: this run has {', '.join(names) or 'no stage'}")
 
 
-def _replayable(logged: Logged) -> list[str]:
-    return [name for name in _names(logged) if _job(logged, name)]
-
-
 def _job(logged: Logged, name: str) -> Job | None:
     """Stage names vary, so a stage is known by what it logged as well as by its name."""
     if name == CURVE:
@@ -146,7 +141,7 @@ def _job(logged: Logged, name: str) -> Job | None:
 
 
 def _last(logged: Logged, name: str) -> Stage:
-    """The curve is no stage of the log, and never fails."""
+    """The stage's last attempt. The latency curve is not a logged stage, so it gets a successful one."""
     return next((stage for stage in reversed(logged.stages) if stage.name == name), Stage("", 0, name, 1, "succeeded"))
 
 
@@ -171,8 +166,8 @@ def _serving(header: Submission, changes: dict[str, Any], notes: list[str]) -> S
 def _with_engine(plan: PipelinePlan, header: Submission, request: Request, changes: dict[str, Any]) -> PipelinePlan:
     if request.endpoint:
         timeout_s = changes.get("timeout_s", endpoint.DEFAULT_TIMEOUT_S)
-        model, plan.caveats = os.fspath(request.model) if request.model else None, [endpoint.ON_TRUST]
-        return replace(plan, mode="endpoint", endpoint=request.endpoint, timeout_s=timeout_s, model=model)
+        plan.mode, plan.caveats = "endpoint", [endpoint.ON_TRUST]
+        return replace(plan, endpoint=request.endpoint, timeout_s=timeout_s, model=request.model_name)
     plan.device = request.device
     if not plan.logged.gpus and request.device != "auto":
         plan.caveats.append("the log names no hardware, so this machine is assumed")

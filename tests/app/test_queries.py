@@ -97,7 +97,7 @@ def test_the_figures_of_a_submission(samples, reader):
     assert figures.loading(reader, run_id)["line_no", "stall"].drop_nulls().row(-1) == (143, "stall of 7 s")
     assert figures.stress(reader, run_id)["line_no"].to_list() == [164, 165, 166, 167, 168]
     assert ("submission_id", "example-chat_10001_v18") in figures.settings(reader, run_id, "submissions").rows()
-    assert set(one_run.checks(reader, run_id)["verdict"]) == {"ok"}
+    assert set(figures.checks(reader, run_id)["verdict"]) == {"ok"}
     curve = figures.latency_curve(reader, id_of(samples, "submission-scorer-interrupted.txt"))
     assert curve.row(0) == (1, "Mean", pytest.approx(1.908343))
 
@@ -149,7 +149,7 @@ def test_extremes_keep_both_ends_of_each_kind_in_their_order():
 @pytest.mark.heavy
 def test_every_sample_has_a_plan_or_a_reason(samples):
     for log in LOGS:
-        assert samples.plan(id_of(samples, log.name)).keys() & {"cost", "not_replayable"}
+        assert samples.plan(id_of(samples, log.name)).keys() & {"tokens", "not_replayable"}
 
 
 def test_the_schema_and_the_examples(reader):

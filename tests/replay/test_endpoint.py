@@ -177,8 +177,8 @@ def test_a_benchmarks_load_on_a_real_server(db, write, server):
 
 
 def test_a_plan_keeps_the_logged_overlap(db):
-    calls = db.plan(SAMPLES / "b9222-server-parallel.log", endpoint="http://127.0.0.1:9")["jobs"][0]["requests"]
-    assert [call["joins"] for call in calls] == [0, 1, 1, 1, 1, 1]
+    items = db.plan(SAMPLES / "b9222-server-parallel.log", endpoint="http://127.0.0.1:9")["items"]
+    assert [item["joins"] for item in items] == [0, 1, 1, 1, 1, 1]
 
 
 @pytest.mark.parametrize(("log", "tokens"), [(TOO_LONG.name, 691), ("report-context-overflow-server.log", 167_416)])

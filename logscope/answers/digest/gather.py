@@ -12,7 +12,7 @@ from logscope.store.reader import Reader
 
 
 def digest(reader: Reader, since: datetime | None, until: datetime | None) -> Digest:
-    stored, failures = windows.load(reader)
+    stored, failures = (reader.select(query, timeout_s=3600) for query in (windows.RUNS, windows.FAILURES))
     runs = stored.drop_nulls("started_at")
     if runs.is_empty():
         return Digest(since=None, until=None, undated_runs=stored.height)
@@ -30,11 +30,11 @@ def digest(reader: Reader, since: datetime | None, until: datetime | None) -> Di
         earlier_failed=earlier.filter(pl.col("ended_at") < window.first, outcome="failed").height,
         undated_runs=stored.height - runs.height,
         newest_run_at=newest,
-        items=sorted(items, key=_gravity),
+        items=sorted(items, key=_priority),
     )
 
 
-def _gravity(item: Item) -> tuple[int, bool, float, str]:
+def _priority(item: Item) -> tuple[int, bool, float, str]:
     """By the kind of change; then what nobody has noted comes first, and what touches the most runs."""
     if item.unit == "share":
         weight = item.runs or item.before

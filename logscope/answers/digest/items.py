@@ -9,7 +9,7 @@ from datetime import datetime
 from logscope.answers.parts import Text, Worded, known, one_line
 from logscope.diagnose.findings import counted
 
-# The gravest first.
+# The most serious first.
 CHANGES = ("new_failure", "rising_failure", "slower", "steady_failure", "stopped_failure", "faster")
 _TONES = {"new_failure": "failed", "rising_failure": "failed", "slower": "warning", "steady_failure": "plain"}
 _PLACES = {"gpu": "on", "model": "with model", "build": "with build"}

@@ -118,7 +118,7 @@ def _counts(rows: dict[Setup, dict[str, int]], column: str) -> dict[Setup, Count
 
 
 def _places(by_factor: dict[float, Slice], chance: float) -> Iterator[tuple[float, Place]]:
-    """The gravest change, then the gravest among the runs that are left, and so on."""
+    """The largest change, then the largest among the runs that are left, and so on."""
 
     def has_risen(runs: Slice) -> bool:
         return runs.now.hits >= LEAST_RUNS and runs.excess >= _LEAST_RISE * runs.now.runs and runs.chance < chance

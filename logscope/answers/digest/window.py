@@ -8,16 +8,15 @@ import polars as pl
 from logscope.answers.digest.shares import LEAST_RUNS
 from logscope.answers.times import utc_now
 from logscope.errors import LogscopeError
-from logscope.store.reader import Reader
 
 _USUAL_LENGTH = timedelta(hours=24)
 _TICK = timedelta(microseconds=1)
-_RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model, build
+RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model, build
     FROM unique_runs JOIN run_setups s USING (run_id) LEFT JOIN (
         SELECT run_id, max(logged_at) AS last_line_at FROM lines WHERE logged_at IS NOT NULL GROUP BY run_id
     ) USING (run_id)"""
 # A server that began last week can fail today, or go on failing. The evidence holds the lines of its repeats.
-_FAILURES = """WITH seen AS (
+FAILURES = """WITH seen AS (
         SELECT *, unnest(if(occurrences > 1 AND scope <> 'stage', evidence, [line_no])) AS seen_line_no
         FROM findings WHERE severity = 'failure'
     )
@@ -38,11 +37,6 @@ class Window:
     def sides(self, frame: pl.DataFrame, time: str) -> pl.DataFrame:
         """The rows up to the window's end, with `is_now` for those inside it."""
         return frame.filter(pl.col(time) <= self.last).with_columns(is_now=pl.col(time) >= self.first)
-
-
-def load(reader: Reader) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Every run, and the failures of those with a date."""
-    return reader.select(_RUNS, timeout_s=3600), reader.select(_FAILURES, timeout_s=3600)
 
 
 def latest(runs: pl.DataFrame, failures: pl.DataFrame) -> datetime:

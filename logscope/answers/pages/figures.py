@@ -105,6 +105,12 @@ quality = _of_run("""SELECT metric, value::VARCHAR AS value, error::VARCHAR AS e
     WHERE run_id = ? ORDER BY line_no""")
 
 
+load_tests = _of_run("SELECT * EXCLUDE (run_id, line_no), line_no FROM load_tests WHERE run_id = ? ORDER BY line_no")
+
+checks = _of_run("""SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM checks
+    WHERE run_id = ? ORDER BY verdict = 'mismatch' DESC, line_no""")
+
+
 def settings(reader: Reader, run_id: str, table: str) -> pl.DataFrame:
     """What the log gives of the run's one row in `table`."""
     rows = reader.select(f"SELECT * EXCLUDE (run_id, line_no) FROM {table} WHERE run_id = ? LIMIT 1", [run_id])

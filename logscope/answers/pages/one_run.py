@@ -70,12 +70,6 @@ def lines(reader: Reader, source_id: str, words: str, skip: int, count: int) -> 
     return reader.tuples(f"SELECT line_no, {text} {_MATCHING} {window}", [source_id, words, skip, count])
 
 
-def checks(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = """SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM checks WHERE run_id = ?
-        ORDER BY verdict = 'mismatch' DESC, line_no"""
-    return reader.select(query, [run_id])
-
-
 def has_timed_work(reader: Reader, run_id: str) -> bool:
     query = "SELECT 1 FROM timings WHERE run_id = $1 UNION ALL SELECT 1 FROM bench_results WHERE run_id = $1 LIMIT 1"
     return bool(reader.tuples(query, [run_id]))

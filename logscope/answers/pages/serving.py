@@ -100,8 +100,3 @@ def load(reader: Reader, run_id: str) -> tuple[pl.DataFrame, str]:
     named = pl.concat_str("figure", "engine", separator=", engine ", ignore_nulls=True)
     series = named if samples["engine"].drop_nulls().n_unique() > 1 else pl.col("figure")
     return figures.select("figure", "value", "line_no", series=series, place=place), axis
-
-
-def load_tests(reader: Reader, run_id: str) -> pl.DataFrame:
-    query = "SELECT * EXCLUDE (run_id, line_no), line_no FROM load_tests WHERE run_id = ? ORDER BY line_no"
-    return reader.select(query, [run_id])
