@@ -94,9 +94,10 @@ def load(name: str, text: str) -> Grammar:
         raise LogscopeError(f"{name}, line {_line_of_error(text, error)}: {_first_line(error)}") from error
     compiler = _Compiler(name, terminals, productions)
     used = {s.name for p in productions if p.origin.name != "start" for s in p.expansion if s != p.origin}
-    line_rules = [n for n in declared if n not in used and n != "start" and not n.startswith("_")]
+    own = [n for n in _DEFINITION.findall(text) if n in declared and n != "start"]
+    line_rules = [n for n in own if n not in used and not n.startswith("_")]
     if not line_rules:
-        unnamed = next((n for n in declared if n != "start"), "start")
+        unnamed = next(iter(own), "start")
         raise LogscopeError(
             f"{name}, line {line_of(text, unnamed)}: no line rule. One is a rule, other than `start`, "
             f"that no rule uses; `{unnamed}` is not"

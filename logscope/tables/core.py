@@ -156,7 +156,7 @@ class Finding(Row):
         bool, "True for one failure of a run: the first of the process or a stage, else of a request."
     ] = False
     category: Annotated[str | None, "The error underneath, such as oom, missing_file or timeout."] = None
-    occurrences: Annotated[int, "How often it happened; an echo of the same error is no second time."] = 1
+    occurrences: Annotated[int, "How often it happened; a follow-on error is no second time."] = 1
     fix: Annotated[Json | None, "The settings that the advice changes, by their names in the family's table."] = None
 
 
