@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -10,8 +10,9 @@ import polars as pl
 
 from logscope.errors import LogscopeError
 from logscope.parse.grammar import Grammar, Rule, line_of, single_spaced
-from logscope.parse.literals import templates
+from logscope.parse.literals import START, zeroed
 
+_MOST_SEEN, _LONGEST_SEEN = 20_000, 400  # templates remembered, and their characters
 _AS_WRITTEN = pl.QueryOptFlags.none()
 _FIRST_OF_ITS_TEXT = pl.col("index").first().over("text")
 
@@ -22,15 +23,27 @@ class Engine:
 
     test: Callable[[Grammar, Rule, pl.Series], pl.Series]
     capture: Callable[[Grammar, Rule, pl.Series], pl.DataFrame]  # a column for each field, of lines that match
+    # Polars keeps few compiled regexes, so each batch would compile most of its rules again for the same templates.
+    _seen: dict[tuple[Rule, ...], dict[str, int]] = field(default_factory=dict)
 
     def first_rules(self, lines: pl.Series, *lists: Sequence[Grammar]) -> list[pl.Series]:
         """For each list of grammars, the first rule that each line matches, as a place among its rules, or NULL."""
         if lines.is_empty():
             return [pl.Series(dtype=pl.UInt32) for _ in lists]
-        texts, template_of = distinct(templates(lines))
-        examples = lines.filter(template_of.is_first_distinct())
+        texts, template_of = distinct(zeroed(lines))
         candidates = _candidates(texts, tuple(rule for grammars in lists for g in grammars for rule in g.rules))
-        return [self._first(lines, examples, template_of, grammars, candidates) for grammars in lists]
+        found = []
+        for grammars in lists:
+            rules = [(grammar, rule) for grammar in grammars for rule in grammar.rules]
+            of_templates = self._of_templates(texts, rules, candidates)
+            firsts = pl.Series(of_templates, dtype=pl.UInt32).gather(template_of)
+            for number, (grammar, rule) in enumerate(rules):
+                held = candidates.get(rule.regex, ()) if rule.literals else range(len(texts))
+                if rule.tells_digits_apart and (tried := [place for place in held if of_templates[place] > number]):
+                    places = (template_of.is_in(tried) & (firsts > number)).arg_true()
+                    firsts.scatter(places.filter(self.test(grammar, rule, lines.gather(places))), number)
+            found.append(firsts.set(firsts == len(rules), None))
+        return found
 
     def read(self, lines: pl.Series, grammars: Sequence[Grammar]) -> Iterator[tuple[Rule, pl.DataFrame]]:
         """Each rule that is some lines' first, with their `index` and their fields."""
@@ -41,44 +54,35 @@ class Engine:
             fields = self.capture(grammar, rule, lines.gather(places)) if rule.groups else ()
             yield rule, pl.DataFrame([places.alias("index"), *fields])
 
-    def _first(
-        self,
-        lines: pl.Series,
-        examples: pl.Series,
-        template_of: pl.Series,
-        grammars: Sequence[Grammar],
-        candidates: dict[str, pl.Series],
-    ) -> pl.Series:
-        """One example decides for all lines of its template. Then the rules that tell digits apart try each line."""
-        rules = [(grammar, rule) for grammar in grammars for rule in grammar.rules]
-        firsts, postponed = pl.repeat(len(rules), len(examples), dtype=pl.UInt32, eager=True), []
-        for number, (grammar, rule) in enumerate(rules):
-            if rule.literals and rule.regex not in candidates:
-                continue
-            is_tried = firsts > number
-            if rule.literals:
-                is_tried &= (firsts > len(rules)).scatter(candidates[rule.regex], True)
-            if not is_tried.any():
-                continue
-            if rule.tells_digits_apart and len(examples) < len(lines):
-                postponed.append((number, is_tried))
-            else:
-                firsts.scatter(is_tried.arg_true().filter(self.test(grammar, rule, examples.filter(is_tried))), number)
-        firsts = firsts.gather(template_of)
-        for number, is_candidate in postponed:
-            is_tried = is_candidate.gather(template_of) & (firsts > number)
-            firsts.scatter(is_tried.arg_true().filter(self.test(*rules[number], lines.filter(is_tried))), number)
-        return firsts.set(firsts == len(rules), None)
+    def _of_templates(
+        self, texts: pl.Series, rules: list[tuple[Grammar, Rule]], candidates: dict[str, list[int]]
+    ) -> list[int]:
+        """Each template's first rule of those that treat all digits alike, or else the number of rules."""
+        seen, keys = self._seen.setdefault(tuple(rule for _, rule in rules), {}), texts.to_list()
+        firsts = [seen.get(key, -1) for key in keys]
+        new = {place for place, number in enumerate(firsts) if number < 0}
+        for number, (grammar, rule) in enumerate(rules) if new else ():
+            tried = new.intersection(candidates.get(rule.regex, ())) if rule.literals else new
+            if tried and not rule.tells_digits_apart:
+                places = pl.Series(list(tried), dtype=pl.UInt32)
+                for place in places.filter(self.test(grammar, rule, texts.gather(places))).to_list():
+                    firsts[place] = number
+                    new.remove(place)
+        for place in new:
+            firsts[place] = len(rules)
+        if len(seen) + len(keys) <= _MOST_SEEN:
+            seen.update(pair for pair in zip(keys, firsts, strict=True) if len(pair[0]) <= _LONGEST_SEEN)
+        return firsts
 
 
-def _candidates(texts: pl.Series, rules: tuple[Rule, ...]) -> dict[str, pl.Series]:
+def _candidates(texts: pl.Series, rules: tuple[Rule, ...]) -> dict[str, list[int]]:
     """By a rule's regex, the places of the templates that hold one of its literals."""
     search, owners, regexes = _search(rules)
     if not regexes:
         return {}
     found = texts.to_frame("text").lazy().select(literal=search).with_row_index().explode("literal")
     found = found.join(owners, on="literal").group_by("rule").agg(pl.col("index").unique())
-    return {regexes[number]: places for number, places in zip(*collected(found), strict=True)}
+    return {regexes[number]: places for number, places in collected(found).rows()}
 
 
 @cache
@@ -86,7 +90,7 @@ def _search(rules: tuple[Rule, ...]) -> tuple[pl.Expr, pl.LazyFrame, list[str]]:
     literals = {rule.regex: rule.literals for rule in rules if rule.literals}
     pairs = [(literal, number) for number, own in enumerate(literals.values()) for literal in own]
     owners = pl.DataFrame(pairs, schema={"literal": pl.String, "rule": pl.UInt32}, orient="row")
-    search = pl.col("text").str.extract_many(owners["literal"].unique().implode(), overlapping=True)
+    search = (START + pl.col("text")).str.extract_many(owners["literal"].unique().implode(), overlapping=True)
     return search, owners.lazy(), list(literals)
 
 
@@ -117,14 +121,14 @@ def _capture(_: Grammar, rule: Rule, lines: pl.Series) -> pl.DataFrame:
 @cache
 def _capturing(rule: Rule) -> tuple[pl.Expr, list[pl.Expr]]:
     """Kept, since building the first compiles the regex."""
-    fields = [_typed(rule, field, pl.coalesce(groups)).alias(field) for field, groups in rule.groups.items()]
+    fields = [_typed(rule, name, pl.coalesce(groups)).alias(name) for name, groups in rule.groups.items()]
     return pl.col("text").str.extract_groups(rule.regex), fields
 
 
-def _typed(rule: Rule, field: str, text: pl.Expr) -> pl.Expr:
-    if rule.types[field] == "int":
+def _typed(rule: Rule, name: str, text: pl.Expr) -> pl.Expr:
+    if rule.types[name] == "int":
         return text.cast(pl.Int64, strict=False)
-    if rule.types[field] == "float":
+    if rule.types[name] == "float":
         number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
         return pl.when(number.is_finite()).then(number)
     return text
@@ -137,7 +141,7 @@ def _lark_test(grammar: Grammar, rule: Rule, lines: pl.Series) -> pl.Series:
 def _lark_capture(grammar: Grammar, rule: Rule, lines: pl.Series) -> pl.DataFrame:
     rows = [_lark_fields(grammar, rule, line) for line in lines]
     texts = pl.DataFrame(rows, schema=dict.fromkeys(rule.groups, pl.String))
-    return texts.select(**{field: _typed(rule, field, pl.col(field)) for field in rule.groups})
+    return texts.select(**{name: _typed(rule, name, pl.col(name)) for name in rule.groups})
 
 
 def _lark_fields(grammar: Grammar, rule: Rule, line: str) -> dict[str, str] | None:

@@ -1,47 +1,44 @@
 """What a rule's regular expression shows about the lines that it can match, so that it is tried on few of them.
 
 Most lines of a log differ only in their numbers. A line's template is its text with 0 for every digit. A rule is tried
-only where the template holds one of its literals, and on one line of each template unless it tells digits apart.
+only where the template holds one of its literals, and on the template itself unless it tells digits apart.
 """
 
 import re
-import warnings
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
 
-_START = "\n"  # stands for a line's start
+START = "\n"  # stands for a line's start
 _DIGITS = range(ord("0"), ord("9") + 1)
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MOST_SPELLINGS = 16
-_LONG_ENOUGH = 12
+_LONG_ENOUGH, _LONGEST = 12, 20
 _NOTHING = frozenset({""})
 
 Literals = frozenset[str]
 Items = Iterable[tuple[Any, Any]]  # a sequence, as Python's own parser of regular expressions gives it
 
 
-def templates(lines: pl.Series) -> pl.Series:
-    return zeroed(lines, _START)
-
-
-def zeroed(texts: pl.Series, start: str = "") -> pl.Series:
-    """One translation of all their bytes is faster than Polars' replacing."""
-    joined = start.encode() + texts.str.join("\r" + start).cast(pl.Binary).item()
+def zeroed(texts: pl.Series) -> pl.Series:
+    """Their templates. One translation of all their bytes is faster than Polars' replacing."""
+    joined = texts.str.join("\r").cast(pl.Binary).item()
     found = pl.Series([joined.translate(_ZEROS)]).cast(pl.String).str.split("\r").explode()
-    return found if len(found) == len(texts) else start + texts.str.replace_all("[1-9]", "0")  # some held a \r
+    return found if len(found) == len(texts) else texts.str.replace_all("[1-9]", "0")  # some held a \r
 
 
 def analysed(regex: str) -> tuple[list[str], bool]:
     """Literals of which a matching line's template holds one, if any are useful, and whether it tells digits apart."""
     from lark.utils import sre_parse  # type: ignore[attr-defined]
 
+    # To Polars, but not to Python, a class can hold another, as [[:alpha:]] does, or an intersection.
+    if re.search(r"\[[^\]]*(\[|&&)", re.sub(r"\\.", "", regex)):
+        return [], True
     try:
-        # Python warns of the classes that Polars reads differently, such as [[:alpha:]].
-        with warnings.catch_warnings(action="error"):
-            parsed = sre_parse.parse(regex)
-    except (re.error, FutureWarning):
+        parsed = sre_parse.parse(regex)
+    except re.error:  # `verify` names the mistake
         return [], True
     return _literals(parsed), _tells_digits_apart(parsed)
 
@@ -51,7 +48,7 @@ def _tells_digits_apart(items: Items) -> bool:
         if code in ("LITERAL", "NOT_LITERAL"):
             return argument in _DIGITS
         if code == "IN":
-            return 0 < sum(any(digit in span for span in _spans(argument)) for digit in _DIGITS) < len(_DIGITS)
+            return 0 < len({digit for span in _spans(argument) for digit in _DIGITS if digit in span}) < len(_DIGITS)
         if code == "BRANCH":
             return any(map(_tells_digits_apart, argument[1]))
         if code == "SUBPATTERN" or code.endswith("_REPEAT"):
@@ -62,8 +59,8 @@ def _tells_digits_apart(items: Items) -> bool:
 
 
 def _literals(items: Items) -> list[str]:
-    best = _best(*_walk(items, _NOTHING))
-    if any(len(literal) < 3 and not literal.startswith(_START) for literal in best) or _START in best:
+    best = {literal[:_LONGEST] for literal in _best(*_walk(items, _NOTHING))}
+    if any(len(literal) < 3 and not literal.startswith(START) for literal in best) or START in best:
         return []
     return sorted(literal for literal in best if not any(other in literal for other in best - {literal}))
 
@@ -74,10 +71,12 @@ def _walk(items: Items, ending: Literals) -> tuple[Literals, Literals]:
     for code, argument in items:
         before, ending = ending, _NOTHING
         if code.name == "AT" and argument.name == "AT_BEGINNING":
-            ending = frozenset({_START})
+            ending = frozenset({START})
         elif characters := _characters(code.name, argument):
-            starts = before if len(before) * len(characters) <= _MOST_SPELLINGS else _NOTHING
-            ending = frozenset(start + character for start in starts for character in characters)
+            if len(before) * len(characters) <= _MOST_SPELLINGS:
+                ending = frozenset(start + character for start in before for character in characters)
+                continue
+            ending = frozenset(characters)
         elif code.name == "SUBPATTERN" and not argument[1]:  # a group with no flags
             inner, ending = _walk(argument[-1], before)
             best = _best(best, inner)
@@ -116,10 +115,10 @@ def _in_template(point: int) -> str:
 
 
 def _best(*options: Literals) -> Literals:
+    return max(options, key=_worth)
+
+
+@lru_cache(maxsize=256)
+def _worth(literals: Literals) -> tuple[float, int]:
     """Long literals rule out most lines, though digits hardly help. Few are quickest to search for."""
-
-    def worth(literals: Literals) -> tuple[float, int]:
-        lengths = (len(literal) - 0.75 * literal.count("0") for literal in literals)
-        return min(_LONG_ENOUGH, *lengths), -len(literals)
-
-    return max(options, key=worth)
+    return min(_LONG_ENOUGH, *(len(literal) - 0.75 * literal.count("0") for literal in literals)), -len(literals)

@@ -18,7 +18,7 @@ _UNSEEN = r"[\x1b\x08\x1e\u{feff}\u{200b}]|(?:\^\[|#033|[\u{fffd}␛←])\[[0-9;
 _ANSI = r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\(B|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|" + _UNSEEN
 # Backticks that open or close a Markdown code span on the log's own line.
 _BACKTICKS = r"^`{1,3} ?([^`]*[^`a-z][^`]*?) ?`{0,3}$|^([^`]*[^` ]) ?`{1,3}$"
-# Both are certain to be peeled by grammars/shared/prefixes.lark.
+# The two commonest times. Their digits are read here for speed, and grammars/shared/prefixes.lark peels them off.
 _LEADING_STAMP = (
     r"^(?:[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?(?:Z|[+-][0-9]{2}:?[0-9]{2})?"
     r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec) [ 0-9][0-9] "
@@ -26,7 +26,7 @@ _LEADING_STAMP = (
 )
 _LEADING_UPTIME = r"^[0-9]{1,9}\.[0-9]{2}\.[0-9]{3}\.[0-9]{3} [DIWE] "
 _LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "WARN": "WARNING", "E": "ERROR", "ERR": "ERROR"}
-# What each field of grammars/prefixes.lark tells.
+# What each field of grammars/shared/prefixes.lark tells.
 _MEANINGS = {
     "message": ("rest", "cell", "call", "words", "record", "vllm_line", "ollama_line", "bolded", "quoted"),
     "stream": ("stream", "pod", "port", "process", "log_stream", "backend"),
@@ -79,7 +79,8 @@ def _without_leading_times(texts: pl.Series) -> tuple[pl.Series, pl.Series, pl.S
     uptimes = rest.str.extract(_LEADING_UPTIME, 0)
     if uptimes.count():
         uptimes = uptimes.str.head(-len(" I "))
-        rest = rest.zip_with(uptimes.is_null(), "0.00.000.000" + rest.str.slice(uptimes.str.len_bytes()))
+        places = uptimes.is_not_null().arg_true()
+        rest = rest.clone().scatter(places, "0.00.000.000" + rest.gather(places).str.strip_chars_start("0123456789."))
     if stamps.count():
         rest = zeroed(stamps.fill_null("")) + rest
         stamps = stamps.str.strip_chars_end()

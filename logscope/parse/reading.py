@@ -52,12 +52,14 @@ def _matched(messages: Messages, lines: pl.DataFrame, settled: dict[int, Form], 
 
 def _split(texts: Sequence[str], settled: Sequence[Form], cut_mark: str) -> pl.DataFrame:
     """One row for each line. `row` is its place in the batch, and `message` the text that is matched."""
+    ended = pl.Series([text[-1:] in "\n" for text in texts], dtype=pl.Int64)  # then the split's last piece is no line
     lines = (
         pl.DataFrame({"text": texts}, schema={"text": pl.String})
         .with_row_index("chunk")
-        .filter(pl.col("text") != "")
-        .with_columns(pl.col("text").str.strip_suffix("\n").str.split("\n"))
-        .select("chunk", "text", line_no=pl.int_ranges(1, pl.col("text").list.len().cast(pl.Int64) + 1))
+        .with_columns(pl.col("text").str.split("\n"))
+        .with_columns(count=pl.col("text").list.len() - ended)
+        .filter(pl.col("count") > 0)
+        .select("chunk", pl.col("text").list.head(pl.col("count")), line_no=pl.int_ranges(1, pl.col("count") + 1))
         .explode("text", "line_no")
         .with_row_index("row")
     )
