@@ -1,1 +1,1 @@
-"""Lines become typed events, by the grammars."""
+"""Text becomes typed events: settle a source's form, peel prefixes, match the grammars, route to families."""

@@ -1,4 +1,4 @@
-"""How a source was saved. That is judged once, by its first slice, and the user is told what stays in doubt."""
+"""A source's form: how it was saved. Its first slice settles that, and notices tell the user what stays in doubt."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

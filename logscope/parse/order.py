@@ -81,7 +81,7 @@ def _reordered(frame: pl.DataFrame, backwards: Collection[int], unordered: Colle
 
 
 def with_file_lines(tables: Tables, frame: pl.DataFrame, source_ids: list[str]) -> Tables:
-    """Runs were assembled on the new count; their rows get the file's line numbers back."""
+    """Runs were assembled with the lines numbered in their new order. Their rows get the file's numbers back."""
     moved = frame.filter(pl.col("line_no") != pl.col("file_line_no")).unique(["chunk", "line_no"])
     if "runs" not in tables or moved.is_empty():
         return tables

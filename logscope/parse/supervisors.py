@@ -18,6 +18,8 @@ _MOST_PROCESSES = 1000
 
 @dataclass(slots=True)
 class Life:
+    """The lines that one start of a process printed."""
+
     stream: str
     first: int
     last: int
@@ -25,12 +27,12 @@ class Life:
 
 @dataclass(slots=True)
 class Processes:
-    """What a source has shown so far."""
+    """The processes that a source has shown so far."""
 
     lives: dict[str, list[Life]] = field(default_factory=dict)  # by name, the oldest first
-    starts: dict[str, int] = field(default_factory=dict)  # each unit's latest; "" for those that name none
+    starts: dict[str, int] = field(default_factory=dict)  # the line of each unit's latest start; "" names no unit
 
-    def saw(self, stream: str, first: int, last: int) -> None:
+    def add(self, stream: str, first: int, last: int) -> None:
         name = process_of(stream)
         if name in self.lives or len(self.lives) < _MOST_PROCESSES:
             lives = self.lives.setdefault(name, [])
@@ -54,7 +56,8 @@ class Processes:
         if place < 0 or (place > 0 and lives[place - 1].last > lives[place].first):  # two of that name run at once
             return None
         started = max(self.starts.get(unit, 0), self.starts.get("", 0) if len(self.lives) == 1 else 0)
-        return None if lives[place].last < started < line else lives[place].stream  # a later start printed nothing
+        # If the unit was started again and printed nothing, the line is about that start.
+        return None if lives[place].last < started < line else lives[place].stream
 
     def _named(self, rule: str, name: str) -> list[str]:
         own = {process: process.rpartition("/")[2] for process in self.lives}
@@ -80,25 +83,25 @@ def _first_word(name: str) -> str:
 
 
 def with_subjects(frame: pl.DataFrame, known: Sequence[Processes], engine: Engine) -> pl.DataFrame:
-    """`known` has an entry for each chunk, and is moved on."""
+    """`known` has an entry for each chunk, to which this batch's processes are added."""
     if (frame["stream"] == "").all() and not any(processes.lives for processes in known):
         return frame
     lines = pl.col("line_no")
     spans = frame.group_by("chunk", "stream").agg(first=lines.min(), last=lines.max()).sort("first")
     is_supervisor = pl.col("stream").str.contains(_SUPERVISOR)
     for chunk, *span in spans.filter(~is_supervisor & ~pl.col("stream").str.contains("/systemd-")).iter_rows():
-        known[chunk].saw(*span)
+        known[chunk].add(*span)
     chunks = [number for number, processes in enumerate(known) if processes.lives]
-    said = frame.select("chunk", "line_no", "message", "stream", place=pl.int_range(pl.len()))
-    said = said.filter(pl.col("chunk").is_in(chunks)).filter(is_supervisor)
+    reports = frame.select("chunk", "line_no", "message", "stream", place=pl.int_range(pl.len()))
+    reports = reports.filter(pl.col("chunk").is_in(chunks)).filter(is_supervisor)
     found: dict[int, tuple[str, dict[str, Any]]] = {}
-    for rule, fields in engine.read(said["message"], [builtin("shared/supervisors")]) if len(said) else ():
+    for rule, fields in engine.read(reports["message"], [builtin("shared/supervisors")]):
         found |= {row["index"]: (rule.name, row) for row in fields.iter_rows(named=True)}
     moved: dict[int, str] = {}
     for index, (name, row) in sorted(found.items()):
-        chunk, line, _, stream, place = said.row(index)
-        is_in_character = not name.startswith("unit_") or "systemd" in stream
-        if is_in_character and (subject := known[chunk].subject(name, line, row)):
+        chunk, line, _, stream, place = reports.row(index)
+        is_from_its_supervisor = not name.startswith("unit_") or "systemd" in stream
+        if is_from_its_supervisor and (subject := known[chunk].subject(name, line, row)):
             moved[place] = subject
     for number in chunks:
         known[number].lives = {name: lives[-2:] for name, lives in known[number].lives.items()}

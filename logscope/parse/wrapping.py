@@ -29,8 +29,8 @@ _COLOUR_CHARS = (11, 7)  # of a program's own tag, and of Ray's
 def widths(lines: pl.DataFrame, chunks: list[int], matcher: Matcher) -> dict[int, int]:
     """The terminal's width, for those of the chunks that are wrapped.
 
-    A table's rows have one length too, so the rules must show it: a row that is known only when joined to the next, or
-    rows of different kinds that each go on in one that is unknown.
+    Rows of one length do not prove it, since a table has those too. It takes a row that a rule matches only when it is
+    joined to the next, or rows of different kinds that are each followed by an unknown one.
     """
     if not chunks or (likely := _likely_widths(lines).filter(pl.col("chunk").is_in(chunks))).is_empty():
         return {}
@@ -82,9 +82,9 @@ def _breaks(lines: pl.DataFrame, likely: pl.DataFrame) -> pl.DataFrame:
 def entries(lines: list[str], width: int, matcher: Matcher) -> Iterator[Entry]:
     if sum(len(line) == width for line in lines) > _PADDED_SHARE * len(lines):  # a console's copy fills every row
         lines = [line.rstrip(" ") for line in lines]
-    sequels, first = _sequels(lines, width, matcher), 0
+    continuations, first = _continuations(lines, width, matcher), 0
     for place, line in enumerate(lines):
-        if place + 1 in sequels:
+        if place + 1 in continuations:
             continue
         is_whole = place + 1 < len(lines)
         if place > first or not is_whole:
@@ -93,8 +93,8 @@ def entries(lines: list[str], width: int, matcher: Matcher) -> Iterator[Entry]:
         first = place + 1
 
 
-def _sequels(lines: list[str], width: int, matcher: Matcher) -> set[int]:
-    """The rows that go on with the line above."""
+def _continuations(lines: list[str], width: int, matcher: Matcher) -> set[int]:
+    """The rows that continue the row above."""
     pairs = dict(enumerate(pairwise(lines), 1))
     doubtful = {place: pair for place, pair in pairs.items() if pair[1] and _may_be_full(*pair, width)}
     # What stands below a short row is certain to be a line's start, and so is whatever begins like it.
@@ -114,7 +114,7 @@ def _sequels(lines: list[str], width: int, matcher: Matcher) -> set[int]:
     exact = known_among(rows, matcher, exactly=True)
 
     def are_apart(above: str, below: str) -> bool:
-        # Where a break is all but sure, it takes a rule that matches the row from its start, and only from there.
+        # Where the row above is full, the one below stands alone only if a rule needs it to begin a line.
         if is_prefixed or len(above) == _edge(above, width):
             return above in known and below in exact and _OTHER_WORDS + below not in exact
         return above in known and below in known
@@ -123,7 +123,7 @@ def _sequels(lines: list[str], width: int, matcher: Matcher) -> set[int]:
 
 
 def _prefixed(lines: list[str], engine: Engine) -> list[set[str]]:
-    """Those that begin with a time, and those that begin with a process's name."""
+    """The lines that begin with a time, and those that begin with a process's name."""
     rows = peel(pl.DataFrame({"text": lines}).with_columns(message="text"), engine)
     has_time = pl.col("outer_at").is_not_null() | pl.col("clock_s").is_not_null()
     return [set(rows.filter(kind)["text"]) for kind in (has_time, pl.col("stream") != "")]
