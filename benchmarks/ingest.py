@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -89,6 +90,17 @@ def floor(bench: Bench) -> None:
     row("Ingest again, unchanged", seconds(again), "the first ingest", ratio(again, first))
     size, text = bench.database.stat().st_size, sum(log.stat().st_size for log in logs.rglob("*.log"))
     row("Database size", f"{size / 1e6:.0f} MB", f"the logs, {text / 1e6:.0f} MB", f"{size / text:.2f}×")
+
+
+def jobs(bench: Bench) -> None:
+    log = fleet.Server(bench.scratch / "large.log")
+    log.serve(bench.megabytes)
+    contenders = {n: partial(bench.fresh, LOGSCOPE, "ingest", log.path, "--jobs", n, "--db") for n in ("1", "2")}
+    one, two = interleaved(bench.rounds, contenders).values()
+    _check_requests(bench, log)
+    against = f"two jobs, {seconds(two)}, {peak(two)}"
+    row(f"One {bench.megabytes} MB log with one job", f"{seconds(one)}, {peak(one)}", against, ratio(one, two))
+    log.path.unlink()
 
 
 def grown(bench: Bench) -> None:
@@ -203,7 +215,7 @@ def server(bench: Bench) -> None:
     log.path.unlink()
 
 
-PARTS = {part.__name__: part for part in (floor, grown, start, unparsed, lnav, drain, scale, server)}
+PARTS = {part.__name__: part for part in (floor, jobs, grown, start, unparsed, lnav, drain, scale, server)}
 LONG = ("scale", "server")
 
 

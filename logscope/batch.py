@@ -13,6 +13,7 @@ from logscope.parse import bulk, dates, forms, order, unknown_wrappers
 from logscope.parse.engines import ENGINES
 from logscope.parse.forms import Form
 from logscope.parse.grammar import Grammar
+from logscope.parse.matching import Matcher
 from logscope.parse.messages import Messages
 from logscope.parse.reading import read
 from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
@@ -48,11 +49,21 @@ class ParserState:
     form: Form = field(default_factory=Form)
 
 
+@dataclass(frozen=True)
+class ReadAhead:
+    """The messages of some whole lines of a source, read before the slices above them were parsed."""
+
+    text: str
+    form: Form
+    messages: Messages
+
+
 @dataclass(frozen=True, slots=True)
 class Chunk:
     state: ParserState
     text: str
     is_last: bool = True
+    ahead: ReadAhead | None = None  # used only if it proves to have the right lines and form
 
 
 def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
@@ -68,29 +79,34 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     messages = _read(chunks, options)
     frame = with_subjects(messages.frame, [chunk.state.processes for chunk in chunks], dispatcher.matcher.engine)
     frame, streams = _with_streams(chunks, frame)
-    own = bulk.own_findings(frame, messages.lines, options.user_grammars, dispatcher.matcher.engine)
+    custom = bulk.custom_events(frame, messages.lines, options.user_grammars, dispatcher.matcher.engine)
+    own = custom.drop_nulls("note")
     frame, undecided_row = dispatcher.routed(frame, streams, own, goes_on=not last.is_last)
     if not last.is_last:
         _hold_back(chunks, messages, undecided_row)
-        frame = frame.filter(pl.col("row") < len(messages.lines))
+        frame, custom = (rows.filter(pl.col("row") < len(messages.lines)) for rows in (frame, custom))
     frame = _with_positions(frame, streams)
     assembly = assemble(streams, dispatcher.events(frame, messages.records, own))
     frame = _with_runs(frame.with_columns(dispatcher.rule_names(frame)), assembly)
-    tables = {}
+    sources, tables = [chunk.state.source for chunk in chunks], {}
     if (bars := bulk.progress_frames(frame, dispatcher.matcher)) is not None:
         tables["progress_frames"] = bars
         assembly.rows[Finding] += stalls(_with_earlier_frames(chunks[-1], bars))
     tables |= _row_tables(chunks, assembly)
     if "file_line_no" in frame.columns:
-        tables = order.with_file_lines(tables, frame, [chunk.state.source.source_id for chunk in chunks])
+        tables = order.with_file_lines(tables, frame, [source.source_id for source in sources])
         frame = frame.sort("row", maintain_order=True)
-    tables |= _line_tables(chunks, messages, frame, options)
+    tables["lines"] = lines = _lines(sources, messages, frame, custom)
+    if len(custom):
+        tables["custom_events"] = custom.hstack(lines[custom["row"]].select("source_id", "line_no", "run_id"))
+    _count_and_tell(sources, lines, messages.notices, dispatcher.matcher)
     tables["sources"] = TABLES["sources"].frame([chunk.state.source for chunk in chunks if chunk.is_last])
-    return {
-        name: pl.DataFrame([rows[column] for column in TABLES[name].columns])
-        for name, rows in tables.items()
-        if not rows.is_empty()
-    }
+    return {name: rows[list(TABLES[name].columns)] for name, rows in tables.items() if len(rows)}
+
+
+def read_ahead(text: str, form: Form, options: Options) -> ReadAhead:
+    """The part of parsing a later slice that needs no state."""
+    return ReadAhead(text, form, read([text], [form], _dispatcher(options.engine).matcher, CUT_MARK)[0])
 
 
 def _row_tables(chunks: Sequence[Chunk], assembly: Assembly) -> Tables:
@@ -113,7 +129,10 @@ def _read(chunks: Sequence[Chunk], options: Options) -> Messages:
     """The chunks' whole lines as matched messages: numbered, dated, and in the order in which they were written."""
     states, texts = [chunk.state for chunk in chunks], [_whole_lines(chunk) for chunk in chunks]
     known = [state.form if state.source.line_count else None for state in states]
-    messages, settled = read(texts, known, _dispatcher(options.engine).matcher, CUT_MARK)
+    if (ahead := chunks[0].ahead) and known == [ahead.form] and texts == [ahead.text]:
+        messages, settled = ahead.messages, [ahead.form]
+    else:
+        messages, settled = read(texts, known, _dispatcher(options.engine).matcher, CUT_MARK)
     beginning = [number for number, form in enumerate(known) if form is None]
     for number in beginning:
         states[number].form, states[number].source.notice = settled[number], None
@@ -183,10 +202,8 @@ def _with_runs(frame: pl.DataFrame, assembly: Assembly) -> pl.DataFrame:
     return frame.join_asof(marks, on="place", by="key", check_sortedness=False)
 
 
-def _line_tables(chunks: Sequence[Chunk], messages: Messages, frame: pl.DataFrame, options: Options) -> Tables:
-    """Also counts the lines of each source, and gives it its notices."""
-    lines, absorbed, sources = messages.lines, messages.absorbed, [chunk.state.source for chunk in chunks]
-    matcher = _dispatcher(options.engine).matcher
+def _lines(sources: list[Source], messages: Messages, frame: pl.DataFrame, custom: pl.DataFrame) -> pl.DataFrame:
+    lines = messages.lines
     context = frame.select("row", "run_id", "rule", "logged_at", "level", "clock_s", bare="message")
     if len(context) != len(lines):  # some line holds several messages
         rule = pl.col("rule")
@@ -195,20 +212,19 @@ def _line_tables(chunks: Sequence[Chunk], messages: Messages, frame: pl.DataFram
             pl.coalesce(rule.filter(rule != "blank").first(), pl.when(~rule.has_nulls()).then(pl.lit("blank"))),
         )
     ids = pl.Series([source.source_id for source in sources])
-    lines = lines.hstack(context.drop("row")).with_columns(source_id=ids.gather(lines["chunk"]))
-    if absorbed:
-        lines = lines.with_columns(
-            rule=pl.when(pl.col("row").is_in(absorbed)).then(pl.lit("wrapper")).otherwise("rule")
-        )
-    tables = {}
-    if options.user_grammars:
-        custom = bulk.custom_events(frame, lines, options.user_grammars, matcher.engine)
-        tables["custom_events"] = custom.hstack(lines[custom["row"]].select("source_id", "line_no", "run_id"))
-        own = custom.unique("row", keep="first").select("row", own="rule")
-        lines = lines.join(own, on="row", how="left", maintain_order="left").with_columns(
-            rule=pl.coalesce("rule", "own")
-        )
-    notices = list(messages.notices)
+    rules = context["rule"]
+    if messages.absorbed:
+        rules = rules.set(lines["row"].is_in(messages.absorbed), "wrapper")
+    if len(custom):
+        first = custom.unique("row", keep="first", maintain_order=True)
+        rules = rules.fill_null(rules.clone().scatter(first["row"], first["rule"]))
+    return lines.hstack(context.drop("row")).with_columns(rules, source_id=ids.gather(lines["chunk"]))
+
+
+def _count_and_tell(
+    sources: list[Source], lines: pl.DataFrame, notices: list[tuple[int, str]], matcher: Matcher
+) -> None:
+    """Add the lines to each source's counts, and give it its notices."""
     for number, line_no in forms.broken_json(lines, matcher).items():
         if "broken JSON" not in (sources[number].notice or ""):
             notices.append((number, f"line {line_no} is cut or broken JSON, whose entries are not read"))
@@ -218,7 +234,6 @@ def _line_tables(chunks: Sequence[Chunk], messages: Messages, frame: pl.DataFram
     for number, count, unknown in lines.group_by("chunk").agg(pl.len(), pl.col("rule").null_count()).iter_rows():
         sources[number].line_count += count
         sources[number].unrecognised_lines += unknown
-    return tables | {"lines": lines}
 
 
 def _with_earlier_frames(chunk: Chunk, frames: pl.DataFrame) -> pl.DataFrame:

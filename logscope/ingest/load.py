@@ -11,7 +11,7 @@ from logscope import batch
 from logscope.batch import Options
 from logscope.ingest.slicing import Slicer, joined
 from logscope.ingest.summary import IngestSummary, Tally
-from logscope.ingest.workers import Parsers, SmallFile
+from logscope.ingest.workers import Parsers, SmallFile, usual_jobs
 from logscope.sources import content
 from logscope.sources.files import File
 from logscope.sources.identity import Log
@@ -42,20 +42,14 @@ class Loaded:
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """A batch makes millions of objects and no cycles; the collector's passes over them only cost time."""
-    was_on = gc.isenabled()
-    gc.disable()
+def collecting_seldom() -> Iterator[None]:
+    """A batch makes so many objects that frequent passes of the collector are slow. Only it frees closed runs."""
+    usual = gc.get_threshold()
+    gc.set_threshold(300_000, 2, 2)
     try:
         yield
     finally:
-        if was_on:
-            gc.enable()
-
-
-def small_bytes(found: Sequence[File]) -> int:
-    """The size of the files that can share a batch."""
-    return sum(file.size for file in found if file.size <= content.SHARED_BYTES)
+        gc.set_threshold(*usual)
 
 
 def even_batch_bytes(total: int, jobs: int) -> float:
@@ -68,12 +62,11 @@ class Loader:
     """Small files share a transaction; a large one has its own, filled slice by slice."""
 
     def __init__(
-        self, options: Options, target: Target, jobs: int = 1, progress: Callable[[int], None] = lambda _: None
+        self, options: Options, target: Target, jobs: int | None = 1, progress: Callable[[int], None] = lambda _: None
     ) -> None:
-        """`progress` gets the bytes done."""
-        self._options, self._target, self._progress = options, target, progress
+        """With None for `jobs`, the cores and the work decide. `progress` gets the bytes done."""
+        self._options, self._target, self._jobs, self._progress = options, target, jobs, progress
         self._summary = IngestSummary()
-        self._parsers = Parsers(jobs)
         self._small: list[SmallFile] = []
         self._parsing: deque[tuple[Future[Tables], int]] = deque()  # with the bytes done when each was begun
         self._parsed: list[Tables] = []
@@ -87,8 +80,10 @@ class Loader:
         measured: dict[str, content.Content] | None = None,
     ) -> Loaded:
         survey = Survey(known, self._store, encoding, measured)
-        batch_bytes = even_batch_bytes(small_bytes(found), self._parsers.jobs)
-        with collector_paused(), closing(self._parsers):
+        small_bytes = sum(file.size for file in found if file.size <= content.SHARED_BYTES)
+        self._parsers = Parsers(self._jobs or usual_jobs(small_bytes))
+        batch_bytes = even_batch_bytes(small_bytes, self._parsers.jobs)
+        with collecting_seldom(), closing(self._parsers):
             for name, group in by_live_name(found).items():
                 done = self._done + sum(file.size for file in group)
                 survey.look_at(name, group)
@@ -137,7 +132,8 @@ class Loader:
             self._progress(self._done)
 
         with self._target.reading() if log.stored else nullcontext() as reader:
-            Slicer(log, source, self._options, reader, self._target.keeps_resume_points, progress).store(self._commit)
+            keeps_points, reads_ahead = self._target.keeps_resume_points, self._jobs != 1
+            Slicer(log, source, self._options, reader, keeps_points, reads_ahead, progress).store(self._commit)
 
     def _commit(self, transaction: Transaction, tally: Tally) -> None:
         self._target.write(replace(transaction, batches=map(tally.count, transaction.batches)))

@@ -8,9 +8,8 @@ from logscope.batch import Chunk, Options, fresh, parse
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import interrupts
-from logscope.ingest.load import Loaded, Loader, Target, collector_paused, small_bytes
+from logscope.ingest.load import Loaded, Loader, Target, collecting_seldom
 from logscope.ingest.summary import IngestSummary, Tally
-from logscope.ingest.workers import usual_jobs
 from logscope.parse import grammar
 from logscope.parse.engines import verify
 from logscope.sources import content, files
@@ -93,15 +92,14 @@ def ingest(
             progress(done, total)
 
         target = Target(opened.write, lambda: nullcontext(opened.snapshot()), keeps_resume_points=True)
-        loader = Loader(options, target, jobs or usual_jobs(small_bytes(found)), step)
-        return loader.load(found, known, encoding, measured)
+        return Loader(options, target, jobs, step).load(found, known, encoding, measured)
 
 
 def reparse(database: str, engine: str, progress: Progress, added: Sequence[UserGrammar] = ()) -> IngestSummary:
     with reading(database) as reader:
         options = options_for(reader, engine, added)
     tally, done = Tally(), 0
-    with writing(database, lets_readers_in=False) as writer, connect.failures_named(database), collector_paused():
+    with writing(database, lets_readers_in=False) as writer, connect.failures_named(database), collecting_seldom():
         reader = writer.snapshot()
         sources = reader.rows(Source)
         total = sum(source.size_bytes for source in sources)

@@ -8,6 +8,7 @@ import polars as pl
 
 from logscope.batch import Chunk, Options, ParserState, parse
 from logscope.ingest.summary import Tally
+from logscope.ingest.workers import slices
 from logscope.runs.assemble import StillAlive
 from logscope.sources import resume, saved_state
 from logscope.sources.identity import Log, stored_parts
@@ -35,6 +36,7 @@ class Slicer:
     options: Options
     reader: Reader | None  # of what is stored, where the log is
     keeps_points: bool
+    reads_ahead: bool
     progress: Callable[[int], None]  # gets the bytes just read
 
     def store(self, commit: Callable[[Transaction, Tally], None]) -> None:
@@ -84,10 +86,11 @@ class Slicer:
         """The last slice shares a batch with the ending, so a small append is a single batch."""
         tables: Tables = {}
         stored_text = self.reader.text_of if self.reader else lambda *_: iter(())
-        for text in resume.read_on(self.log, position, stored_text, self.progress):
+        texts = resume.read_on(self.log, position, stored_text, self.progress)
+        for chunk in slices(state, texts, self.options, reads_ahead=self.reads_ahead):
             if tables:
                 yield tables
-            tables = parse([Chunk(state, text, is_last=False)], self.options)
+            tables = parse([chunk], self.options)
         state.source.parts = stored_parts(self.log)
         yield joined([tables, self._ending(state, position)])
 

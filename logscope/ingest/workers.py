@@ -1,7 +1,9 @@
-"""Parse batches in other processes, since much of parsing holds the interpreter's lock.
+"""Parse on several cores: batches of small files in other processes, and a large file's next slice in a thread.
 
-They are plain subprocesses. Those of multiprocessing would run the caller's script again, or fork under Polars'
-threads. A worker only parses, and ends when its input does, so killing either side loses nothing.
+Much of parsing holds the interpreter's lock, but reading lines is nearly all done in Polars, which does not.
+
+The workers are plain subprocesses. Those of multiprocessing would run the caller's script again, or fork under
+Polars' threads. A worker only parses, and ends when its input does, so killing either side loses nothing.
 """
 
 import gc
@@ -10,15 +12,16 @@ import pickle
 import queue
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import IO
 
 import polars as pl
 
-from logscope.batch import Chunk, Options, ParserState, parse
+from logscope.batch import Chunk, Options, ParserState, ReadAhead, parse, read_ahead
 from logscope.errors import StoreError
 from logscope.sources.decode import Decoder
 from logscope.tables.core import Source
@@ -46,6 +49,19 @@ def usual_jobs(total_bytes: int) -> int:
 
 def parse_files(files: Sequence[SmallFile], options: Options) -> Tables:
     return parse([Chunk(ParserState(f.source), Decoder(f.encoding).decode(f.data, last=True)) for f in files], options)
+
+
+def slices(state: ParserState, texts: Iterable[str], options: Options, *, reads_ahead: bool) -> Iterator[Chunk]:
+    """A chunk for each text. While the caller parses and stores one, a thread may read the lines of the next."""
+    with ThreadPoolExecutor(1, "logscope-reader") as reader:
+        coming: Future[ReadAhead] | None = None
+        for text, following in pairwise(chain(texts, [""])):
+            ahead, coming = coming.result() if coming else None, None
+            # Where a slice leaves whole lines to the next, as within a JSON value, that one's lines cannot be foreseen.
+            if reads_ahead and following and "\n" not in state.held:
+                lines = text[text.rfind("\n") + 1 :] + following[: following.rfind("\n") + 1]
+                coming = reader.submit(read_ahead, lines, state.form, options)
+            yield Chunk(state, text, is_last=False, ahead=ahead)
 
 
 class Parsers:
@@ -116,11 +132,11 @@ def _received(pipe: IO[bytes]) -> Tables:
 
 
 def _serve() -> None:
-    gc.disable()  # a batch makes millions of objects and no cycles
+    gc.disable()  # its passes over a batch's many objects are slow, so it runs only between batches
     with suppress(EOFError, OSError, pickle.UnpicklingError):
         while True:
             _send(parse_files(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            gc.collect(0)
+            gc.collect(0)  # frees the runs, which refer to themselves through their parts
     os._exit(0)
 
 

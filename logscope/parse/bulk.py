@@ -8,6 +8,8 @@ from logscope.parse.engines import Engine, distinct
 from logscope.parse.grammar import Grammar
 from logscope.parse.matching import Matcher
 
+_NO_EVENTS = pl.DataFrame(schema={"row": pl.UInt32, "rule": pl.String, "fields": pl.String, "note": pl.String})
+
 
 def progress_frames(frame: pl.DataFrame, matcher: Matcher) -> pl.DataFrame | None:
     number = next(number for number, rule in enumerate(matcher.rules) if rule.name == "progress_frame")
@@ -60,29 +62,24 @@ def _amount(text: pl.Expr) -> pl.Expr:
 def custom_events(
     messages: pl.DataFrame, lines: pl.DataFrame, grammars: Sequence[Grammar], engine: Engine
 ) -> pl.DataFrame:
-    """`row`, `rule` and `fields`. A user's rule may describe the bare message or the line with its prefix."""
+    """`row`, `rule`, `fields`, and the `note` of a rule that makes a finding.
+
+    A user's rule may describe the bare message or the line with its prefix.
+    """
+    if not grammars:
+        return _NO_EVENTS
     bare = _matched(messages["row"], messages["message"], grammars, engine)
     others = lines.filter(~pl.col("row").is_in(bare["row"].implode()))
     whole = _matched(others["row"], others["message"].str.replace_all(r"\s+", " ").str.strip_chars(), grammars, engine)
     return pl.concat([bare, whole]).sort("row", maintain_order=True)
 
 
-def own_findings(
-    messages: pl.DataFrame, lines: pl.DataFrame, grammars: Sequence[Grammar], engine: Engine
-) -> pl.DataFrame:
-    """`row`, `rule` and `note` of the lines whose rule, a user's, is marked as a failure or a warning."""
-    notes = {r.name: r.note for grammar in grammars for r in grammar.rules if r.marks & {"failure", "warning"}}
-    if not notes:
-        return pl.DataFrame(schema={"row": pl.UInt32, "rule": pl.String, "note": pl.String})
-    found = custom_events(messages, lines, grammars, engine).filter(pl.col("rule").is_in(list(notes)))
-    return found.select("row", "rule", note=pl.col("rule").replace_strict(notes, return_dtype=pl.String))
-
-
 def _matched(rows: pl.Series, texts: pl.Series, grammars: Sequence[Grammar], engine: Engine) -> pl.DataFrame:
     unique, places = distinct(texts)
-    found = [pl.DataFrame(schema={"index": pl.UInt32, "rule": pl.String, "fields": pl.String})]
+    found = [_NO_EVENTS.rename({"row": "index"})]
     for rule, fields in engine.read(unique, grammars):
         encoded = pl.struct(list(rule.groups)).struct.json_encode() if rule.groups else pl.lit("{}")
-        found.append(fields.select("index", rule=pl.lit(rule.name), fields=encoded))
+        note = pl.lit(rule.note if rule.marks & {"failure", "warning"} else None, pl.String)
+        found.append(fields.select("index", rule=pl.lit(rule.name), fields=encoded, note=note))
     wanted = pl.DataFrame({"row": rows, "index": places})
     return wanted.join(pl.concat(found), on="index", maintain_order="left").drop("index")
