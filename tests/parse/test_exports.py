@@ -132,7 +132,7 @@ def test_an_export_in_either_order(form, step, clean):
 @pytest.mark.parametrize("form", ["datadog csv", "journal verbose", "cri", "cloudwatch events"])
 def test_slices_change_nothing(form, step, monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 2000)
-    text, carry = EXPORTS[form](ENTRIES[::step]), ParserState(Source("s", "test.log", 0))
+    text, carry = EXPORTS[form](ENTRIES[::step]), ParserState(Source("test.log", "test.log", 0))
     size = len(text) // 3 + 1
     slices = [parse([Chunk(carry, text[n : n + size], n + size >= len(text))], Options()) for n in (0, size, 2 * size)]
     whole = parsed(text)
@@ -192,7 +192,7 @@ def test_one_step_back_turns_nothing_round_and_is_named():
 def test_a_newest_first_log_that_is_too_large_to_turn_round_is_named(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 0)
     monkeypatch.setattr(batch, "MAX_DOCUMENT_CHARS", 1000)
-    text, carry = EXPORTS["grafana text"](ENTRIES[::-1]), ParserState(Source("s", "test.log", 0))
+    text, carry = EXPORTS["grafana text"](ENTRIES[::-1]), ParserState(Source("test.log", "test.log", 0))
     parse([Chunk(carry, text[:9000], is_last=False)], Options())
     assert "too large to turn round" in parse([Chunk(carry, text[9000:])], Options())["sources"]["notice"].item()
 

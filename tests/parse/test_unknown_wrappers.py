@@ -49,7 +49,7 @@ def test_it_is_found_where_lenient_rules_know_most_lines_anyway():
 
 def test_later_slices_are_read_as_the_first(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 2000)
-    text, carry = wrapped("stern", ENTRIES), ParserState(Source("s", "test.log", 0))
+    text, carry = wrapped("stern", ENTRIES), ParserState(Source("test.log", "test.log", 0))
     pieces = (text[:1000], text[1000:9000], text[9000:])
     slices = [parse([Chunk(carry, piece, piece is pieces[-1])], Options()) for piece in pieces]
     assert [row for tables in slices if tables for row in tables["lines"].rows()] == parsed(text)["lines"].rows()

@@ -73,7 +73,10 @@ def test_ollama_logs_a_status_and_a_duration():
 
 def test_slices_give_the_rows_of_the_whole(monkeypatch):
     monkeypatch.setattr(batch, "LEAST_FIRST_SLICE", 500)
-    text, carry = READY + "".join(served(n * 20, 10 + n) for n in range(200)), ParserState(Source("s", "test.log", 0))
+    text, carry = (
+        READY + "".join(served(n * 20, 10 + n) for n in range(200)),
+        ParserState(Source("test.log", "test.log", 0)),
+    )
     starts = range(0, len(text), 30_000)
     parts = [parse([Chunk(carry, text[n : n + 30_000], is_last=n == starts[-1])], Options()) for n in starts]
     assert "requests" in parts[1], "rows must leave memory before the log ends"
