@@ -14,6 +14,7 @@ import polars as pl
 Json = NewType("Json", str)
 Tables = dict[str, pl.DataFrame]
 R = TypeVar("R")
+_ENCODER = json.JSONEncoder(default=str, skipkeys=True)
 
 _TYPES: dict[Any, tuple[str, Any]] = {
     str: ("VARCHAR", pl.String),
@@ -88,7 +89,8 @@ def table(name: str) -> Callable[[type[R]], type[R]]:
 def _series(name: str, values: list[Any], dtype: Any) -> pl.Series:
     if isinstance(dtype, pl.List):
         # Far faster than building one Series for each row.
-        return pl.Series(name, [None if v is None else json.dumps(v) for v in values], pl.String).str.json_decode(dtype)
+        column: pl.Series = pl.Series([json.dumps(values)]).str.json_decode(pl.List(dtype)).item()
+        return column.alias(name)
     return pl.Series(name, values, dtype, strict=False)
 
 
@@ -128,7 +130,7 @@ def _to_datetime(value: str) -> datetime:
 
 
 def to_json(value: Any) -> Json:
-    text = json.dumps(value, default=str, skipkeys=True)
+    text = _ENCODER.encode(value)
     if "NaN" in text or "Infinity" in text:
         text = json.dumps(json.loads(text, parse_constant=lambda _: None))
     return Json(text)
