@@ -14,8 +14,8 @@ from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Check, Finding, Run, Source
 from logscope.tables.define import short_hash
 
-# A family, its handler if it has one, the handler's arguments, and whether the line may be a run's first.
-Event = tuple[Family, Callable[..., Reply | None] | None, tuple[Any, ...], bool]
+# A family, its handler's part and method if it has one, their arguments, and whether the line may be a run's first.
+Event = tuple[Family, str, Callable[..., Reply | None] | None, tuple[Any, ...], bool]
 # The stream, the message's place in the batch, its line, its position in the stream, its date, its clock and its event.
 Placed = tuple[int, int, int, int, datetime | None, float | None, Event]
 # A process seems dead once this many others of its name have started since its last line. A wrong guess costs a
@@ -120,7 +120,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
     """The streams are part of the parser's state, and are moved on."""
     assembly = Assembly()
     assembly.marks += [(key, -1, s.current.id, s.stage) for key, s in enumerate(streams) if s.current]
-    for key, message, line, position, at, clock_s, (family, method, arguments, may_begin) in events:
+    for key, message, line, position, at, clock_s, (family, part, method, arguments, may_begin) in events:
         stream = streams[key]
         run = stream.runs.get(family.kind)
         if run is None:
@@ -134,7 +134,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             run.at, run.dated_line = at, line
         if clock_s is not None:
             run.clock_s = clock_s
-        if method is not None and (reply := method(run, *arguments)):
+        if method is not None and (reply := method(getattr(run, part) if part else run, *arguments)):
             if reply is Reply.DECLINED:
                 assembly.declined.append(message)
                 continue
@@ -142,7 +142,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             assembly.close(stream, family, position - 1)
             run = _begin(stream, family, line, run)
             run.position, run.at, run.clock_s = position, at, clock_s
-            method(run, *arguments)
+            method(getattr(run, part) if part else run, *arguments)
         if at is not None and run.row.started_at is None:
             run.row.started_at = at
         if run is not stream.current or run.stage_name is not stream.stage:

@@ -25,6 +25,11 @@ def _grammars(families: Sequence[Family]) -> Grammars:
     return {"line": line_grammars(families), "shape": shape_grammars(families), "cause": cause_grammars(families)}
 
 
+def _differs_from_above(column: str) -> pl.Expr:
+    """On rows that are sorted by stream, this is faster than a window over each."""
+    return pl.col(column).ne_missing(pl.col(column).shift())
+
+
 class Dispatcher:
     """What each rule means to the families. It holds nothing of a batch, so one serves them all."""
 
@@ -105,13 +110,12 @@ class Dispatcher:
         """The messages that may go on from an error that ends in a colon."""
         is_error = pl.col("is_error")
         # What stood before a slice's first message is known only to the open run.
-        goes_on = (is_error & pl.col("message").str.ends_with(":")).shift(fill_value=True).over("key")
+        goes_on = (is_error & pl.col("message").str.ends_with(":")).shift() | _differs_from_above("key")
         texts = routed.select("place", "key", "position", "family", "message", "cause", "is_error")
-        hits = texts.filter(pl.col("message") != "").filter(
-            goes_on, pl.col("cause").is_null() | ~is_error, pl.col("position") > 1
-        )
+        texts = texts.filter(pl.col("message") != "").sort("key", maintain_order=True)
+        hits = texts.filter(goes_on, pl.col("cause").is_null() | ~is_error, pl.col("position") > 1)
         rows = zip(map(self.families.__getitem__, hits["family"]), hits["message"], strict=True)
-        return hits["place"], [(family, family.run.on_sequel, (text,), False) for family, text in rows]
+        return hits["place"], [(family, "", family.run.on_sequel, (text,), False) for family, text in rows]
 
     def _errors(self, routed: pl.DataFrame) -> Found:
         if (hits := routed.filter(routed["is_error"])).is_empty():
@@ -126,7 +130,7 @@ class Dispatcher:
             family = self.families[number]
             shape, cause = (None if n is None else family.error_rules.get(self.matcher.rules[n].name) for n in rules)
             values = fields[rules[0], text] | fields[rules[1], text]
-            events.append((family, family.run.on_error, (shape, cause, level, text, values), True))
+            events.append((family, "", family.run.on_error, (shape, cause, level, text, values), True))
         return hits["place"], events
 
     def _own(self, routed: pl.DataFrame, own: pl.DataFrame) -> Found:
@@ -135,7 +139,7 @@ class Dispatcher:
         hits = routed.join(own, on="row").sort("place").unique("row", keep="first", maintain_order=True)
         families = map(self.families.__getitem__, hits["family"])
         rows = zip(families, hits["rule", "note", "message"].rows(), strict=True)
-        return hits["place"], [(family, family.run.on_own_rule, arguments, True) for family, arguments in rows]
+        return hits["place"], [(family, "", family.run.on_own_rule, arguments, True) for family, arguments in rows]
 
     def _handled(self, routed: pl.DataFrame, name: str, records: list[Record]) -> Found:
         """The messages that a handler takes, and those that begin a run. Equal messages share their event."""
@@ -144,9 +148,9 @@ class Dispatcher:
         hits = hits.drop_nulls(name).with_columns(kind=pl.col(name) * count + pl.col("family"))
         kinds = hits["kind"].unique()
         handled = [n for n in kinds if self.matcher.rules[n // count].name in self.families[n % count].handlers]
-        beginning = pl.when(self._may_begin[name]).then("family")
-        changes_family = self._may_begin[name] & beginning.ne_missing(beginning.forward_fill().shift().over("key"))
-        hits = hits.filter(kind.is_in(handled) | changes_family)
+        beginning = hits.filter(self._may_begin[name]).sort("key", maintain_order=True)
+        changes_family = beginning.filter(_differs_from_above("key") | _differs_from_above("family"))["place"]
+        hits = hits.filter(kind.is_in(handled) | pl.col("place").is_in(changes_family.implode()))
         # A record has no text, and is like no other.
         content = pl.when(pl.col("record") >= 0).then(-1 - pl.col("record")).otherwise("text_no")
         hits = hits.with_columns(content=content * count + pl.col("family"))
@@ -161,8 +165,8 @@ class Dispatcher:
         family, number = self.families[part["family"][0]], part[name][0]
         rule = self.matcher.rules[number]
         handler, may_begin = family.handlers.get(rule.name), bool(rule.marks & _BEGINNING_MARKS)
-        if not (handler and handler.parameters):
-            return repeat((family, handler.method if handler else None, (), may_begin))
+        if not handler:
+            return repeat((family, "", None, (), may_begin))
         given: dict[str, Iterable[Any]] = {"rule": repeat(rule.name)}
         if not rule.groups.keys().isdisjoint(handler.parameters):
             fields = self.matcher.fields(number, part["message"])
@@ -172,4 +176,5 @@ class Dispatcher:
         elif "text" in handler.parameters:
             given["text"] = part["message"].to_list()
         columns = (given.get(parameter, repeat(default)) for parameter, default in handler.parameters.items())
-        return zip(repeat(family), repeat(handler.method), zip(*columns, strict=False), repeat(may_begin))
+        arguments = zip(*columns, strict=False) if handler.parameters else repeat(())
+        return zip(repeat(family), repeat(handler.part), repeat(handler.method), arguments, repeat(may_begin))

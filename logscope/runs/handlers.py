@@ -18,7 +18,8 @@ class Reply(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Handler:
-    method: Callable[..., Reply | None]  # takes the run first
+    part: str  # the run's attribute whose method it is, or "" for the run itself
+    method: Callable[..., Reply | None]
     parameters: Mapping[str, Any]  # with their defaults
 
 
@@ -41,7 +42,7 @@ def handlers_of(run: type, parts: Mapping[str, type], offered: Mapping[str, list
     handlers: dict[str, Handler] = {}
     for part, owner in (("", run), *parts.items()):
         for method, rules in _declared(owner):
-            handler = Handler(_through(part, method) if part else method, _checked(method, rules, offered))
+            handler = Handler(part, method, _checked(method, rules, offered))
             handlers |= dict.fromkeys(rules, handler)
     return handlers
 
@@ -51,10 +52,6 @@ def _declared(owner: type) -> Iterator[tuple[Callable[..., Any], Sequence[str]]]
         for name, declared in vars(base).items():
             if rules := getattr(declared, "handles", ()):
                 yield getattr(owner, name), rules
-
-
-def _through(part: str, method: Callable[..., Reply | None]) -> Callable[..., Reply | None]:
-    return lambda run, *arguments: method(getattr(run, part), *arguments)
 
 
 def _checked(method: Callable[..., Any], rules: Sequence[str], offered: Mapping[str, list[set[str]]]) -> dict[str, Any]:
