@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from logscope.diagnose.distances import FAR, NEAR, SHUTDOWN
 from logscope.diagnose.error_rules import Rank, Weight
 from logscope.diagnose.incidents import Incident
-from logscope.diagnose.observations import Error, Observation, Seen
+from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.rules import RULES, SUCCESS, Decision, End, Rule
 
 _MOST_PROBLEMS = 100
@@ -28,7 +28,7 @@ class Diagnosis:
 
     def add(self, error: Error) -> None:
         alone = Incident([error], error.position, error.weight, self.is_up)
-        if self._decide(alone, Observation(Seen.ERROR, error.position)):
+        if self._decide(alone, Seen.ERROR):
             self.goes_on(error.position)
             return
         if error.is_http_line and not self.has_given_up and self._is_awaited(error.position):
@@ -60,7 +60,7 @@ class Diagnosis:
 
     def observe(self, kind: Seen, line: int, position: int) -> None:
         if kind in SUCCESS:
-            self._succeeded(kind, position)
+            self._succeeded(kind)
         elif kind is Seen.REFUSED:
             self._refused(position)
         elif kind in (Seen.STOP, Seen.EXIT):
@@ -68,7 +68,7 @@ class Diagnosis:
         elif self.latest:
             self.latest.retry(line, position, is_certain=kind is Seen.RELOAD)
 
-    def _succeeded(self, kind: Seen, position: int) -> None:
+    def _succeeded(self, kind: Seen) -> None:
         if kind is Seen.ALIVE:
             self.has_answered = True
         else:
@@ -78,11 +78,11 @@ class Diagnosis:
         latest = self.latest
         if latest and latest.weight >= Weight.GAVE_UP:
             latest.answers_since += kind is Seen.ANSWERED
-            self.latest = None if self._decide(latest, Observation(kind, position)) else latest
+            self.latest = None if self._decide(latest, kind) else latest
         elif latest and not latest.is_request:  # another request's answer may stand between a 500 and its traceback
             self._set_aside()
         if self.waiting:
-            self.waiting = [i for i in self.waiting if not self._decide(i, Observation(kind, position))]
+            self.waiting = [i for i in self.waiting if not self._decide(i, kind)]
 
     def _refused(self, position: int) -> None:
         """An HTTP line from 400 to 499, which answers an error before it."""
@@ -95,7 +95,7 @@ class Diagnosis:
     def _ended(self, kind: Seen, position: int) -> None:
         """A stop or an exit. A stop is orderly unless an error led to it."""
         latest = self.latest
-        if latest and not latest.is_request and self._decide(latest, Observation(kind, position)):
+        if latest and not latest.is_request and self._decide(latest, kind):
             self.latest = latest = None
         is_forced = latest and latest.reaches(position) and (latest.weight > Weight.ERROR or not latest.is_request)
         if kind is Seen.STOP and not is_forced:
@@ -149,7 +149,7 @@ class Diagnosis:
     def _set_aside(self) -> None:
         """The latest incident takes no more errors."""
         incident, self.latest = self.latest, None
-        if incident is None or (incident.is_request and self._decide(incident, Observation(Seen.REFUSED, 0))):
+        if incident is None or (incident.is_request and self._decide(incident, Seen.REFUSED)):
             return
         if incident.weight == Weight.HINT and not incident.retry_lines:
             return
@@ -168,10 +168,10 @@ class Diagnosis:
             self.waiting.remove(min(self.waiting[1:], key=lambda other: other.weight))
         self.waiting.append(same or incident)
 
-    def _decide(self, incident: Incident, seen: Observation) -> bool:
-        return any(self._try(rule, incident, seen) for rule in _RULES_AT[seen.kind])
+    def _decide(self, incident: Incident, seen: Seen) -> bool:
+        return any(self._try(rule, incident, seen) for rule in _RULES_AT[seen])
 
-    def _try(self, rule: Rule, incident: Incident, seen: Observation | End) -> bool:
+    def _try(self, rule: Rule, incident: Incident, seen: Seen | End) -> bool:
         if not rule.fits(incident, seen):
             return False
         self.fitted.add(rule.name)

@@ -25,12 +25,6 @@ class Seen(Enum):
     END = "The run's lines end."
 
 
-@dataclass(frozen=True, slots=True)
-class Observation:
-    kind: Seen
-    position: int  # among its stream's messages
-
-
 @dataclass(frozen=True, slots=True, eq=False)
 class Error:
     line: int

@@ -11,7 +11,7 @@ from typing import Any
 from logscope.diagnose.distances import FAR, LAST_WORDS, NEXT_TO
 from logscope.diagnose.error_rules import Rank, Weight
 from logscope.diagnose.incidents import Incident
-from logscope.diagnose.observations import Observation, Seen
+from logscope.diagnose.observations import Seen
 
 # Answers to requests that were already under way can follow a crash.
 ANSWERS_THAT_PROVE_LIFE = 5
@@ -61,33 +61,33 @@ class End:
         return any(found.severity == "failure" and found.scope == scope for found in self.decided)
 
 
-def is_overcome(incident: Incident, seen: Observation) -> bool:
+def is_overcome(incident: Incident, seen: Seen) -> bool:
     """Whether a success shows that the incident is over."""
-    if seen.kind is Seen.ALIVE:  # a health check shows that the process lives, not that an exception is over
+    if seen is Seen.ALIVE:  # a health check shows that the process lives, not that an exception is over
         return incident.weight <= Weight.ERROR and incident.root.rank < Rank.THROWN
-    if incident.weight <= Weight.ERROR or seen.kind in (Seen.READY, Seen.SERVED, Seen.DISMISSED):
+    if incident.weight <= Weight.ERROR or seen in (Seen.READY, Seen.SERVED, Seen.DISMISSED):
         return not incident.is_final
     return incident.answers_since >= ANSWERS_THAT_PROVE_LIFE and not (incident.has_exited or incident.is_final)
 
 
-def shutdown_noise(incident: Incident, _: Observation) -> bool:
+def shutdown_noise(incident: Incident, _: Seen) -> bool:
     """It is within 40 messages of an orderly stop or its noise, and is no memory fault, assertion or known cause."""
     error = incident.root
     is_fault = error.rule.kind == "assert" or error.rule.name == "segfault"
     return error.follows_stop and not (is_fault or error.is_own_cause or (error.is_request and not error.is_http_line))
 
 
-def ignored_exception(incident: Incident, _: Observation) -> bool:
+def ignored_exception(incident: Incident, _: Seen) -> bool:
     """Python raised it while cleaning up, or in a thread that only reports usage."""
     return incident.root.is_ignored
 
 
-def interrupted(incident: Incident, _: Observation) -> bool:
+def interrupted(incident: Incident, _: Seen) -> bool:
     """A stop follows a mere complaint, or the traceback of Ctrl-C."""
     return incident.root.rank <= Rank.HINT and incident.weight <= Weight.ERROR
 
 
-def request_failed(incident: Incident, _: Observation) -> bool:
+def request_failed(incident: Incident, _: Seen) -> bool:
     """The error is a request's own, or a status of 400 or more follows it."""
     return incident.weight <= Weight.ERROR
 
@@ -97,38 +97,38 @@ def client_left(incident: Incident, _: object) -> bool:
     return incident.root.rule.name == "client_left" and incident.weight <= Weight.ERROR
 
 
-def lasting_damage(incident: Incident, seen: Observation) -> bool:
+def lasting_damage(incident: Incident, seen: Seen) -> bool:
     """A success follows a lost GPU, a failed Metal job or a result of NaN, and does not undo it."""
     return incident.lasts_as == "process" and is_overcome(incident, seen)
 
 
-def request_refused(incident: Incident, seen: Observation) -> bool:
+def request_refused(incident: Incident, seen: Seen) -> bool:
     """A success follows an error that costs one request, such as a prompt that is too long."""
     return incident.lasts_as == "request" and is_overcome(incident, seen)
 
 
-def outlived(incident: Incident, seen: Observation) -> bool:
+def outlived(incident: Incident, seen: Seen) -> bool:
     """An engine at work gave up or died, and then new work is served, or five requests are answered before an exit."""
     was_at_work = incident.was_up or incident.is_request or incident.has_exited
     return incident.weight >= Weight.GAVE_UP and was_at_work and is_overcome(incident, seen)
 
 
-def retry_worked(incident: Incident, seen: Observation) -> bool:
+def retry_worked(incident: Incident, seen: Seen) -> bool:
     """A retry and then a success follow it."""
     return bool(incident.retry_lines) and incident.root.rank > Rank.HINT and is_overcome(incident, seen)
 
 
-def harmless(incident: Incident, seen: Observation) -> bool:
+def harmless(incident: Incident, seen: Seen) -> bool:
     """It was a trial's or the model's own text, or a success follows a mere complaint."""
-    return (seen.kind is Seen.DISMISSED or incident.weight < Weight.ERROR) and is_overcome(incident, seen)
+    return (seen is Seen.DISMISSED or incident.weight < Weight.ERROR) and is_overcome(incident, seen)
 
 
-def passed(incident: Incident, seen: Observation) -> bool:
+def passed(incident: Incident, seen: Seen) -> bool:
     """A success follows it."""
     return is_overcome(incident, seen)
 
 
-def exited(incident: Incident, _: Observation) -> bool:
+def exited(incident: Incident, _: Seen) -> bool:
     """The program ends after an error."""
     return incident.weight >= Weight.ERROR
 
