@@ -82,12 +82,20 @@ def _verdicts_page() -> str:
         "# Verdicts",
         f"{_GENERATED} Errors within {distances.NEAR} messages of each other are one incident, and so are all from "
         "the line where a program gives up to its exit. A traceback's frames, blank lines and other programs' lines "
-        "do not count as distance.",
+        "do not count as distance. A line that only repeats an outcome joins the last undecided incident at any "
+        "distance.",
+        "An incident weighs as much as its heaviest line. From light to heavy, that is a **complaint** (an error's words "
+        "with no level, such as `init: failed to …`), an **error** (an error's level, `Error:`, or an exception), "
+        "**giving up** (a fatal cause or a bad exit status) and **death** (a signal, an abort or a panic). A rule that "
+        "speaks of an error does not fit a complaint, and a warning counts only just before an error.",
+        "A first or second retry lowers an error to a complaint. A stop is orderly unless it comes within "
+        f"{distances.NEAR} messages of an undecided error. A status of 500 or more is an error; one from 400 to 499 "
+        "is none, and only answers an error above it.",
         "An incident waits for an observation at which a rule fits it, and the first that fits says what it was. Rules "
         "with no observation are tried on the whole run, at its end. The run's outcome is that of the first rule with "
         "an outcome that has fitted, and `runs.decided_by` holds its name.",
         _table(header, map(_rule_row, RULES)),
-        "A family's own rules come first.",
+        "A family's own rules are tried at the run's end, before the others.",
         _table(f"Family | {header}", ((names, *_rule_row(rule)) for rule, names in kinds.items())),
         "## Observations",
         f"A success is any of {', '.join(f'`{seen.name.lower()}`' for seen in SUCCESS)}. `alive` overcomes only a "

@@ -15,7 +15,7 @@ _RULES_AT = {kind: [rule for rule in RULES if kind in rule.at] for kind in Seen}
 
 @dataclass(slots=True)
 class Diagnosis:
-    latest: Incident | None = None  # it may still take errors
+    latest: Incident | None = None  # later errors may still join it
     waiting: list[Incident] = field(default_factory=list)  # earlier ones that no rule has fitted yet
     decided: dict[tuple[str, ...], Decision] = field(default_factory=dict)  # one for each problem
     fitted: set[str] = field(default_factory=set)  # the names of rules
@@ -23,7 +23,7 @@ class Diagnosis:
     awaited: int = 0  # failed requests whose HTTP line may still come
     stop_position: int | None = None  # of an orderly stop, or of the latest noise after it
     is_up: bool = False  # it has been ready or at work
-    has_answered: bool = False  # if only a health check
+    has_answered: bool = False  # it has answered a health check or listed its models
     has_served: bool = False
 
     def add(self, error: Error) -> None:
@@ -42,19 +42,19 @@ class Diagnosis:
             self._blame_request(self.latest, error.position if error.is_http_line else None)
 
     def goes_on(self, position: int) -> None:
-        """A frame of a traceback keeps its incident, or the shutdown that it is part of, near."""
+        """Count distances from this line on, so that a long traceback does not split an incident or a shutdown."""
         if self.is_stopping(position):
             self.stop_position = position
         if self.latest and position - self.latest.last_position <= NEAR:
             self.latest.last_position = position
 
     def complete(self, error: Error) -> None:
-        """The latest error, as it reads with the line after it."""
+        """Replace the latest error with a fuller one, once the line after it has been read."""
         assert self.latest
         self.latest.errors[-1] = error
 
     def withdraw(self, rule: str) -> None:
-        """The line that began the latest incident was no error, if it is of this rule."""
+        """Drop the latest incident if its only line is of this rule: a later line has shown that it was no error."""
         if self.latest and [error.rule.name for error in self.latest.errors] == [rule]:
             self.latest = None
 
@@ -147,7 +147,7 @@ class Diagnosis:
         return True
 
     def _set_aside(self) -> None:
-        """The latest incident takes no more errors."""
+        """Close the latest incident to further errors, and decide it, drop it, merge it or let it wait."""
         incident, self.latest = self.latest, None
         if incident is None or (incident.is_request and self._decide(incident, Seen.REFUSED)):
             return

@@ -12,7 +12,7 @@ class Weight(IntEnum):
 
     NONE = 0  # its words count only on a line that has the shape of an error
     HINT = 1  # the program does not call it an error, so it counts only if one follows
-    SUSPECT = 2  # an error's words with no level, which may be a warning
+    SUSPECT = 2  # a complaint: an error's words with no level, which may be a warning
     ERROR = 3
     GAVE_UP = 4
     DIED = 5
@@ -47,7 +47,7 @@ class ErrorRule:
 
     @property
     def shows_in_models_text(self) -> bool:
-        """A model can write a traceback, but the process's death still counts in the middle of its text."""
+        """Whether it counts even inside the model's output. A model can write a traceback, but a crash is real."""
         return self.weight == Weight.DIED or self.kind == "crash"
 
 

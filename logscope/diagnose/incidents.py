@@ -26,7 +26,7 @@ class Incident:
     retry_lines: list[int] = field(default_factory=list)
     count: int = 1  # times that it happened
     repeat_lines: list[int] = field(default_factory=list)
-    largest: dict[str, float] = field(default_factory=dict)  # of each figure, over the later times
+    largest: dict[str, float] = field(default_factory=dict)  # each number's largest value among the repeats
 
     def reaches(self, position: int) -> bool:
         is_weak = self.weight < Weight.ERROR and self.root.rank < Rank.KNOWN
@@ -54,7 +54,7 @@ class Incident:
         return is_follow_on and error.weight <= Weight.ERROR and self.status_position is None
 
     def _is_same_refusal(self, error: Error) -> bool:
-        """The same refusal in the same form is another request's; a follow-on error has another form."""
+        """The same refusal, worded the same, is a second request's. A follow-on error would be worded differently."""
         root = self.root
         is_same = error.rule.lasts_as == "request" and error.rule == root.rule
         return is_same and shape_of(error.text) == shape_of(root.text)
@@ -72,7 +72,7 @@ class Incident:
         return self.errors[-1].rule.is_final and not error.is_own_cause and self.root.rank >= Rank.THROWN
 
     def retry(self, line: int, position: int, *, is_certain: bool) -> None:
-        """Until the retry fails too, the errors before it prove nothing."""
+        """A retry lowers the incident to a complaint, since it may still work. A third retry no longer does."""
         if is_certain or (self.reaches(position) and self.weight <= Weight.ERROR):
             self.retry_lines.append(line)
             self.last_position = position
@@ -81,7 +81,7 @@ class Incident:
 
     def repeat(self, other: "Incident") -> None:
         self.count += other.count
-        self.repeat_lines = [*self.repeat_lines[: _MOST_REPEATS_CITED - 1], other.root.line]  # the latest dates it
+        self.repeat_lines = [*self.repeat_lines[: _MOST_REPEATS_CITED - 1], other.root.line]  # always cite the latest
         for error in other.errors:
             for name, value in error.fields.items():
                 if isinstance(value, int | float):
@@ -108,7 +108,7 @@ class Incident:
             exact = (e for e in self.errors if e.rule.kind == root.rule.kind and e.rank == Rank.KNOWN)
             return next((error for error in exact if not error.rule.is_general), root)
         if root.rule.kind == "other" and (root.rule.name in SHAPES or root.rank == Rank.FOLLOW_ON):
-            # A warning may say why a program gave up, and says nothing of an exception that has its own words.
+            # An earlier warning may explain why a program gave up, but not an exception with a message of its own.
             least = Weight.SUSPECT if root.rank >= Rank.THROWN else Weight.HINT
             named = (e for e in self.errors if e.rule.kind != "other" and (e.weight >= least or e.rank > Rank.HINT))
             return next((e for e in named if e.rank > Rank.FOLLOW_ON or e.rule.kind in ("crash", "device")), root)

@@ -78,7 +78,7 @@ def shape_at(level: str | None, shape: ErrorRule | None, fields: Mapping[str, An
 def weighed(
     shape: ErrorRule | None, cause: ErrorRule | None, level: str | None
 ) -> tuple[ErrorRule, Weight, Rank] | None:
-    """What a line's shape and cause come to together; None where it is no error."""
+    """The rule, weight and rank of a line with this shape, cause and level, or None if it is no error."""
     weight, rank = (shape.weight, shape.rank or Rank.FOLLOW_ON) if shape else (Weight.NONE, Rank.LINE)
     is_played_down = level in MILD_LEVELS or (level == "INFO" and weight == Weight.SUSPECT)
     if shape and is_played_down and Weight.NONE < weight < Weight.DIED and not shape.is_request:
@@ -91,10 +91,10 @@ def weighed(
             rule, rank = cause, rank if cause.rank is None else cause.rank
     if rule is None or weight == Weight.NONE:
         return None
-    if shape and shape.kind == "assert":  # whatever its words say of why
+    if shape and shape.kind == "assert":  # an assertion stays one, whatever cause its words name
         rule = replace(rule, kind="assert")
-    is_hearsay = weight == Weight.HINT and not (cause and cause.weight)
-    return rule, weight, min(rank, Rank.HINT) if is_hearsay else rank
+    is_only_warned = weight == Weight.HINT and not (cause and cause.weight)
+    return rule, weight, min(rank, Rank.HINT) if is_only_warned else rank
 
 
 def _weight_at(level: str | None, cause: ErrorRule) -> Weight:
@@ -105,6 +105,6 @@ def _weight_at(level: str | None, cause: ErrorRule) -> Weight:
 
 
 def _says_more(cause: ErrorRule, shape: ErrorRule) -> bool:
-    """A crash says more than vague words on its line, unless they are of memory."""
+    """Whether the cause names the error, not the shape. A weak cause loses to a crash, unless it is about memory."""
     is_vague = cause.rank is None or (cause.rank == Rank.FOLLOW_ON and cause.kind != "device")
     return shape.kind == "other" or not is_vague or (cause.kind == "oom" and shape.kind == "crash")

@@ -25,7 +25,7 @@ class Rule:
     at: tuple[Seen, ...] = ()  # where it is tried on an incident; a rule with none is tried on the run, at its end
     severity: str | None = None  # of the incident's finding; with None it has none
     scope: str = "process"
-    ending: str = ""  # of the finding's message
+    ending: str = ""  # the last sentence of the finding's message
     outcome: str | None = None
 
     @property
@@ -88,7 +88,7 @@ def interrupted(incident: Incident, _: Seen) -> bool:
 
 
 def request_failed(incident: Incident, _: Seen) -> bool:
-    """The error is a request's own, or a status of 400 or more follows it."""
+    """The error is a request's own, or a status of 400 or more, on any route, follows within 12 messages."""
     return incident.weight <= Weight.ERROR
 
 
@@ -119,7 +119,7 @@ def retry_worked(incident: Incident, seen: Seen) -> bool:
 
 
 def harmless(incident: Incident, seen: Seen) -> bool:
-    """It was a trial's or the model's own text, or a success follows a mere complaint."""
+    """It came from a trial load or is the model's own text, or a success follows a mere complaint."""
     return (seen is Seen.DISMISSED or incident.weight < Weight.ERROR) and is_overcome(incident, seen)
 
 
@@ -129,7 +129,7 @@ def passed(incident: Incident, seen: Seen) -> bool:
 
 
 def exited(incident: Incident, _: Seen) -> bool:
-    """The program ends after an error."""
+    """`ollama run` returns to the shell after an error."""
     return incident.weight >= Weight.ERROR
 
 
@@ -139,7 +139,7 @@ def died(incident: Incident, _: End) -> bool:
 
 
 def last_request(incident: Incident, end: End) -> bool:
-    """A server's log ends with an error that costs one request."""
+    """The log of a vLLM or SGLang server ends with an error that costs one request."""
     return end.is_server and incident.lasts_as == "request"
 
 
@@ -161,7 +161,7 @@ def last_complaint(incident: Incident, end: End) -> bool:
 
 
 def remark(incident: Incident, end: End) -> bool:
-    """In a run that succeeded, only their level calls these lines errors, as some libraries log remarks."""
+    """The run succeeded, and only the level marks these lines as errors; some libraries log remarks at that level."""
     return end.has_succeeded and all(error.is_level_only for error in incident.errors)
 
 
@@ -176,7 +176,7 @@ def user_rule(end: End) -> bool:
 
 
 def all_requests_failed(end: End) -> bool:
-    """A request failed, and none was served."""
+    """An incident was a request's failure, and no request was served."""
     return end.has_failure("request") and not end.has_served
 
 
@@ -186,7 +186,7 @@ def restarted(end: End) -> bool:
 
 
 def retry_open(incident: Incident, _: End) -> bool:
-    """A retry follows it, and then no success."""
+    """One or two retries follow it, and then no success."""
     return bool(incident.retry_lines) and incident.weight < Weight.ERROR
 
 
@@ -216,7 +216,7 @@ def finished(end: End) -> bool:
 
 
 def stopped(end: End) -> bool:
-    """The program was told to stop before that."""
+    """The program was told to stop before it was ready or had finished any work."""
     return end.was_stopped
 
 

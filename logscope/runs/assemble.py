@@ -45,7 +45,7 @@ class Stream:
 
 @dataclass(slots=True)
 class Assembly:
-    """What one batch's events came to."""
+    """The rows that one batch's events gave, and the run that each of its lines belongs to."""
 
     rows: dict[type, list[Any]] = field(default_factory=lambda: defaultdict(list))
     # From this message of this stream on, lines belong to this run and stage.
@@ -117,7 +117,7 @@ def _seem_dead(starts: list[Stream]) -> list[Stream]:
 
 
 def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
-    """The streams are part of the parser's state, and are moved on."""
+    """Hand each event to its run. This changes the streams, which are part of the parser's state."""
     assembly = Assembly()
     assembly.marks += [(key, -1, s.current.id, s.stage) for key, s in enumerate(streams) if s.current]
     for key, message, line, position, at, clock_s, (family, part, method, arguments, may_begin) in events:

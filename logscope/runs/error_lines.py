@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True)
 class Traceback:
-    """One whose exception has not come yet."""
+    """A traceback whose exception has not come yet."""
 
     position: int  # of its latest frame
     is_ignored: bool = False
@@ -55,7 +55,7 @@ class ErrorLines:
         return error
 
     def read_second_line(self, text: str) -> None:
-        """The message after an error that ends in a colon."""
+        """Append this message to the error just above, if that ends in a colon."""
         error = self._error_above()
         if (
             error

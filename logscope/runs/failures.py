@@ -18,7 +18,7 @@ STOPPED = Rule("stopped", "stopped", "note", "A run that shows no finished work 
 
 @dataclass
 class Answer:
-    """A family may change what its table says of a cause, to fit the log's own figures."""
+    """A cause's message and advice, which a family may change to fit the log's own figures."""
 
     message: str
     advice: tuple[str, ...]

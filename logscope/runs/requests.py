@@ -32,7 +32,7 @@ class Tracked:
     incident: Incident | None = None  # why it failed; a traceback may follow its HTTP line
     has_ended: bool = False
     has_status: bool = False  # an HTTP line has been matched to it
-    is_row: bool = True  # not where it is part of another request, or none at all
+    is_row: bool = True  # False if it proves to be part of another request, or no request
 
     def finish(self) -> None:
         """Fill in the row, once nothing more can be learned."""

@@ -53,14 +53,14 @@ def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         refiner(run, incident, answer)
     if cause.kind in ("unsupported_model", "bad_file", "missing_file"):
         _name_the_part(run, incident, answer)
-    _drop_what_is_so(run, answer)
+    _drop_needless_advice(run, answer)
     if incident.retry_lines and run.load.retried_context:
         before, after = run.load.retried_context
         answer.message += f" Ollama lowered the context from {before:,} to {after:,}, so longer prompts are cut."
 
 
-def _drop_what_is_so(run: LlamaRun, answer: Answer) -> None:
-    """Advice to lower what the log shows to be that low already."""
+def _drop_needless_advice(run: LlamaRun, answer: Answer) -> None:
+    """Drop the advice to lower the batch size where it is that low already."""
     config, advised = run.config, answer.fix.get("n_ubatch")
     if config.n_ubatch and isinstance(advised, int) and "n_batch" not in answer.fix and config.n_ubatch <= advised:
         answer.moot, answer.fix = ["n_ubatch"], {}

@@ -101,7 +101,7 @@ class Loading:
 
     @property
     def has_run(self) -> bool:
-        """Whether the load is behind us, so that lines which only come before one mean another."""
+        """Whether this load is over, so that a line which precedes a load begins the next run."""
         if self.run.config.tool == "bench":
             return False
         if self.is_trial or self.is_fitting:
@@ -322,7 +322,7 @@ class Loading:
 
     @on("fence")
     def on_fence(self) -> None:
-        """What follows a code block's end is another paste, and no restart."""
+        """In a pasted report, a start after the end of a code block is another log, not a restart."""
         self.run.is_started_by_hand |= bool(self.markers) or self.run.did_work
 
     @on("load_retried")

@@ -155,7 +155,7 @@ def program_of(run: LlamaRun) -> Program:
     errors = [error.text for found in run.diagnosis.decided.values() for error in found.incident.errors]
     is_its_own = run.load.markers or config.tool or config.build or config.n_cpus
     is_its_own = is_its_own or any(_shows("own_program", text) for text in errors)
-    # People give llama.cpp the files that its hosts fetched, so a path tells only where llama.cpp shows no sign.
+    # llama.cpp is often run on a file that a host fetched, so a path names the host only if nothing names llama.cpp.
     clues = [run.row.stream or "", *(text for text in errors if not (is_its_own and "/" in text))]
     clues += [] if is_its_own else [config.model_path or ""]
     if host := next((host for host in _HOSTS if any(_shows(host, clue) for clue in clues)), None):

@@ -19,7 +19,7 @@ class Stretch:
     end_s: float
     end_line: int
     handovers: int = 0
-    waited: int = 0  # requests that the log proves to have come while it lasted
+    waited: int = 0  # requests that the log proves to have arrived while all slots were busy
 
     @property
     def seconds(self) -> float:

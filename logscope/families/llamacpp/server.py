@@ -153,7 +153,7 @@ class Server:
 
     @on("server_stopping")
     def on_server_stopping(self) -> None:
-        """It says this on its way out of an error too, so it excuses none."""
+        """The server also prints this after a fatal error, so it is not reported as an orderly stop."""
         self.run.stop_line = self.run.line
 
     @on("server_event")
@@ -161,7 +161,7 @@ class Server:
         self.run.set("tool", "server")
 
     def _values(self, attributes: str) -> dict[str, str]:
-        """Of a `message | key=value` line."""
+        """The fields of a `message | key=value` line."""
         self.run.set("tool", "server")
         values = key_values(attributes)
         if seconds := convert(values.get("timestamp"), int):

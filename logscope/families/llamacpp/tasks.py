@@ -24,7 +24,7 @@ _FIGURES = ("slot", "task", "prompt_ms", "generation_ms", "input_tokens", "cache
 class Task(Tracked):
     run: "LlamaRun"
     block: Timing | None = None
-    progress: tuple[int, float, str] | None = None  # its last such line, the seconds so far, and what it was at
+    progress: tuple[int, float, str] | None = None  # its last progress line, the seconds so far, and its phase
 
     @property
     def is_timed(self) -> bool:
@@ -164,7 +164,7 @@ class Tasks:
             self.failed(None, status, reason)
 
     def answered(self, status: int, *, is_work: bool) -> None:
-        """An HTTP line names no task. One below 400 may come at a stream's start or end, and so places none."""
+        """An HTTP line names no task, so a bad status goes to one that just ended. A good one is matched to none."""
         if status < 400:
             self.has_answers |= is_work
             if is_work and not self.has_tasks:

@@ -17,7 +17,7 @@ _PROBE = re.compile(r"health|ready|live|ping|status|metrics|models|^/$")
 
 
 def quiet_service(incident: Incident, end: End) -> bool:
-    """In a system's log every service has a last line, so an unknown one's complaint there proves nothing."""
+    """It is a complaint of an unknown service in a system's log, where being its last line proves nothing."""
     return end.run.row.stream is not None and incident.weight == Weight.SUSPECT and not incident.retry_lines
 
 
@@ -34,7 +34,7 @@ class OtherRun(OpenRun):
 
     @on("went_well")
     def on_went_well(self) -> None:
-        """Such words say little of an earlier error, unless that was being tried again."""
+        """A line that reports success clears an earlier error only if that was being retried."""
         if self.diagnosis.latest and self.diagnosis.latest.retry_lines:
             self.on_ready()
 

@@ -68,7 +68,7 @@ class Mention:
 
 
 def _cause(incident: Incident | None, last_word: str = "") -> tuple[int, str] | None:
-    """An error that says more than the pipeline's own last word."""
+    """The line and text of an error that explains more than the pipeline's own message of failure."""
     if not incident or "error" in incident.root.fields:
         return None
     is_death = incident.root.weight >= Weight.GAVE_UP and (not last_word or EMPTY_ERROR.fullmatch(last_word))
@@ -280,7 +280,7 @@ class PipelineRun(OpenRun):
         self.stage_name = self.running[-1].stage.name if self.running else None
 
     def _end_on(self, incident: Incident) -> None:
-        """An error that the log stops at. After a stage has failed, it comes from the cleaning up."""
+        """Give the log's last error to the running stage. After a failed stage, it is only from cleaning up."""
         attempt = self.running[-1] if self.running else self.outside
         if self.running or not any(a.stage.outcome in ("failed", "interrupted") for a in (*self.attempts, attempt)):
             attempt.incident = incident

@@ -44,7 +44,7 @@ def _client_request(name: str) -> str:
 
 
 def script_ended(incident: Incident, end: End) -> bool:
-    """A script that ends takes its engine with it. Were it still waiting, an exception would follow."""
+    """The engine vanishes after a script's work succeeded, as it does when the script ends."""
     return end.has_succeeded and not end.is_server and incident.root.rule.name == "engine_vanished"
 
 
@@ -60,7 +60,7 @@ class VllmRun(ServingRun):
         self.traced_s = self.graphs_s = 0.0
 
     def _older_than(self, version: tuple[int, ...]) -> bool:
-        """A build from source calls itself 0.1."""
+        """A build from source reports version 0.1, which says nothing of its age."""
         own = tuple(map(int, re.findall(r"[0-9]{1,9}", self.config.version or "")[:3]))
         return (0, 2) <= own < version
 
@@ -161,7 +161,7 @@ class VllmRun(ServingRun):
 
     @property
     def _is_at_draft(self) -> bool:
-        """V1 leaves this line to the first worker, so where nothing announces a drafter a second one is its."""
+        """Whether these weights are the draft model's: there is one, and the main model's have been timed."""
         is_announced = self.has_drafter or bool(self.config.speculative and self.config.tensor_parallel == 1)
         return is_announced and self.startup.seconds(LOAD, "weights") > 0
 

@@ -24,8 +24,8 @@ class LmStudio:
     open: list[Tracked] = field(default_factory=list)  # an end is taken as the newest one's
     received: int = 0  # of those, how many have had no "Running" line
     overlap_line: int = 0  # requests up to this line ran beside another
-    last: Tracked | None = None  # that ended; its usage may follow
-    owed_ends: int = 0  # of cancelled requests, which finish their prompt first
+    last: Tracked | None = None  # the last request that ended; its token counts may follow
+    owed_ends: int = 0  # end lines still to come from cancelled requests
 
     def go_on_from(self, previous: "LlamaRun") -> None:
         """A request may be what loads a model."""
@@ -123,7 +123,7 @@ class LmStudio:
             setattr(self.last.row, "input_tokens" if side == "prompt" else "output_tokens", number)
 
     def close(self) -> None:
-        """One that began before the last end has only lost its own end. The others go on in the next run."""
+        """A request older than the last ended one has lost its end line. Newer ones go on in the next run."""
         for tracked in self.open:
             if tracked.row.line_no < self._last_end_line:
                 self.run.requests.end(tracked, "unfinished")

@@ -36,7 +36,7 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Answer(Tracked):
-    """It is placed in time last, since a later line may show the zone that its own line lacks."""
+    """A request of Ollama's. Its times are set last, since only a later line may show its time zone."""
 
     host: "Ollama"
     written_at: datetime | None
@@ -57,7 +57,7 @@ class Ollama:
     is_chatting: bool = False  # in `ollama run`, below its prompt
     last_answer: Answer | None = None
     first_answer_after_death: datetime | None = None
-    clients_left: int = 0  # whose answers have not come
+    clients_left: int = 0  # clients that disconnected, and whose HTTP lines have not come
     sure_at: datetime | None = None  # a time in UTC, until the first answer after it
     zone_s: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
 
@@ -130,7 +130,7 @@ class Ollama:
             self.first_answer_after_death = None
 
     def _find_zone(self, later_s: float, duration_s: float) -> None:
-        """The first request to end after a load or an error was under way at it, so only a zone can part them."""
+        """The first request to end after a load or an error overlapped it, so a larger gap is the zone's offset."""
         self.sure_at = None
         zone_s = (later_s + 1) // _ZONE_STEP_S * _ZONE_STEP_S  # Gin drops the fraction of a second
         if later_s - zone_s <= duration_s + _ZONE_SLACK_S < _ZONE_STEP_S and abs(zone_s) <= _LARGEST_ZONE_S:
@@ -225,7 +225,7 @@ class Ollama:
 
     @on("ollama_words", "ollama_blamed")
     def on_ollama_words(self) -> None:
-        """People give Ollama's files to llama.cpp too."""
+        """Ollama's paths also show when llama.cpp is run on its files, so llama.cpp's own start lines win."""
         if not self.run.load.markers:
             self.run.set("tool", "ollama")
 

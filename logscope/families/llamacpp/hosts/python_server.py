@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 @dataclass(slots=True)
 class PythonServer:
     run: "LlamaRun"
-    block: Timing | None = None  # whose HTTP line has not come
-    stream: Tracked | None = None  # whose timings have not
+    block: Timing | None = None  # timings whose HTTP line has not come
+    stream: Tracked | None = None  # a streamed request whose timings have not come
     cached_tokens: int | None = None  # of the next prompt
     has_uncounted_prefix: bool = False  # old versions say that they reuse the cache, and not how much of it
     logs_timings: bool = False
