@@ -19,6 +19,7 @@ LEAST_RUNS_TO_COMPARE = 5
 UNUSUAL_FACTOR = 2
 _LONGEST_LINE = 400
 _MOST_MISMATCHES = 20
+_SEVERITIES = ("failure", "warning", "note")
 _SLOW_STAGE = Rule("slow_stage", "slow_stage", "warning", "A stage took far longer than usual.", "stage")
 
 
@@ -170,7 +171,7 @@ def _add_findings(reader: Reader, found: dict[str, Explanation]) -> None:
     texts = _texts(reader, [(source_of[f.run_id], line) for f in findings for line in f.evidence])
     whole_file = _server_errors_in_file(reader, findings, ids)
     notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
-    for finding in sorted(findings, key=lambda f: (("failure", "warning", "note").index(f.severity), f.line_no)):
+    for finding in sorted(findings, key=lambda f: (_SEVERITIES.index(f.severity), f.line_no, f.rule)):
         source_id, message = source_of[finding.run_id], finding.message
         if finding.rule == "http_5xx":
             message += whole_file.get((source_id, finding.line_no), "")

@@ -284,7 +284,8 @@ class PipelineRun(OpenRun):
         attempt = self.running[-1] if self.running else self.outside
         if self.running or not any(a.stage.outcome in ("failed", "interrupted") for a in (*self.attempts, attempt)):
             attempt.incident = incident
-            if is_fatal(incident, End(self, self.position)):
+            went_on = self.last_known > incident.last_position  # then the exception did not end the pipeline's process
+            if is_fatal(incident, End(self, self.position, has_succeeded=went_on)):
                 attempt.stage.error = incident.root.text
                 self._end(attempt, "failed", incident.root.line)
 
