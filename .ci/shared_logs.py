@@ -43,8 +43,9 @@ def test_platform_json(samples):
 
 def test_ollama_loads_and_server_errors(samples):
     explanations = samples.explain(CORPUS / "llamacpp/ollama-2026-cpu-phi2-qwen2-http-500.log")
-    assert len(explanations) == 6
-    assert any("5 of 18" in point.message for found in explanations for point in found.problems)
+    assert len(explanations) == 7
+    (host,) = (found for found in explanations if found.engines)
+    assert (host.engines, host.traffic.outcomes["failed"]) == (6, 5)
 
 
 def test_speculative_decoding_is_compared_in_pairs(samples):

@@ -194,10 +194,13 @@ class Database:
         return self._ask(unparsed.unparsed, limit)
 
     def explain(self, run: PathLike) -> list[explain.Explanation]:
-        """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first."""
+        """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first.
+
+        A log with no known program, no error and no success gives none.
+        """
         if fingerprint := self._fingerprint(run):
             return self._ask(explain.explain, self._ask(notes.runs_of, fingerprint))
-        with self._found(run) as (reader, run_ids):
+        with self._found(run, may_be_none=True) as (reader, run_ids):
             return explain.explain(reader, run_ids)
 
     def compare(self, a: PathLike, b: PathLike) -> compare.Comparison:
@@ -357,7 +360,7 @@ class Database:
         return loader.source_ids
 
     @contextmanager
-    def _found(self, run: PathLike) -> Iterator[tuple[Reader, list[str]]]:
+    def _found(self, run: PathLike, *, may_be_none: bool = False) -> Iterator[tuple[Reader, list[str]]]:
         """The runs that the user means, and the reader that found them."""
         name = os.fspath(run)
         is_log = name == "-" or os.path.exists(expanded(name)[0])
@@ -370,11 +373,11 @@ class Database:
             named = lookup.by_id_or_name(reader, name) if source_ids is None else []
             if len(named) > 1:
                 raise lookup.ambiguous(reader, name, named)
-            yield reader, named or _runs_of_log(reader, name, source_ids, is_log=is_log)
+            yield reader, named or _runs_of_log(reader, name, source_ids, is_log=is_log, may_be_none=may_be_none)
 
     def _one_run(self, run: PathLike) -> Run:
         with self._found(run) as (reader, run_ids):
-            if len(run_ids) > 1:
+            if len(run_ids := lookup.without_hosts(reader, run_ids)) > 1:
                 raise lookup.ambiguous(reader, os.fspath(run), run_ids)
             return reader.of_run(Run, run_ids[0])[0]
 
@@ -401,14 +404,18 @@ class Database:
         return otlp.send(target, (trace for batch in batches for trace in self._ask(spans.traces, batch)))
 
 
-def _runs_of_log(reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool) -> list[str]:
+def _runs_of_log(reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool, may_be_none: bool) -> list[str]:
     source_ids = source_ids or lookup.latest_sources(reader, _absolute(name))
     for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
         _log.warning("notice: %s", printable(notice))
     if run_ids := lookup.by_sources(reader, source_ids):
         return run_ids
     if source_ids:
-        raise LogscopeError(f"{name}: {nothing_in(*lookup.beginning(reader, source_ids, SHOWN_WITHIN_LINES))}")
+        count, first_lines = lookup.beginning(reader, source_ids, SHOWN_WITHIN_LINES)
+        if not (may_be_none and first_lines):
+            raise LogscopeError(f"{name}: {nothing_in(count, first_lines)}")
+        _log.warning("%s: %s", printable(name), nothing_in(count, first_lines))
+        return []
     raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
 
 

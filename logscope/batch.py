@@ -18,9 +18,11 @@ from logscope.parse.messages import Messages
 from logscope.parse.reading import read
 from logscope.parse.records.documents import MAX_DOCUMENT_CHARS
 from logscope.parse.supervisors import Processes, with_subjects
+from logscope.parse.workers import Servers, with_servers
 from logscope.runs.assemble import Assembly, Stream, assemble, take_finished
 from logscope.runs.events import Dispatcher
 from logscope.runs.handlers import CUT_MARK
+from logscope.runs.hosts import host_and_address
 from logscope.tables.core import Check, Finding, Source
 from logscope.tables.define import TABLE_OF, Tables
 
@@ -44,6 +46,7 @@ class ParserState:
     streams: dict[str, Stream] = field(default_factory=dict)
     dead: set[str] | None = None  # the streams that were closed early; None keeps all open until the end
     processes: Processes = field(default_factory=Processes)
+    servers: Servers = field(default_factory=Servers)
     last_frames: pl.DataFrame | None = None
     last_date: datetime | None = None
     form: Form = field(default_factory=Form)
@@ -77,11 +80,14 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
         return _row_tables(chunks, Assembly()) | {"sources": TABLES["sources"].frame([last.state.source])}
     dispatcher = _dispatcher(options.engine)
     messages = _read(chunks, options)
-    frame = with_subjects(messages.frame, [chunk.state.processes for chunk in chunks], dispatcher.matcher.engine)
+    engine = dispatcher.matcher.engine
+    frame = with_servers(messages.frame, messages.lines["text"], [chunk.state.servers for chunk in chunks], engine)
+    frame = with_subjects(frame, [chunk.state.processes for chunk in chunks], engine)
     frame, streams = _with_streams(chunks, frame)
-    custom = bulk.custom_events(frame, messages.lines, options.user_grammars, dispatcher.matcher.engine)
+    custom = bulk.custom_events(frame, messages.lines, options.user_grammars, engine)
     own = custom.drop_nulls("note")
-    frame, undecided_row = dispatcher.routed(frame, streams, own, goes_on=not last.is_last)
+    known = [number for number, chunk in enumerate(chunks) if _has_known_program(chunk.state)]
+    frame, undecided_row = dispatcher.routed(frame, streams, own, known, goes_on=not last.is_last)
     if not last.is_last:
         _hold_back(chunks, messages, undecided_row)
         frame, custom = (rows.filter(pl.col("row") < len(messages.lines)) for rows in (frame, custom))
@@ -181,8 +187,18 @@ def _with_streams(chunks: Sequence[Chunk], frame: pl.DataFrame) -> tuple[pl.Data
         pairs = frame.select("chunk", "stream").unique(maintain_order=True)
         names = pairs.rows()
         frame = frame.join(pairs.with_row_index("key"), on=["chunk", "stream"], maintain_order="left")
-    streams = [chunks[n].state.streams.setdefault(name, Stream(chunks[n].state.source, name)) for n, name in names]
-    return frame.with_columns(place=pl.int_range(pl.len())), streams
+    return frame.with_columns(place=pl.int_range(pl.len())), [_stream(chunks[n].state, name) for n, name in names]
+
+
+def _stream(state: ParserState, name: str) -> Stream:
+    stream = state.streams.setdefault(name, Stream(state.source, name))
+    if place := host_and_address(name):
+        stream.host = _stream(state, place[0])
+    return stream
+
+
+def _has_known_program(state: ParserState) -> bool:
+    return any(kind != FAMILIES[-1].kind for stream in state.streams.values() for kind in stream.runs)
 
 
 def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
@@ -191,6 +207,9 @@ def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
     frame = frame.with_columns(position=is_message.cum_sum().over("key") + before)
     for key, count, line in frame.group_by("key").agg(pl.col("position", "line_no").max()).iter_rows():
         streams[key].messages, streams[key].last_line = count, line
+    dated = frame.select("key", "line_no", "logged_at").drop_nulls()
+    for key, line, date in dated.filter(pl.col("key").is_first_distinct()).iter_rows():
+        streams[key].first_date = streams[key].first_date or (line, date)
     return frame
 
 

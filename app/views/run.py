@@ -22,7 +22,7 @@ def card(point: Point, *, is_root: bool = False) -> Html:
         *(markup.paragraph(part) for part in section.parts if isinstance(part, Text)),
         markup.row(
             link(f"Show line {point.line_no}", url.of_line(point.line_no)),
-            link("All runs", url.to("failures", group=point.fingerprint)) if point.severity == "failure" else None,
+            link("All runs", url.to("failures", group=point.fingerprint)) if point.is_counted else None,
         ),
         log.listing(run_id, quotes, wraps=True, marked=[point.line_no]) if is_root else None,
         kind="card",

@@ -50,6 +50,7 @@ class Sighting:
     finding: Alert
     source_id: str
     owner: str  # the submission's id, which its longer and shorter logs share; else the run's
+    quiet_s: float = 0  # it is a problem only once its log has been silent this long
 
     @property
     def key(self) -> tuple[str, str]:
@@ -88,7 +89,7 @@ class Storms:
             if (count := self._untold(sighting)) <= 0:
                 continue
             old = earlier.get(sighting.key)
-            if old is None or (_is_unfinished(sighting) and old.sighting != sighting):
+            if old is None or (sighting.quiet_s and (old.sighting != sighting or sighting.finding.kind == "never_ready")):
                 self._waiting[sighting.key] = _Waiting(sighting, count, since=now, changed=now)
             else:
                 changed = old.changed if old.count == count else now
@@ -107,7 +108,7 @@ class Storms:
         """One alert for each fingerprint whose turn it is. With `is_last`, none waits to settle."""
         groups = defaultdict(list)
         for entry in self._waiting.values():
-            if not _is_unfinished(entry.sighting) or now - entry.since >= UNFINISHED_S:
+            if now - entry.since >= entry.sighting.quiet_s:
                 groups[entry.sighting.finding.severity, entry.sighting.finding.fingerprint].append(entry)
         alerts = []
         for group, entries in sorted(groups.items()):
@@ -123,7 +124,7 @@ class Storms:
 
     def held(self) -> int:
         """How many occurrences are held back because their fingerprint had an alert recently."""
-        return sum(entry.count for entry in self._waiting.values() if not _is_unfinished(entry.sighting))
+        return sum(entry.count for entry in self._waiting.values() if not entry.sighting.quiet_s)
 
     def _tell(self, entries: list[_Waiting]) -> Alert:
         self.take_as_told(entry.sighting for entry in entries)
@@ -131,7 +132,3 @@ class Storms:
             del self._waiting[entry.sighting.key]
         occurrences = sum(entry.count for entry in entries)
         return replace(entries[0].sighting.finding, occurrences=occurrences, runs=len(entries), alerted_at=utc_now())
-
-
-def _is_unfinished(sighting: Sighting) -> bool:
-    return sighting.finding.severity == "warning" and sighting.finding.rule.startswith("unfinished")

@@ -67,7 +67,7 @@ def watch(
 
         def tell(alerts: list[Alert]) -> None:
             for alert in alerts:
-                if on_failure and alert.severity == "failure":
+                if on_failure and (alert.severity == "failure" or alert.kind == "never_ready"):
                     commands.submit(command.run, on_failure, alert)
                 on_alert(alert)
 

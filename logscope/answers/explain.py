@@ -1,6 +1,6 @@
 """One answer for each run: its outcome, the root cause, the lines that prove it, and what to change."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -19,6 +19,14 @@ LEAST_RUNS_TO_COMPARE = 5
 UNUSUAL_FACTOR = 2
 _LONGEST_LINE = 400
 _MOST_MISMATCHES = 20
+_MOST_MODELS = 5
+_UNFINISHED = ("unfinished_requests", "never_ready")
+_NEXT_STEP = (
+    "If this is all of the log, see whether the process still runs. If it does, `py-spy dump` or gdb shows where it "
+    "stands; if not, its exit status, its supervisor's log or the kernel's (dmesg) says what ended it."
+)
+# The rules of lines that say nothing of what a run was doing.
+_NOISE = ["blank", "fence", "python_warning", "exit_noise", "json_bracket", "table_rule", "wrapper"]
 _SEVERITIES = ("failure", "warning", "note")
 _SLOW_STAGE = Rule("slow_stage", "slow_stage", "warning", "A stage took far longer than usual.", "stage")
 
@@ -40,6 +48,11 @@ class Point:
     stage: str | None = None
     occurrences: int = 1
     note: str | None = None  # what a user put on its fingerprint
+
+    @property
+    def is_counted(self) -> bool:
+        """With the failures."""
+        return self.severity == "failure" or self.kind == "never_ready"
 
     @property
     def label(self) -> str:
@@ -74,6 +87,9 @@ class Explanation(Worded):
     last_line: Quote | None = None  # of an incomplete run: what was under way
     traffic: Traffic | None = None
     crash_loop: CrashLoop | None = None
+    parent_run_id: str | None = None
+    engines: int = 0  # of a host; its traffic includes theirs
+    next_step: str | None = None  # for a run that stops in mid-work with no finding that gives one
 
     @property
     def starts(self) -> int:
@@ -87,6 +103,8 @@ class Explanation(Worded):
 
     @property
     def status(self) -> str:
+        if any(point.kind == "never_ready" for point in self.findings):
+            return "never ready"
         return status_of(self.outcome, self.root_cause.scope if self.root_cause else None)
 
     def parts(self) -> Iterator[Part]:
@@ -106,6 +124,8 @@ class Explanation(Worded):
             yield Text(self.summary)
         if self.last_line:
             yield Text(shortened(self.last_line.text), f"Its last line is {self.last_line.line_no}", wraps=False)
+        if self.next_step:
+            yield Text(self.next_step, "Next")
         if self.traffic:
             yield traffic_summary.section(self.traffic)
         yield Section("Figures that do not add up", [*map(_mismatch, self.mismatches)])
@@ -120,7 +140,7 @@ class Explanation(Worded):
             parts.append(Text(point.advice, "Advice"))
         if point.note:
             parts.append(known(point.note))
-        if point.severity == "failure":
+        if point.is_counted:
             parts.append(Text(point.fingerprint, "Fingerprint"))
         return Section(f"{self._heading(point)}: {point.label}", parts, tone=point.severity)
 
@@ -145,11 +165,12 @@ def _mismatch(check: Check) -> Text:
 def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
     """Failed runs come first, then those with failed requests. A crash loop is one answer."""
     loop_of = loops.folded(reader, run_ids)
-    query = f"""SELECT run_id, name, kind, runs.model, path, line_no, outcome, started_at, gpu, build
+    query = f"""SELECT run_id, name, kind, runs.model, path, line_no, outcome, started_at, gpu, build,
+            parent_run_id
         FROM runs JOIN sources USING (source_id) JOIN run_setups USING (run_id) WHERE {WANTED}"""
     found = {}
-    for *row, started_at, gpu, build in reader.tuples(query, [list(loop_of)]):
-        found[row[0]] = replace(Explanation(*row), started_at=started_at, gpu=gpu, build=build)
+    for *row, started_at, gpu, build, parent in reader.tuples(query, [list(loop_of)]):
+        found[row[0]] = replace(Explanation(*row), started_at=started_at, gpu=gpu, build=build, parent_run_id=parent)
     _add_findings(reader, found)
     for run_id, explanation in found.items():
         if (loop := loop_of[run_id]) and (cause := explanation.root_cause):
@@ -169,17 +190,14 @@ def _add_findings(reader: Reader, found: dict[str, Explanation]) -> None:
     source_of = dict(reader.tuples(f"SELECT run_id, source_id FROM runs WHERE {WANTED}", ids))
     findings = [*reader.rows(Finding, WANTED, ids), *_slow_stages(reader, ids)]
     texts = _texts(reader, [(source_of[f.run_id], line) for f in findings for line in f.evidence])
-    whole_file = _server_errors_in_file(reader, findings, ids)
     notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
     for finding in sorted(findings, key=lambda f: (_SEVERITIES.index(f.severity), f.line_no, f.rule)):
-        source_id, message = source_of[finding.run_id], finding.message
-        if finding.rule == "http_5xx":
-            message += whole_file.get((source_id, finding.line_no), "")
+        source_id = source_of[finding.run_id]
         point = Point(
             severity=finding.severity,
             kind=finding.kind,
             line_no=finding.line_no,
-            message=message,
+            message=finding.message,
             advice=finding.advice,
             inferred=finding.inferred,
             evidence=[Quote(line, texts.get((source_id, line), "")) for line in finding.evidence],
@@ -209,32 +227,50 @@ def _add_summaries(reader: Reader, found: dict[str, Explanation]) -> None:
     for kind in {explanation.kind for explanation in found.values()}:
         for run_id, sentence in FAMILY_OF[kind].summary(reader, [i for i, e in found.items() if e.kind == kind]):
             found[run_id].summary = f"{found[run_id].summary} {sentence}".lstrip()
-    for run_id, served in traffic.of_runs(reader, list(found)).items():
+    hosts = _add_engines(reader, found)
+    for run_id, served in traffic.of_runs(reader, list(found), hosts).items():
         found[run_id].traffic = served
-        found[run_id].summary = f"{found[run_id].summary} {traffic_summary.headline(served)}".lstrip()
+        whose = "With theirs, " if run_id in hosts else ""
+        found[run_id].summary = f"{found[run_id].summary} {whose}{traffic_summary.headline(served)}".lstrip()
     for explanation in found.values():
-        if explanation.outcome == "incomplete" and all(p.kind != "unfinished_requests" for p in explanation.findings):
+        if explanation.outcome == "incomplete" and not any(p.kind in _UNFINISHED for p in explanation.findings):
             shows_error = explanation.root_cause or any(
                 p.kind == "stopped" or (p.category and p.severity != "note") for p in explanation.findings
             )
             ending = "The log stops before the run ends" + ("." if shows_error else ", and does not say why.")
             explanation.summary = f"{explanation.summary} {ending}".lstrip()
+            explanation.next_step = None if shows_error else _NEXT_STEP
+
+
+def _add_engines(reader: Reader, found: dict[str, Explanation]) -> list[str]:
+    """Say of each host what its engines were. Returns the hosts."""
+    query = """SELECT parent_run_id, list(coalesce(model, 'an unnamed model')), count(*) FILTER (outcome = 'failed')
+        FROM (FROM runs ORDER BY line_no) WHERE parent_run_id IN (SELECT unnest($1)) GROUP BY 1"""
+    for run_id, models, failed in reader.tuples(query, [list(found)]):
+        host, loads = found[run_id], sorted(Counter(models).items(), key=lambda load: (-load[1], load[0]))
+        names = ", ".join(shortened(name, 40) + (f" ({n:,} times)" if n > 1 else "") for name, n in loads[:_MOST_MODELS])
+        more = f" and {len(loads) - _MOST_MODELS:,} more" if len(loads) > _MOST_MODELS else ""
+        said = f"It started {counted(len(models), 'engine')}, of which {failed:,} failed: {names}{more}."
+        host.engines, host.summary = len(models), said
+    return [run_id for run_id, explanation in found.items() if explanation.engines]
 
 
 def _add_last_lines(reader: Reader, incomplete: list[Explanation]) -> None:
     by_id = {explanation.run_id: explanation for explanation in incomplete}
     query = f"""SELECT run_id, source_id, last FROM runs JOIN (
         SELECT run_id, max(line_no) AS last FROM lines
-        WHERE {WANTED} AND coalesce(rule, '') NOT IN ('blank', 'fence') GROUP BY 1
+        WHERE {WANTED} AND coalesce(rule, '') NOT IN (SELECT unnest($2)) GROUP BY 1
     ) USING (run_id)"""
-    ends = reader.tuples(query, [list(by_id)]) if by_id else []
+    ends = reader.tuples(query, [list(by_id), _NOISE]) if by_id else []
     texts = _texts(reader, [(source_id, line) for _, source_id, line in ends])  # so that no other text is unpacked
     for run_id, source_id, line in ends:
         by_id[run_id].last_line = Quote(line, texts[source_id, line])
 
 
 def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int], str]:
-    query = f"""SELECT source_id, line_no, left(text, {_LONGEST_LINE}) FROM lines
+    """Of a progress bar, the last frame."""
+    query = f"""SELECT source_id, line_no,
+            left(regexp_replace(text, '^.*\\r([^\\r]*%\\|)', '\\1'), {_LONGEST_LINE}) FROM lines
         SEMI JOIN (SELECT unnest($1) AS source_id, unnest($2) AS line_no) USING (source_id, line_no)"""
     rows = reader.tuples(query, [list(column) for column in zip(*places, strict=True)]) if places else []
     return {(source_id, line): text.strip() for source_id, line, text in rows}
@@ -262,17 +298,3 @@ def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
         found = Found(line, message, advice, subject=name, signature=name)
         findings.append(_SLOW_STAGE.finding(run_id, found))
     return findings
-
-
-def _server_errors_in_file(reader: Reader, findings: list[Finding], ids: list[list[str]]) -> dict[tuple[str, int], str]:
-    """Ollama's calls are spread over one run for each load, so give the whole file's count too."""
-    if all(finding.rule != "http_5xx" for finding in findings):
-        return {}
-    query = f"""SELECT source_id, path, list(http_requests.line_no) FILTER (status >= 500), count(*)
-        FROM http_requests JOIN runs USING (run_id) WHERE source_id IN (SELECT source_id FROM runs WHERE {WANTED})
-        GROUP BY ALL HAVING count(DISTINCT run_id) > 1"""
-    return {
-        (source_id, line): f" In the whole file, {len(lines):,} of {calls:,} calls to {route} failed."
-        for source_id, route, lines, calls in reader.tuples(query, ids)
-        for line in lines or ()
-    }

@@ -29,6 +29,11 @@ def by_sources(reader: Reader, source_ids: list[str]) -> list[str]:
     return [run_id for (run_id,) in reader.tuples(query, [source_ids])]
 
 
+def without_hosts(reader: Reader, run_ids: list[str]) -> list[str]:
+    hosts = {host for (host,) in reader.tuples(f"SELECT parent_run_id FROM runs WHERE {WANTED}", [run_ids])}
+    return [run_id for run_id in run_ids if run_id not in hosts]
+
+
 def latest_sources(reader: Reader, path: str) -> list[str]:
     """Of a stored path, or of those under it."""
     query = """SELECT arg_max(source_id, generation) FROM sources

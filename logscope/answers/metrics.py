@@ -76,6 +76,10 @@ def metrics(reader: Reader) -> Iterator[Metric]:
         query = f"""SELECT family, kind, coalesce(category, kind), scope, sum(occurrences)
             FROM findings JOIN {_FAMILIES} USING (run_id) WHERE severity = '{severity}' GROUP BY ALL"""
         yield _valued(reader, found, query)
+    unready = GaugeMetricFamily("logscope_never_ready", "Starts that never became ready.", labels=["family"])
+    query = f"""SELECT family, count(run_id) FROM unnest({list(FAMILY_OF)}) k(family)
+        LEFT JOIN (FROM never_ready JOIN {_FAMILIES} USING (run_id)) USING (family) GROUP BY 1"""
+    yield _valued(reader, unready, query)
     stages = HistogramMetricFamily(
         "logscope_stage_duration_seconds", "Stages and start-up phases that ended.", labels=["family", "stage"]
     )

@@ -55,6 +55,9 @@ def _names(noun: str, values: list[str | None]) -> str:
 
 def parts(found: Sequence[Explanation], asked: str, *, every: bool) -> Iterator[Part]:
     """`asked` is what the user typed, which may be a fingerprint."""
+    if not found:
+        yield Text("The log shows no error, and no known program.", tone="plain")
+        return
     grouped = groups(found)
     group = next((group for group in grouped if group.point.fingerprint.startswith(asked)), None)
     if group and len(asked) >= SHORTEST_PREFIX:
@@ -98,15 +101,18 @@ def groups(explanations: Sequence[Explanation]) -> list[Group]:
             found[point.severity, point.fingerprint].setdefault(explanation.run_id, (explanation, point))
     ordered = (sorted(pairs.values(), key=lambda pair: pair[0].root_cause is not pair[1]) for pairs in found.values())
     grouped = [Group(pairs[0][1], [explanation for explanation, _ in pairs]) for pairs in ordered]
-    return sorted(grouped, key=lambda group: (group.point.severity != "failure", -group.runs))
+    return sorted(grouped, key=lambda group: (not group.point.is_counted, -group.runs))
 
 
 def examples(explanations: Sequence[Explanation]) -> list[Explanation]:
-    """One run of each failure; then one for each warning, outcome or faulty figure that those do not show."""
+    """One run of each failure, the busiest host, and one for each warning, outcome or faulty figure not yet shown."""
     chosen: dict[str, Explanation] = {}
     for group in groups(explanations):
-        if group.point.severity == "failure" or not any(member.run_id in chosen for member in group.members):
+        if group.point.is_counted or not any(member.run_id in chosen for member in group.members):
             chosen.setdefault(group.members[0].run_id, group.members[0])
+    if hosts := [explanation for explanation in explanations if explanation.traffic and explanation.engines]:
+        busiest = max(hosts, key=lambda host: host.traffic.requests if host.traffic else 0)
+        chosen.setdefault(busiest.run_id, busiest)
     shown = {(explanation.outcome, bool(explanation.mismatches)) for explanation in chosen.values()}
     for explanation in explanations:
         if (sort := (explanation.outcome, bool(explanation.mismatches))) not in shown:

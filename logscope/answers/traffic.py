@@ -13,6 +13,14 @@ OUTCOMES = ("ok", "refused", "failed", "cancelled", "unfinished")
 _MOST_REASONS = 5
 _MOST_SLOWEST = 3
 _LEAST_FOR_STEPS = 10
+# In a query that begins with this, an engine's requests are its host's. Only dates can put them on the host's clock.
+_AS_THEIR_HOSTS = """WITH requests AS (
+    SELECT q.* REPLACE (host AS run_id, start_s + later_s AS start_s, end_s + later_s AS end_s, NULL::DOUBLE AS full_ms)
+    FROM main.requests q JOIN (
+        SELECT r.run_id, h.run_id AS host, epoch(r.started_at - h.started_at) AS later_s
+        FROM runs r JOIN runs h ON h.run_id = coalesce(r.parent_run_id, r.run_id)
+    ) USING (run_id)
+)"""
 
 
 @dataclass(frozen=True)
@@ -87,25 +95,31 @@ _FIGURES = [column.name for column in fields(Traffic)][5:14]
 _SPREADS = [f"{time}_{rank}_ms" for time in ("queue", "prompt", "total") for rank in ("p50", "p95", "max")]
 
 
-def of_runs(reader: Reader, run_ids: Sequence[str]) -> dict[str, Traffic]:
-    """A summary for each of these runs that has requests."""
-    served = [row[0] for row in reader.tuples(f"SELECT DISTINCT run_id FROM requests WHERE {WANTED}", [list(run_ids)])]
+def of_runs(reader: Reader, run_ids: Sequence[str], hosts: Sequence[str] = ()) -> dict[str, Traffic]:
+    """A summary for each of these runs that has requests. That of one of the `hosts` includes its engines'."""
+    found = _of_runs(reader, [run_id for run_id in run_ids if run_id not in hosts], "")
+    return found | _of_runs(reader, hosts, _AS_THEIR_HOSTS) if hosts else found
+
+
+def _of_runs(reader: Reader, run_ids: Sequence[str], scope: str) -> dict[str, Traffic]:
+    query = f"{scope} SELECT DISTINCT run_id FROM requests WHERE {WANTED}"
+    served = [row[0] for row in reader.tuples(query, [list(run_ids)])]
     if not served:
         return {}
     columns = ", ".join([*OUTCOMES, *_SPREADS, *_FIGURES])
-    query = f"SELECT run_id, requests, {columns} FROM {with_copies('request_stats')}"
+    query = f"{scope} SELECT run_id, requests, {columns} FROM {with_copies('request_stats')}"
     found = {run_id: _traffic(row) for run_id, *row in reader.tuples(f"{query} WHERE {_among(served)}")}
-    query = f"""SELECT run_id, {_columns(Reason)} FROM {with_copies("request_errors")} WHERE {_among(served)}
+    query = f"""{scope} SELECT run_id, {_columns(Reason)} FROM {with_copies("request_errors")} WHERE {_among(served)}
         QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY requests DESC, line_no) <= {_MOST_REASONS}
         ORDER BY requests DESC, line_no"""
     for run_id, *row in reader.tuples(query):
         found[run_id].reasons.append(Reason(*row))
-    query = f"""SELECT run_id, unnest(max_by(row({_columns(Slow)}), total_ms, {_MOST_SLOWEST}))
+    query = f"""{scope} SELECT run_id, unnest(max_by(row({_columns(Slow)}), total_ms, {_MOST_SLOWEST}))
         FROM requests WHERE {_among(served)} AND total_ms >= $1 GROUP BY 1"""
     for run_id, row in reader.tuples(query, [min(map(_least_slow_ms, found.values()))]):
         found[run_id].slowest.append(Slow(*row))
     if busy := [run_id for run_id, traffic in found.items() if traffic.requests >= _LEAST_FOR_STEPS]:
-        query = f"""SELECT run_id, {_columns(Step)} FROM {with_copies("request_steps")}
+        query = f"""{scope} SELECT run_id, {_columns(Step)} FROM {with_copies("request_steps")}
             WHERE {_among(busy)} ORDER BY start_s"""
         for run_id, *row in reader.tuples(query):
             found[run_id].steps.append(Step(*row))

@@ -58,6 +58,17 @@ class Diagnosis:
         if self.latest and [error.rule.name for error in self.latest.errors] == [rule]:
             self.latest = None
 
+    def adopt(self, other: "Diagnosis") -> None:
+        """Take over another run's latest incident, which has proved to be this run's."""
+        self._set_aside()
+        self.latest, other.latest = other.latest, None
+
+    @property
+    def has_exception(self) -> bool:
+        """Whether an exception or a known cause stands that no success has followed."""
+        incidents = (i for i in (self.latest, *self.waiting) if i and not i.is_request)
+        return any(i.weight >= Weight.ERROR and i.root.rank >= Rank.THROWN for i in incidents) or self.has_given_up
+
     def observe(self, kind: Seen, line: int, position: int) -> None:
         if kind in SUCCESS:
             self._succeeded(kind)

@@ -21,6 +21,7 @@ class Found:
     inferred: bool = False
     subject: str | None = None
     signature: str = ""  # what tells two problems of one rule apart
+    group: str | None = None  # for rules whose findings are one problem, the name that they share
     severity: str | None = None  # where it differs from the rule's
     scope: str | None = None  # likewise
     category: str | None = None
@@ -45,7 +46,7 @@ class Rule:
             rule=self.name,
             message=found.message,
             advice=found.advice,
-            fingerprint=_fingerprint(self.name, found.signature),
+            fingerprint=_fingerprint(found.group or self.name, found.signature),
             evidence=sorted({found.line, *found.evidence}),
             inferred=found.inferred,
             subject=found.subject,

@@ -38,6 +38,7 @@ class Error:
     has_error_level: bool = False
     is_level_only: bool = False  # nothing but its level says that it is one
     follows_stop: bool = False
+    is_warning: bool = False  # by its level
     is_ignored: bool = False  # its traceback says that the program carries on
     second_line: int | None = None  # where a text that ends in a colon goes on, or an assertion stands
 
@@ -68,6 +69,8 @@ def shape_at(level: str | None, shape: ErrorRule | None, fields: Mapping[str, An
         return SHAPES["error_line"]
     if fields.get("bare_name") and shape:  # an exception with no message says no more than the lines above it
         return replace(shape, rank=Rank.LINE)
+    if wait_status := fields.get("wait_status"):  # as wait() gives it: a signal in the low bits, else the exit status
+        return named_exit(str(128 + wait_status % 128 if wait_status % 128 else wait_status >> 8))
     code = fields.get("code") or fields.get("windows_code") or fields.get("signal")
     if code and shape and shape.name in ("exit_status", "windows_crash"):
         rule = named_exit(str(code), is_signal="signal" in fields)

@@ -139,7 +139,7 @@ def died(incident: Incident, _: End) -> bool:
 
 
 def last_request(incident: Incident, end: End) -> bool:
-    """The log of a vLLM or SGLang server ends with an error that costs one request."""
+    """A server's log ends with an error that costs one request."""
     return end.is_server and incident.lasts_as == "request"
 
 
@@ -156,6 +156,8 @@ def last_words(incident: Incident, end: End) -> bool:
 
 def last_complaint(incident: Incident, end: End) -> bool:
     """An error's words with no level are within the last 4 messages, and no known line or retry follows them."""
+    if end.has_succeeded and incident.root.is_warning:
+        return False
     is_last = end.position - incident.last_position <= NEXT_TO and end.last_known <= incident.last_position
     return incident.weight == Weight.SUSPECT and is_last and not incident.retry_lines
 

@@ -13,6 +13,8 @@ STALL = Rule(
 )
 _SHORTEST_S = 5
 _LEAST_FACTOR = 5
+# A model's shards differ in size, so a shorter gap between two of them is only a note.
+_SHORTEST_BETWEEN_SHARDS_S = 60
 # These bars count requests or kernels, which take very different times and read nothing.
 _UNEVEN_WORK = r"(?i)captur|compil|tuning|warm|prompts|requests|conversations"
 
@@ -38,6 +40,7 @@ def stalls(frames: pl.DataFrame) -> list[Finding]:
                 [line_before],
                 subject=stage,
                 scope="stage" if stage else None,
+                severity="note" if "shards" in (label or "") and seconds < _SHORTEST_BETWEEN_SHARDS_S else None,
             ),
         )
         for run_id, line, line_before, stage, label, start, end, total, seconds in found.select(*columns, gap).rows()

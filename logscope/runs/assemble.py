@@ -1,7 +1,7 @@
 """Feed a batch's events, in order, to the open runs of their streams."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from operator import itemgetter
@@ -10,6 +10,7 @@ from typing import Any
 from logscope.parse.supervisors import process_of
 from logscope.runs.family import Family
 from logscope.runs.handlers import Reply
+from logscope.runs.hosts import MOST_ENGINES, host_and_address, reported_engine
 from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Check, Finding, Run, Source
 from logscope.tables.define import short_hash
@@ -41,6 +42,9 @@ class Stream:
     first_lines: dict[str, int] = field(default_factory=dict)  # where its first run of each kind began
     next_starts: dict[str, int] = field(default_factory=dict)  # by kind, where the next process of its name began
     last_start: tuple[int, int] = (0, 0)  # a line, and how many runs began on it
+    first_date: tuple[int, datetime] | None = None  # and its line
+    host: "Stream | None" = None  # for an engine's stream
+    engines: dict[str, OpenRun] = field(default_factory=dict)  # for a host's stream, by address; the oldest first
 
 
 @dataclass(slots=True)
@@ -57,15 +61,34 @@ class Assembly:
             self.rows[type(row)].append(row)
         run.rows.clear()
 
-    def close(self, stream: Stream, family: Family, position: int) -> None:
-        run = stream.runs[family.kind]
-        run.last_known, run.position = min(run.position, position), position
-        run.close()
-        run.row.name = run.row.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
-        run.rows.append(run.row)
-        self.take_rows(run)
-        self.rows[Finding] += family.findings.of(run)
-        self.rows[Check] += family.checks.of_run(run)
+    def close(self, stream: Stream, family: Family, position: int, kept: Collection[OpenRun] = ()) -> None:
+        """Close the stream's runs of this family, but for those that are `kept`."""
+        latest = stream.runs[family.kind]
+        for run in (*latest.beside, latest):
+            if run in kept:
+                continue
+            run.last_known = run.position = min(run.position, position)
+            if not run.next_line:
+                run.position = position
+            run.close()
+            run.row.name = run.row.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
+            if stream.first_date and run.row.line_no == min(stream.first_lines.values()):
+                line, date = stream.first_date  # a program that dies early may print its only date on any line
+                run.row.started_at = run.row.started_at or (date if line < (run.next_line or line + 1) else None)
+            run.rows.append(run.row)
+            self.take_rows(run)
+            self.rows[Finding] += family.findings.of(run)
+            self.rows[Check] += family.checks.of_run(run)
+
+    def hand_over(self, stream: Stream, family: Family, line: int, position: int) -> OpenRun:
+        """Begin the stream's next run on this line. `position` is that of the message before it."""
+        previous = stream.runs[family.kind]
+        previous.next_line, previous.position = line, position
+        kept = previous.outliving()
+        self.close(stream, family, position, kept)
+        run = _begin(stream, family, line, previous)
+        run.beside = kept
+        return run
 
 
 def take_finished(streams: dict[str, Stream], dead: set[str] | None, *, is_last: bool) -> list[Stream]:
@@ -80,7 +103,7 @@ def take_finished(streams: dict[str, Stream], dead: set[str] | None, *, is_last:
     for name, stream in list(streams.items()):
         if stream.runs:
             processes[process_of(name)].append(stream)
-        else:
+        elif not stream.engines and process_of(name) != name:  # a journal names thousands of short processes
             del streams[name]
     finished: list[Stream] = []
     for starts in processes.values():
@@ -122,6 +145,11 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
     assembly.marks += [(key, -1, s.current.id, s.stage) for key, s in enumerate(streams) if s.current]
     for key, message, line, position, at, clock_s, (family, part, method, arguments, may_begin) in events:
         stream = streams[key]
+        is_hosts_error = stream.engines and method is family.run.on_error
+        if is_hosts_error and (engine := reported_engine(stream.current, stream.engines, arguments[3])):
+            engine.line = line
+            engine.on_error(*arguments)
+            continue
         run = stream.runs.get(family.kind)
         if run is None:
             if not may_begin:
@@ -129,6 +157,8 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
                     assembly.declined.append(message)
                 continue
             run = _begin(stream, family, line, None)
+        elif run.beside:
+            run = run.addressee(method, arguments, position)
         run.line, run.position = line, position
         if at is not None:
             run.at, run.dated_line = at, line
@@ -138,9 +168,7 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             if reply is Reply.DECLINED:
                 assembly.declined.append(message)
                 continue
-            run.next_line = line
-            assembly.close(stream, family, position - 1)
-            run = _begin(stream, family, line, run)
+            run = assembly.hand_over(stream, family, line, position - 1)
             run.position, run.at, run.clock_s = position, at, clock_s
             method(getattr(run, part) if part else run, *arguments)
         if at is not None and run.row.started_at is None:
@@ -150,7 +178,8 @@ def assemble(streams: list[Stream], events: Iterable[Placed]) -> Assembly:
             assembly.marks.append((key, message, run.id, run.stage_name))
     for stream in streams:
         for run in stream.runs.values():
-            assembly.take_rows(run)
+            for open_run in (run, *run.beside):
+                assembly.take_rows(open_run)
     return assembly
 
 
@@ -161,4 +190,8 @@ def _begin(stream: Stream, family: Family, line: int, previous: OpenRun | None) 
     run_id = short_hash(source_id, stream.name, *stream.last_start)
     row = Run(run_id, line, source_id, family.kind, stream=stream.name.removeprefix("/") or None)
     run = stream.runs[family.kind] = family.run(row, previous)
+    if (host := stream.host) and (place := host_and_address(stream.name)):
+        row.parent_run_id = host.current.id if host.current else None
+        host.engines.pop(place[1], None)
+        host.engines = dict([*host.engines.items(), (place[1], run)][-MOST_ENGINES:])
     return run

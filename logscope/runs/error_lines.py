@@ -43,10 +43,8 @@ class ErrorLines:
             shape = SHAPES["exception"] if traceback else None
         shape, error = shape_at(level, shape, fields), None
         if judged := weighed(shape, cause, level):
-            follows_stop = run.diagnosis.is_stopping(run.position)
-            error = Error(
-                run.line, run.position, text, *judged, fields, shape, level in ERROR_LEVELS, is_level_only, follows_stop
-            )
+            marks = (level in ERROR_LEVELS, is_level_only, run.diagnosis.is_stopping(run.position), level == "WARNING")
+            error = Error(run.line, run.position, text, *judged, fields, shape, *marks)
             if traceback and name in ("exception", "bare_exception", "exit_status"):
                 error, self.traceback = _ending(traceback, error), None
             run.diagnosis.add(error)

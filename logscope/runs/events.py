@@ -45,6 +45,7 @@ class Dispatcher:
         self._weights = {name: weight.fill_null(-1) for name, weight in matcher.trait(self._weight, pl.Int8).items()}
         self._has_error_level = pl.col("may_fail") & pl.col("level").is_in(ERROR_LEVELS).fill_null(False)
         self._may_begin = matcher.trait(lambda rule, _: bool(rule.marks & _BEGINNING_MARKS), pl.Boolean)
+        self._succeeds = matcher.trait(lambda rule, _: "success" in rule.marks, pl.Boolean)
         self._needs_family = matcher.trait(
             lambda rule, owners: "waits" in rule.marks or len(owners) < len(families), pl.Boolean
         )
@@ -55,11 +56,12 @@ class Dispatcher:
         return int(error_rule.weight) if error_rule else None
 
     def routed(
-        self, frame: pl.DataFrame, streams: list[Stream], own: pl.DataFrame, *, goes_on: bool
+        self, frame: pl.DataFrame, streams: list[Stream], own: pl.DataFrame, known: list[int], *, goes_on: bool
     ) -> tuple[pl.DataFrame, int | None]:
         """The messages with their `family` and its rules, and the first row whose run a later slice must decide.
 
-        `own` has the `row`, `rule` and `note` of each line that a user's rule makes a finding of.
+        `own` has the `row`, `rule` and `note` of each line that a user's rule makes a finding of. `known` lists the
+        chunks whose earlier slices hold a known program.
         """
         shape, cause, level = self._weights["shape"], self._weights["cause"], pl.col("level")
         is_plain = (shape > Weight.SUSPECT) | ((shape == Weight.SUSPECT) & level.is_null())
@@ -70,6 +72,10 @@ class Dispatcher:
             is_own = pl.col("row").is_in(own["row"].implode())
             frame = frame.with_columns(pl.when(~is_own).then(pl.col("shape", "cause")), pl.col("may_fail") & ~is_own)
             is_error |= is_own
+        # So is a success, in a log with no known program. Beside one, it would make a run of every other service.
+        opened = pl.col("chunk").filter(pl.coalesce(self.matcher.shown_bit.values()).is_not_null())
+        known = [*known, *frame.select(opened.unique()).to_series()]
+        is_error |= pl.any_horizontal(self._succeeds.values()).fill_null(False) & ~pl.col("chunk").is_in(known)
         numbers = {family.kind: number for number, family in enumerate(self.families)}
         carried = [numbers[stream.current.row.kind] if stream.current else None for stream in streams]
         frame = route(frame.with_columns(is_error=is_error), carried, self.matcher, goes_on=goes_on)

@@ -22,6 +22,7 @@ class Answer:
 
     message: str
     advice: tuple[str, ...]
+    kind: str
     fix: dict[str, object] = field(default_factory=dict)
     moot: list[str] = field(default_factory=list)  # settings that it would not help to change
 
@@ -29,12 +30,12 @@ class Answer:
 def failures(
     run: OpenRun, program: Program = UNKNOWN_PROGRAM, refine: Callable[[Incident, Answer], None] | None = None
 ) -> Iterator[Finding]:
-    if run.stop_line and run.row.outcome == "incomplete":
+    if run.stop_line and run.row.outcome == "incomplete" and not run.is_starting:
         yield STOPPED.finding(run.id, Found(run.stop_line, "The program was told to stop, or ended in order."))
     for decision in run.diagnosis.decided.values():
         incident, severity = decision.incident, decision.severity
         rule = incident.most_specific.rule
-        answer = Answer(rule.message, rule.advice)
+        answer = Answer(rule.message, rule.advice, rule.kind)
         if refine:
             refine(incident, answer)
         sentences = [answer.message, *_quotations(incident), decision.ending]
@@ -49,17 +50,16 @@ def failures(
             inferred=rule.inferred or (severity == "failure" and incident.weight < Weight.ERROR),
             signature=incident.problem[1],
             scope=decision.scope,
-            category=rule.kind,
+            category=answer.kind,
             occurrences=incident.count,
             fix=answer.fix if severity == "failure" else None,
         )
-        yield Rule(rule.name, _kind(incident, severity), severity, rule.message).finding(run.id, found)
+        yield Rule(rule.name, _kind(incident, severity, answer.kind), severity, rule.message).finding(run.id, found)
 
 
-def _kind(incident: Incident, severity: str) -> str:
+def _kind(incident: Incident, severity: str, kind: str) -> str:
     if severity != "failure":
         return "retried" if incident.retry_lines else "passed_error"
-    kind = incident.most_specific.rule.kind
     return "other" if kind == "timeout" else kind
 
 

@@ -1,7 +1,7 @@
 """A run that is being assembled: what every family has, and how it comes to its verdict."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
@@ -11,14 +11,16 @@ from logscope.diagnose.error_rules import ErrorRule
 from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.rules import RULES, End, Rule
 from logscope.runs.error_lines import ErrorLines
-from logscope.runs.handlers import CUT_MARK, on
+from logscope.runs.handlers import CUT_MARK, Reply, on
+from logscope.runs.never_ready import Waits
 from logscope.runs.requests import Now, Requests
 from logscope.tables.core import HttpRequest, Run
 
 # The routes on which a server runs its model.
 INFERENCE_ROUTE = re.compile(
-    r"/(completions?|chat|generate|embed|embeddings?|infill|rerank(ing)?|messages|responses)/?(\?|$)"
+    r"/(completions?|chat|generate|embed|embeddings?|infill|rerank(ing)?|messages|responses)/?(\?|batch$|$)"
 )
+_MOST_STARTS_AT_ONCE = 8
 
 
 @dataclass(slots=True)
@@ -32,7 +34,7 @@ class Hint:
 
 class OpenRun:
     # The attributes whose objects have handlers too, with their classes.
-    parts: ClassVar[Mapping[str, type]] = {"error_lines": ErrorLines}
+    parts: ClassVar[Mapping[str, type]] = {"error_lines": ErrorLines, "waits": Waits}
     # A family's own rules for the verdict, which are tried at the run's end before the shared ones.
     own_rules: ClassVar[tuple[Rule, ...]] = ()
 
@@ -51,6 +53,12 @@ class OpenRun:
         self.requests = Requests(self.rows)
         self.user_rules: dict[tuple[str, str], Hint] = {}  # those that make findings, by name and note
         self.stop_line: int | None = None  # of an orderly shutdown
+        self.waits = Waits(self)
+        self.is_host = False
+        self.engine_ports: dict[str, str] = {}  # a host's, by the name of the model
+        self.beside: Sequence[OpenRun] = ()  # earlier runs of its stream that are still open
+        self.is_listening = False
+        self.shared_line: int | None = None  # where another server in the same stream became ready
         # Known when the run closes:
         self.last_known = 0  # the position of its last event
         self.next_line: int | None = None  # where the stream's next run begins
@@ -69,13 +77,45 @@ class OpenRun:
     def now(self) -> Now:
         return Now(self.line, self.position, self.now_s, self.at)
 
+    @property
+    def is_starting(self) -> bool:
+        """Whether it is a server whose start is in the log, and has not ended."""
+        return False
+
+    @property
+    def last_phase(self) -> tuple[str, int]:
+        """Where its start has got to, and the line that shows it."""
+        return "launch", self.row.line_no
+
+    def outliving(self) -> Sequence["OpenRun"]:
+        """Those of the stream's runs that stay open when the next begins.
+
+        A start that is cut short by another may have died, or both servers write to this log. Later lines tell.
+        """
+        is_cut_short = self.is_starting and not (self.stop_line or self.diagnosis.has_given_up)
+        return [*self.beside, self][-_MOST_STARTS_AT_ONCE:] if is_cut_short else ()
+
+    def addressee(self, method: object, arguments: tuple[Any, ...], position: int) -> "OpenRun":
+        """Which of this run and those beside it an event is for."""
+        return self
+
+    def listens(self) -> None:
+        """For a line that each server prints once. A second one shows that the start before this did not die."""
+        if self.is_listening:
+            for run in self.beside:
+                run.shared_line = run.shared_line or self.line
+        self.is_listening = True
+
     def saw(self, kind: Seen) -> None:
         """Report what this line shows."""
+        if kind is Seen.PROGRESS:
+            self.waits.what = None
         self.diagnosis.observe(kind, self.line, self.position)
 
     @on("http_request")
-    def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> None:
+    def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> Reply | None:
         self.answered(HttpRequest(self.id, self.line, method, path, status, None, self.at))
+        return None
 
     def answered(self, request: HttpRequest) -> None:
         """An answer of 500 or above has the shape of an error, and has been reported as one."""
@@ -116,17 +156,17 @@ class OpenRun:
         """Add the remaining rows, and call `judge`."""
         raise NotImplementedError
 
-    def judge(self, *, has_succeeded: bool, is_server: bool = False, is_starting: bool = False) -> None:
-        """Give the run its outcome. `is_starting` is for a server whose start is in the log, and never ended."""
+    def judge(self, *, has_succeeded: bool, is_server: bool = False) -> None:
+        """Give the run its outcome."""
         end = End(
             self,
             self.position,
             self.diagnosis.decided.values(),
             self.last_known,
-            has_succeeded=has_succeeded,
+            has_succeeded=has_succeeded or bool(self.shared_line),
             has_served=self.diagnosis.has_served,
             is_server=is_server,
-            is_busy=is_starting or self.requests.unfinished > 0,
+            is_busy=not self.shared_line and (self.is_starting or self.requests.unfinished > 0),
             was_stopped=self.stop_line is not None,
             is_restarted=self.restart_line is not None,
             has_user_failure=any("failure" in note.partition(":")[0] for _, note in self.user_rules),

@@ -25,6 +25,16 @@ def died_silently(run: OpenRun) -> Iterator[Found]:
         )
 
 
+def shared_log(run: OpenRun) -> Iterator[Found]:
+    """Several servers start at once and write to one log, with no prefix that tells them apart."""
+    if run.shared_line and run.row.outcome == "succeeded":
+        yield Found(
+            run.shared_line,
+            "Several servers write to this log with nothing to tell them apart, so their figures are mixed.",
+            "Give each server a log of its own.",
+        )
+
+
 def unfinished_requests(run: OpenRun) -> Iterator[Found]:
     """Requests were in flight where the run's log ends."""
     count, lines = run.requests.unfinished, run.requests.unfinished_lines

@@ -22,6 +22,10 @@ def of_all_families(queries: Iterable[str | None]) -> str:
 
 OWN_IDS = of_all_families(family.fleet.own_ids for family in FAMILIES)
 _SETUPS = of_all_families(family.fleet.setups for family in FAMILIES)
+# Whether the finding `f` is counted with the failures.
+IS_COUNTED = "(f.severity = 'failure' OR (f.kind = 'never_ready' AND f.run_id IN (SELECT run_id FROM never_ready)))"
+# A start can be silent this long while it compiles or reads weights.
+QUIET_S = 300
 
 # In a views.sql: the view's meaning, a line for each column's, and the statement.
 _VIEW = re.compile(r"-- (.*)\n((?:--   .*\n)*)CREATE VIEW (\w+) AS([^;]*);")
@@ -52,6 +56,7 @@ def views() -> list[View]:
     )
     text = "".join((files(package) / "views.sql").read_text("utf-8") for package in packages)
     text = text.replace("{setups}", _SETUPS).replace("{own_ids}", OWN_IDS)
+    text = text.replace("{is_counted}", IS_COUNTED).replace("{quiet_s}", str(QUIET_S))
     return [
         View(name, comment, query, dict(re.findall(r"--   (\w+): (.*)", columns)))
         for comment, columns, name, query in _VIEW.findall(text)

@@ -9,6 +9,7 @@
 --   started_at: The header's timestamp, else the first in the log.
 --   stream: The service, pod or process named by the lines' prefix.
 --   decided_by: The rule that gave the outcome.
+--   parent_run_id: The host's run, for an engine that a host started.
 --   path: Its file's path.
 CREATE VIEW unique_runs AS
 SELECT r.*, s.path
@@ -20,6 +21,18 @@ QUALIFY rank() OVER (
     ORDER BY s.line_count DESC, s.path, s.generation DESC, r.line_no DESC
 ) = 1;
 
+-- One row per start that never became ready. One whose file was written in the last five minutes may still be under way, and is left out.
+--   run_id: The run.
+--   line_no: The line of its warning.
+--   phase: Where the start had got to.
+CREATE VIEW never_ready AS
+SELECT run_id, f.line_no, subject AS phase
+FROM findings f JOIN runs r USING (run_id) JOIN sources USING (source_id)
+WHERE f.kind = 'never_ready' AND NOT (
+    f.rule = 'never_ready' AND coalesce(epoch(now()) - epoch(modified_at) < {quiet_s}, false)
+    AND coalesce(started_at > modified_at - INTERVAL 2 DAY, true)
+);
+
 -- Duration percentiles and failure rate of each pipeline stage.
 --   stage: The stage's name.
 --   runs: Runs that have it.
@@ -30,13 +43,14 @@ QUALIFY rank() OVER (
 --   p90_s: Their 90th percentile.
 --   p99_s: Their 99th percentile.
 --   max_s: The longest.
+--   never_ready: Starts that got no further, and did not fail either.
 CREATE VIEW stage_stats AS
-SELECT s.name AS stage, count(DISTINCT run_id) AS runs, count(*) AS attempts,
+SELECT s.name AS stage, count(DISTINCT u.run_id) AS runs, count(*) AS attempts,
     count(*) FILTER (s.outcome = 'failed') AS failed_attempts,
     count(*) FILTER (s.outcome = 'failed') / count(*) AS failure_rate,
     median(duration_s) AS p50_s, quantile_cont(duration_s, 0.9) AS p90_s,
-    quantile_cont(duration_s, 0.99) AS p99_s, max(duration_s) AS max_s
-FROM stages s JOIN unique_runs USING (run_id)
+    quantile_cont(duration_s, 0.99) AS p99_s, max(duration_s) AS max_s, count(n.run_id) AS never_ready
+FROM stages s JOIN unique_runs u USING (run_id) LEFT JOIN never_ready n ON n.run_id = u.run_id AND n.phase = s.name
 GROUP BY s.name;
 
 -- The model, GPU and build of each run, where its log names them.
@@ -55,7 +69,7 @@ CREATE VIEW known_failures AS
 SELECT fingerprint, string_agg(text, chr(10) ORDER BY noted_at, note_id) AS note, max(noted_at) AS noted_at
 FROM notes GROUP BY fingerprint;
 
--- Failures grouped by fingerprint. A message or advice that is not every member's begins with "For example". First and last seen are NULL where no log of the group has a date.
+-- Failures, and starts that never became ready, grouped by fingerprint. A message or advice that is not every member's begins with "For example". First and last seen are NULL where no log of the group has a date.
 --   fingerprint: Equal for the same problem, whatever its names, paths and numbers.
 --   kind: The class of problem, such as oom.
 --   runs: Runs that have it.
@@ -75,7 +89,7 @@ CREATE VIEW failure_groups AS
 WITH members AS (
     SELECT f.*, started_at, s.model, gpu, if(scope = 'stage', subject, NULL) AS stage
     FROM findings f JOIN unique_runs USING (run_id) JOIN run_setups s USING (run_id)
-    WHERE severity = 'failure'
+    WHERE {is_counted}
 )
 SELECT fingerprint, any_value(kind) AS kind, count(DISTINCT run_id) AS runs,
     min(started_at) AS first_seen, max(started_at) AS last_seen, min(run_id) AS example_run_id,

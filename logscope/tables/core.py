@@ -62,6 +62,7 @@ class Run(Row):
     started_at: Annotated[datetime | None, "The header's timestamp, else the first in the log."] = None
     stream: Annotated[str | None, "The service, pod or process named by the lines' prefix."] = None
     decided_by: Annotated[str | None, "The rule that gave the outcome."] = None
+    parent_run_id: Annotated[str | None, "The host's run, for an engine that a host started."] = None
 
 
 @table("stages")

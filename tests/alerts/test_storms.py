@@ -4,11 +4,11 @@ from logscope.alerts.storms import Alert, Sighting, Storms
 from logscope.diagnose.findings import Found, Rule
 
 
-def see(storms, now, name, rule="stage_error", severity="failure"):
+def see(storms, now, name, rule="stage_error", severity="failure", quiet_s=0):
     finding = Rule(rule, rule, severity, "").finding(name, Found(1, "It failed."))
     columns = {column: getattr(finding, column) for column in finding.__dataclass_fields__}
     alert = Alert(**columns, path=name, file_line_no=1, name=name, note=None)
-    storms.see([name], [Sighting(alert, source_id=name, owner=name)], now)
+    storms.see([name], [Sighting(alert, source_id=name, owner=name, quiet_s=quiet_s)], now)
 
 
 def told_at(storms, moment):
@@ -50,5 +50,5 @@ def test_a_storm_holds_up_no_other_failure():
 
 
 def test_a_log_that_stops_in_mid_request_waits_two_minutes():
-    see(storms := Storms(), 0, "a", "unfinished_requests", "warning")
+    see(storms := Storms(), 0, "a", "unfinished_requests", "warning", 120)
     assert told_at(storms, 120) == [1]

@@ -2,9 +2,11 @@
 
 from dataclasses import astuple
 
+import psutil
 import pytest
 
 from tests.helpers import rows, wait_until
+from tests.models import smol_gguf
 from tests.runs import traffic
 
 pytestmark = pytest.mark.heavy
@@ -79,3 +81,58 @@ def test_ollama(db, tmp_path):
     assert sorted(stored(db, log, "status")) == sorted((request.status,) for request in seen)
     assert 0 < stored(db, log, "total_ms")[0][0] <= seen[0].seconds * 1000
     assert any("stream" in limit for limit in db.explain(log)[0].traffic.not_shown)
+
+
+def kill_oldest_child(server):
+    child = min(psutil.Process(server.process.pid).children(), key=psutil.Process.create_time)
+    child.kill()
+
+
+def test_a_router_whose_instance_is_killed(db, tmp_path):
+    log, models = tmp_path / "server.log", tmp_path / "models"
+    models.mkdir()
+    for name in ("alpha", "beta"):
+        (models / f"{name}.gguf").symlink_to(smol_gguf("Q8_0"))
+    with traffic.router(log, models) as server:
+        names = ("alpha", "beta", "alpha")
+        seen = [server.ask("/v1/completions", traffic.completion(tokens=3 + n) | {"model": names[n]}) for n in range(3)]
+        kill_oldest_child(server)
+        wait_until(lambda: "name=alpha exited" in log.read_text())
+        server.stop()
+    db.ingest(log)
+    query = "SELECT model, outcome, parent_run_id IS NULL FROM runs ORDER BY line_no"
+    assert rows(db, query) == [(None, "succeeded", True), ("alpha", "failed", False), ("beta", "succeeded", False)]
+    query = "SELECT model, output_tokens FROM requests q JOIN runs USING (run_id) ORDER BY q.line_no"
+    assert rows(db, query) == [(name, request.output_tokens) for name, request in zip(names, seen, strict=True)]
+
+
+def test_a_server_that_sleeps(db, tmp_path):
+    log, seen = tmp_path / "server.log", []
+    with traffic.llama_server(log, "--sleep-idle-seconds", 1) as server:
+        for naps, path in enumerate(("/v1/completions", "/tokenize", "/v1/completions"), 1):
+            wait_until(lambda naps=naps: log.read_text().count("server is entering sleeping") == naps)
+            seen.append(server.ask(path, traffic.completion() | {"content": "a"}))
+        server.stop()
+    assert_same_requests(db, log, seen[::2])
+    assert rows(db, "SELECT outcome FROM runs") == [("succeeded",)]
+
+
+def test_ollama_with_two_models_and_a_kill(db, tmp_path):
+    log = tmp_path / "server.log"
+    with traffic.ollama(log, small="Q4_K_M") as server:
+
+        def ask(model):
+            return server.ask("/v1/completions", traffic.completion() | {"model": model})
+
+        seen = [ask(model) for model in ("small", "smol", "small")]
+        kill_oldest_child(server)
+        seen += [ask("small")]
+    db.ingest(log)
+    query = "SELECT file_type, outcome FROM runs r JOIN llama_configs USING (run_id) ORDER BY r.line_no, file_type"
+    small = "Q4_K - Medium"
+    assert rows(db, query) == [(small, "failed"), (None, "succeeded"), ("Q8_0", "succeeded"), (small, "succeeded")]
+    query = "SELECT file_type FROM requests q JOIN llama_configs USING (run_id) ORDER BY q.line_no"
+    assert rows(db, query) == [(small,), (None,), (None,), (None,)]
+    died, *_ = found = db.explain(log)
+    assert died.root_cause.kind == "crash"
+    assert [host.traffic.requests for host in found if host.engines] == [len(seen)]

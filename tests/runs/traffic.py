@@ -100,6 +100,13 @@ def llama_server(log, *options, build=None):
     return _serving([*command, "-c", 1024, "--api-key", KEY, "--port", port, *options], port, log, "/health")
 
 
+def router(log, models):
+    """`models` is a folder of GGUF files."""
+    port = free_port()
+    command = [program_folder("llama.cpp") / "llama-server", "--models-dir", models, "-t", 1, "-c", 512, "--port", port]
+    return _serving(command, port, log, "/health")
+
+
 def python_server(log):
     port = free_port()
     command = [sys.executable, "-u", "-m", "llama_cpp.server", "--model", smol_gguf("Q8_0").name, "--n_ctx", 512]
@@ -108,15 +115,18 @@ def python_server(log):
 
 
 @contextmanager
-def ollama(log):
-    port, weights = free_port(), smol_gguf("Q8_0").read_bytes()
-    digest = f"sha256:{hashlib.sha256(weights).hexdigest()}"
+def ollama(log, **others):
+    """It has the model `smol`, and `others` by their names and types."""
+    port = free_port()
     with tempfile.TemporaryDirectory(prefix="ollama-") as home:
         env = {"HOME": home, "PATH": os.defpath, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
         with _serving([program_folder("ollama") / "ollama", "serve"], port, log, "/api/version", env) as server:
-            assert server.status(f"/api/blobs/{digest}", weights, "POST") == 201
-            model = {"model": "smol", "files": {"smol.gguf": digest}, "parameters": {"num_thread": 1, "num_ctx": 512}}
-            assert server.status("/api/create", model, "POST") == 200
+            for name, kind in {"smol": "Q8_0", **others}.items():
+                weights = smol_gguf(kind).read_bytes()
+                digest = f"sha256:{hashlib.sha256(weights).hexdigest()}"
+                assert server.status(f"/api/blobs/{digest}", weights, "POST") == 201
+                model = {"model": name, "files": {"m.gguf": digest}, "parameters": {"num_thread": 1, "num_ctx": 512}}
+                assert server.status("/api/create", model, "POST") == 200
             try:
                 yield server
             finally:

@@ -26,6 +26,7 @@ def digest(reader: Reader, since: datetime | None, until: datetime | None) -> Di
         until=window.until,
         runs=now.height,
         failed=now.filter(outcome="failed").height,
+        never_ready=now.filter("never_ready").height,
         earlier_runs=earlier.height,
         earlier_failed=earlier.filter(pl.col("ended_at") < window.first, outcome="failed").height,
         undated_runs=stored.height - runs.height,

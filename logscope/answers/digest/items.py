@@ -45,6 +45,7 @@ class Digest(Worded):
     until: datetime | None
     runs: int = 0
     failed: int = 0
+    never_ready: int = 0
     earlier_runs: int = 0
     earlier_failed: int = 0
     undated_runs: int = 0
@@ -58,7 +59,8 @@ class Digest(Worded):
         text = f"{self.since:%Y-%m-%d %H:%M} to {self.until:%Y-%m-%d %H:%M} UTC: "
         if not self.runs:
             return text + f"no runs. The newest began at {self.newest_run_at:%Y-%m-%d %H:%M}."
-        text += f"{counted(self.runs, 'run')}, {self.failed:,} failed ({percent(self.failed / self.runs)})."
+        text += f"{counted(self.runs, 'run')}, {self.failed:,} failed ({percent(self.failed / self.runs)})"
+        text += f", {self.never_ready:,} never ready." if self.never_ready else "."
         if not self.earlier_runs:
             return text + " There are no earlier runs, so every failure is new and no speed is compared."
         share = percent(self.earlier_failed / self.earlier_runs)

@@ -8,17 +8,19 @@ import polars as pl
 from logscope.answers.digest.shares import LEAST_RUNS
 from logscope.answers.times import utc_now
 from logscope.errors import LogscopeError
+from logscope.store.schema import IS_COUNTED
 
 _USUAL_LENGTH = timedelta(hours=24)
 _TICK = timedelta(microseconds=1)
-RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model, build
+RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model, build,
+        run_id IN (SELECT run_id FROM never_ready) AS never_ready
     FROM unique_runs JOIN run_setups s USING (run_id) LEFT JOIN (
         SELECT run_id, max(logged_at) AS last_line_at FROM lines WHERE logged_at IS NOT NULL GROUP BY run_id
     ) USING (run_id)"""
 # A server that began last week can fail today, or go on failing. The evidence holds the lines of its repeats.
-FAILURES = """WITH seen AS (
+FAILURES = f"""WITH seen AS (
         SELECT *, unnest(if(occurrences > 1 AND scope <> 'stage', evidence, [line_no])) AS seen_line_no
-        FROM findings WHERE severity = 'failure'
+        FROM findings f WHERE {IS_COUNTED}
     )
     SELECT f.run_id, fingerprint, f.line_no, greatest(started_at, logged_at) AS at, message, note,
         category, f.kind AS finding_kind, if(scope = 'stage', subject, NULL) AS stage

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from logscope.store.reader import Reader
+from logscope.store.schema import IS_COUNTED
 
 OUTCOMES = ("failed", "incomplete", "succeeded")
 _MOST_PERIODS = 62
@@ -129,11 +130,13 @@ def runs(reader: Reader, filters: Filters, stage: str | None = None, group: str 
             SELECT run_id, concat_ws(' in ', replace(kind, '_', ' '),
                 CASE scope WHEN 'stage' THEN subject WHEN 'request' THEN 'a request' END) AS root_cause
             FROM findings WHERE is_root
+            UNION ALL SELECT run_id, 'never ready in ' || phase FROM never_ready
+            WHERE run_id NOT IN (SELECT run_id FROM findings WHERE is_root)
         )
         SELECT run_id, name, outcome, root_cause, stage_s, kind, started_at, parse_filename(path) AS file
         FROM chosen LEFT JOIN staged USING (run_id) LEFT JOIN roots USING (run_id)
         WHERE ($7::VARCHAR IS NULL OR has_failed IS NOT NULL) AND ($8::VARCHAR IS NULL
-            OR run_id IN (SELECT run_id FROM findings WHERE fingerprint = $8 AND severity = 'failure'))
+            OR run_id IN (SELECT run_id FROM findings f WHERE fingerprint = $8 AND {IS_COUNTED}))
         ORDER BY has_failed DESC, stage_s DESC NULLS LAST, outcome = 'failed' DESC, started_at DESC NULLS LAST,
             path, line_no"""
     frame = reader.select(query, [*filters, stage, group])
@@ -151,7 +154,7 @@ def failure_groups(reader: Reader, filters: Filters, periods: Periods) -> pl.Dat
     """The largest first. `message` and `advice` are the example's; `messages` and `advices` count the wordings."""
     query = f"""{_CHOSEN}, members AS MATERIALIZED (
             SELECT f.*, started_at, model, gpu, {_period(periods)}
-            FROM findings f JOIN chosen USING (run_id) WHERE severity = 'failure'
+            FROM findings f JOIN chosen USING (run_id) WHERE {IS_COUNTED}
         ), trends AS (
             SELECT fingerprint, list({{period: period, runs: runs}}) AS trend
             FROM (SELECT fingerprint, period, count(DISTINCT run_id) AS runs FROM members GROUP BY ALL) GROUP BY 1

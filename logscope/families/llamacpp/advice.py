@@ -38,6 +38,7 @@ _FIXES: dict[str, dict[str, object]] = {
 }
 _HIDES_THE_LOAD = ("ollama", "lmstudio", "koboldcpp", "python")
 _CONTEXT_STEP = 256
+_AMPLE_FACTOR = 3
 _RESERVE_MIB = 1024  # for compute buffers and the rest of the system
 
 
@@ -99,6 +100,19 @@ def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     shows_load = config.model_path or run.load.buffers or run.did_work or config.gpu
     if not (config.tool in _HIDES_THE_LOAD or shows_load or is_excerpt):
         answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")
+
+
+def _killed(run: LlamaRun, incident: Incident, answer: Answer) -> None:
+    """A kill is put down to memory only where the log does not speak against that."""
+    buffers = run.load.buffers or run.ollama.planned_buffers.values()
+    needed, free = sum(buffer.size_mib or 0 for buffer in buffers), run.config.host_free_mib
+    if needed and free and run.config.tool == "ollama" and free > _AMPLE_FACTOR * (needed + _RESERVE_MIB):
+        answer.kind = "crash"
+        answer.message = (
+            f"The process was killed. It needed {needed:,.0f} MiB and {free:,.0f} MiB were free at its load, so a "
+            "lack of memory is unlikely."
+        )
+        answer.advice = ("Find who sent SIGKILL: the kernel's log (dmesg), a container's limit, a watchdog or a user.",)
 
 
 def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -193,6 +207,8 @@ _REFINERS = {
     "bad_argument": _bad_argument,
     "stray_argument": _bad_argument,
     "segfault": _crash,
+    "oom_killed": _killed,
+    "runner_killed": _killed,
     "prompt_too_long": _longer_context,
     "batch_too_small": _larger_batch,
     "oom_kv_cache": _smaller_context,

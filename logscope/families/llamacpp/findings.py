@@ -8,13 +8,17 @@ from logscope.families.llamacpp import speed
 from logscope.families.llamacpp.advice import failures
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
-from logscope.runs.request_findings import died_silently, unfinished_requests
+from logscope.runs.never_ready import ended_unready, never_ready
+from logscope.runs.request_findings import died_silently, shared_log, unfinished_requests
 
 RULES = RuleSet(failures=failures)
 RULES.rule("slow_requests", scope="request")(speed.slow_requests)
 RULES.rule("saturated")(speed.saturated)
 RULES.rule("unfinished_requests", scope="request")(unfinished_requests)
 RULES.rule("crash", "failure")(died_silently)
+RULES.rule("never_ready")(never_ready)
+RULES.rule("never_ready")(ended_unready)
+RULES.rule("shared_log")(shared_log)
 RULES.rule("slow_for_device")(speed.slow_for_device)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5
@@ -34,6 +38,11 @@ def _weights_only_on_cpu(run: LlamaRun) -> bool:
 def _is_fully_offloaded(run: LlamaRun) -> bool:
     layers = run.config.gpu_layers
     return bool(layers) and layers == run.config.gpu_layers_max and not _weights_only_on_cpu(run)
+
+
+def _got_to_work(run: LlamaRun) -> bool:
+    """What makes a run slow is no matter to one that never loaded its model."""
+    return not run.is_host and (run.did_work or not (run.row.outcome == "failed" or run.is_starting))
 
 
 def _hinted(run: LlamaRun, hint: str, message: str, *advice: str) -> Iterator[Found]:
@@ -159,7 +168,8 @@ def no_simd(run: LlamaRun) -> Iterator[Found]:
     features = (run.config.cpu_features or "").replace(" ", "")
     is_x86 = "SSE3=1" in features or "AVX=1" in features or re.search(r"x86_64|x64", run.config.compiler or "")
     is_whole = features.endswith("|") or "compiler=" in features
-    if is_whole and is_x86 and "AVX2=1" not in features and "NEON=1" not in features and not _is_fully_offloaded(run):
+    lacks_it = is_whole and is_x86 and "AVX2=1" not in features and "NEON=1" not in features
+    if lacks_it and _got_to_work(run) and not _is_fully_offloaded(run):
         yield Found(
             run.line_of("cpu_features"),
             "This x86 build does not use AVX2; such builds have measured 3 to 4 times slower.",
@@ -184,7 +194,7 @@ def single_thread(run: LlamaRun) -> Iterator[Found]:
     has_no_gpu = not (config.gpu_layers or config.gpu or config.n_gpus)
     # New builds name no device by default, so only a log that lists its devices or features shows that it has none.
     on_cpu = _weights_only_on_cpu(run) or (has_no_gpu and (config.cpu or config.cpu_features))
-    if config.n_threads == 1 and config.n_cpus != 1 and on_cpu and config.tool != "bench":
+    if config.n_threads == 1 and config.n_cpus != 1 and on_cpu and config.tool != "bench" and _got_to_work(run):
         advice = _say(run, "Set {n_threads} to the number of physical cores.")
         fix = {"n_threads": config.n_cpus} if config.n_cpus == 2 else None  # of more, half may be no cores
         yield Found(run.line_of("n_threads"), "The model runs on the CPU with a single thread.", advice, fix=fix)
@@ -240,7 +250,7 @@ def model_reload(run: LlamaRun) -> Iterator[Found]:
     advice = "Use one num_ctx in every client; keep_alive of -1 only prevents unloading when idle."
     line, context = run.ollama.earlier_loads.get(run.config.model_path or "", (None, None))
     if line is None or not run.has_finished_work:
-        yield from _hinted(run, "model_evicted", "Ollama unloaded this model to make room for another load.", advice)
+        yield from _hinted(run, "model_evicted", "Ollama unloaded a model to make room for another.", advice)
     elif context != run.config.n_ctx:
         message = f"Ollama loaded this model again because the context changed from {context} to {run.config.n_ctx}."
         yield Found(run.line_of("n_ctx"), message, advice, inferred=True)

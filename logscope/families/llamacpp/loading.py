@@ -63,7 +63,8 @@ class Loading:
         self.sequence_context: int | None = None  # all that a new build logs of its context by default
         self.free_mib: dict[str, float] = {}
         self.is_later_load = False  # llama-bench loads again for each model and setting; the first load stands
-        self.in_draft = self.in_version = False
+        self.in_draft = self.in_version = self.is_waking = False
+        self.is_quoted = False  # a launcher reports the death first, and then what the process had printed
         self.is_fitting = self.fits_itself = False
         self.columns: list[str] = []  # of the config, which this load has set
         self._forget_load()
@@ -102,11 +103,19 @@ class Loading:
     @property
     def has_run(self) -> bool:
         """Whether this load is over, so that a line which precedes a load begins the next run."""
-        if self.run.config.tool == "bench":
+        if self.run.config.tool == "bench" or self.is_waking:
             return False
         if self.is_trial or self.is_fitting:
             return self.run.did_work
-        return self.run.did_work or "n_ctx" in self.columns or self.run.diagnosis.has_given_up
+        return self.run.did_work or "n_ctx" in self.columns or self.has_failed
+
+    @property
+    def has_failed(self) -> bool:
+        return self.run.diagnosis.has_given_up and not self.is_quoted
+
+    @on("output_follows")
+    def on_output_follows(self) -> None:
+        self.is_quoted = not (self.markers or self.is_opened)
 
     def once_per_process(self, marker: str) -> Reply | None:
         has_loaded = self.has_run or (self.is_opened and not self.is_trial)
@@ -237,7 +246,7 @@ class Loading:
 
     @on("model_opened", "ggml_opened")
     def on_model_opened(self, path: str, number: int | None = None) -> Reply | None:
-        if self.in_draft:
+        if self.in_draft or self.is_waking:
             return None
         if self.has_run or (self.is_opened and not self.is_trial and self.run.config.tool != "bench"):
             return Reply.NEXT_RUN

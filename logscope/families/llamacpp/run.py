@@ -1,12 +1,18 @@
 """One life of a llama.cpp engine. Its parts read the lines; this holds what they share, and closes the run."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
+from logscope.diagnose.error_rules import ErrorRule
+from logscope.diagnose.incidents import Incident
 from logscope.diagnose.observations import Error, Seen
+from logscope.diagnose.rules import End, Rule
 from logscope.families.llamacpp.bench import Bench
 from logscope.families.llamacpp.hosts.koboldcpp import Koboldcpp
 from logscope.families.llamacpp.hosts.lm_studio import LmStudio
 from logscope.families.llamacpp.hosts.ollama import Ollama
+from logscope.families.llamacpp.hosts.ollama_engines import is_of_an_engine
 from logscope.families.llamacpp.hosts.python_server import PythonServer
 from logscope.families.llamacpp.loading import Loading
 from logscope.families.llamacpp.server import Server
@@ -29,9 +35,18 @@ _HINTS = (
     "model_evicted",
     "debug_build",
 )
+_SERVERS = ("server", "ollama", "lmstudio", "koboldcpp")
+
+
+def some_engine_died(incident: Incident, end: End) -> bool:
+    """A host reports the death of an engine, and the log does not show which. The host has not failed."""
+    return bool(end.run.is_host) and is_of_an_engine(incident)
 
 
 class LlamaRun(OpenRun):
+    own_rules = (
+        Rule(some_engine_died, (Seen.END,), "failure", "request", "The log does not show which model's engine it was."),
+    )
     parts: ClassVar = {
         **OpenRun.parts,
         "load": Loading,
@@ -74,6 +89,26 @@ class LlamaRun(OpenRun):
         """Whether the engine stands behind a host's server, whose lines are then the requests."""
         return self.config.tool in ("ollama", "lmstudio")
 
+    @property
+    def is_starting(self) -> bool:
+        is_server = self.config.tool == "server" or (self.config.tool == "ollama" and self.ollama.has_begun_load)
+        has_begun = bool(self.load.markers) or self.load.is_opened or self.ollama.has_begun_load
+        return is_server and has_begun and not (self.has_finished_work or self.diagnosis.has_served or self.did_work)
+
+    @property
+    def last_phase(self) -> tuple[str, int]:
+        line = max((self.row.line_no, *self.lines.values(), *(buffer.line_no for buffer in self.load.buffers)))
+        return "load_model" if self.config.model_path else "launch", line
+
+    def outliving(self) -> Sequence[OpenRun]:
+        if self.config.tool != "ollama":
+            return () if self.is_hosted or self.is_started_by_hand else super().outliving()
+        is_restart = self.is_started_by_hand or any(run.restart_line for run in (self, *self.beside))
+        return () if is_restart or not self.ollama.is_server_log else self.ollama.engines.outliving(self)
+
+    def addressee(self, method: object, arguments: tuple[Any, ...], position: int) -> OpenRun:
+        return self.ollama.engines.addressee(self, method, arguments, position)
+
     def succeeded(self, kind: Seen) -> None:
         self.did_work = self.has_finished_work = True
         self.load.in_draft = self.load.is_fitting = False
@@ -83,11 +118,19 @@ class LlamaRun(OpenRun):
         """llama-cli prints the model's text among its own lines, so what looked like an error there was none."""
         if self.is_generating or self.config.tool == "cli":
             self.saw(Seen.DISMISSED)
-        self.saw(kind)
+        is_anothers = self.is_host and self.diagnosis.is_up and kind is Seen.READY  # it undoes no engine's death
+        self.saw(Seen.PROGRESS if is_anothers else kind)
         self.is_generating = False
 
     def is_models_text(self, text: str) -> bool:
         return self.ollama.is_chat_text(text) if self.ollama.is_chatting else self.is_generating
+
+    def on_error(
+        self, shape: ErrorRule | None, cause: ErrorRule | None, level: str | None, text: str, fields: Mapping[str, Any]
+    ) -> None:
+        if cause and cause.name == "bad_grammar" and self.config.tool not in _SERVERS:
+            cause = replace(cause, lasts_as="process")  # its one answer is all that such a program makes
+        super().on_error(shape, cause, level, text, fields)
 
     def after_error(self, error: Error) -> None:
         self.ollama.after_error(error)
@@ -96,7 +139,7 @@ class LlamaRun(OpenRun):
     def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> None:
         http = HttpRequest(self.id, self.line, method, path, status, None, self.at)
         self.answered(http)
-        if status is None or self.server.is_router or self.is_hosted:
+        if status is None or self.is_host or self.is_hosted:
             return
         if self.config.tool == "server":
             self.server.tasks.answered(status, is_work=self.is_work(http))
@@ -106,9 +149,10 @@ class LlamaRun(OpenRun):
     @on(*_HINTS)
     def on_hint(self, rule: str, text: str, number: int | None = None) -> None:
         self.longest_cut_prompt = max(self.longest_cut_prompt, number or 0)
+        self.ollama.is_unloaded |= rule == "model_evicted" and self.diagnosis.is_up
         self.hints.setdefault(rule, Hint(self.line, text.removesuffix(CUT_MARK), 0)).count += 1
 
-    @on("log_end")
+    @on("log_end", "embedding_printed")
     def on_log_end(self) -> None:
         self.has_finished_work = True
 
@@ -121,16 +165,16 @@ class LlamaRun(OpenRun):
         has_model = load.is_opened or config.model_path or self.ollama.requested
         is_idle = self.diagnosis.has_answered and not has_model
         has_succeeded = self.has_finished_work or self.diagnosis.has_served or is_idle
-        is_server = config.tool == "server" or (config.tool == "ollama" and load.is_opened)
-        is_starting = is_server and not (has_succeeded or self.did_work) and (bool(load.markers) or load.is_opened)
-        self.judge(has_succeeded=has_succeeded, is_starting=is_starting)
+        self.has_finished_work |= is_idle and config.tool == "server"
+        self.judge(has_succeeded=has_succeeded, is_server=config.tool in _SERVERS)
         self._complete_config()
         load.buffers = load.buffers or list(self.ollama.planned_buffers.values())
         self.rows += [config, *load.metadata.values(), *load.buffers]
         if config.model_path and not self.row.model:
             is_blob = "sha256" in model_name(config.model_path)  # Ollama names its files by hash
             self.row.model = (is_blob and config.model_name) or model_name(config.model_path)
-        self.row.name = self.row.model = self.row.model or config.model_name
+        self.row.model = self.row.model or config.model_name
+        self.row.name = self.row.name or self.row.model
 
     def _complete_config(self) -> None:
         assign(self.config, self.ollama.requested, overwrite=False)

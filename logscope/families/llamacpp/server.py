@@ -23,7 +23,6 @@ class Server:
         self.run = run
         self.tasks = Tasks(run)
         self.longest_prompt: int | None = None
-        self.is_router = False
         self.is_unified = False  # the slots share one context
 
     def close(self) -> None:
@@ -34,6 +33,8 @@ class Server:
 
     @on("server_loading")
     def on_server_loading(self, path: str) -> Reply | None:
+        if self.run.load.is_waking:
+            return None
         if self.run.load.once_per_process("server loading"):
             return Reply.NEXT_RUN
         self.run.set("tool", "server")
@@ -46,12 +47,22 @@ class Server:
         self.run.set("tool", "server")
         if self.tasks.in_slot and "idle" in text:
             self.tasks.idle()
+        if "idle" not in text and not self.run.is_hosted:
+            self.run.listens()
         self.run.succeeded(Seen.READY)
+
+    @on("server_waking")
+    def on_server_waking(self) -> None:
+        """After a sleep the server loads its model again. The figures of the first load stand."""
+        self.run.set("tool", "server")
+        self.run.did_work = self.run.has_finished_work = True
+        self.run.load.is_waking = self.run.load.is_later_load = True
 
     @on("slots")
     def on_slots(self, number: int, size: int | None, unified: str | None) -> None:
-        self.run.config.n_slots = number
-        self.run.requests.most_held += min(number, MOST_OPEN)  # every slot's task can end before the first is released
+        if not self.run.load.is_waking:  # every slot's task can end before the first is released
+            self.run.requests.most_held += min(number, MOST_OPEN)
+        self.run.config.n_slots, self.run.load.is_waking = number, False
         self.run.set("n_ctx_slot", size)
         if size and unified:
             self.run.set("n_ctx", size if unified == "true" else size * number)
@@ -68,11 +79,15 @@ class Server:
             self.run.set("n_ctx", size)
 
     @on("task_started")
-    def on_task_started(self, slot: int, task: int, child: int | None = None) -> None:
+    def on_task_started(self, slot: int, task: int, child: int | None = None) -> Reply | None:
+        run = self.run
+        if run.diagnosis.has_given_up and run.is_starting and not run.is_hosted:
+            return Reply.NEXT_RUN  # a start that gave up serves nothing, so this is another server's line
         self.run.set("tool", "server")
         self.run.did_work = True
         self.run.timings.start(slot, task)
         self.tasks.started(slot, self.run.timings.busy[slot], is_child=bool(child))
+        return None
 
     @on("new_prompt")
     def on_new_prompt(self, slot: int, task: int, size: int, number: int) -> None:
@@ -146,10 +161,29 @@ class Server:
         self.run.set("tool", "server")
         self.tasks.answer_failed(status, unparsed)
 
-    @on("router_detail")
-    def on_router_detail(self) -> None:
+    @on("router_starting", "instance_stopped")
+    def on_router_line(self) -> None:
         self.run.set("tool", "server")
-        self.is_router = True
+        self.run.is_host, self.run.row.name = True, "llama-server router"
+
+    @on("server_listening")
+    def on_server_listening(self, text: str) -> None:
+        """Any other server may listen before its model is loaded."""
+        if self.run.is_host or "router" in text:
+            self.on_router_line()
+            self.run.succeeded(Seen.READY)
+
+    @on("instance_spawned", "request_proxied")
+    def on_instance(self, rule: str, name: str, port: str) -> None:
+        self.on_router_line()
+        self.run.engine_ports[name] = port
+        self.run.succeeded(Seen.ANSWERED if rule == "request_proxied" else Seen.READY)
+
+    @on("memory_measured")
+    def on_memory_measured(self, name: str) -> None:
+        """The router starts a process for this alone."""
+        self.run.row.model = self.run.row.model or name
+        self.run.succeeded(Seen.READY)
 
     @on("server_stopping")
     def on_server_stopping(self) -> None:

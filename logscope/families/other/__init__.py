@@ -1,7 +1,8 @@
-"""Any other program. Its log is a run only where it holds an error."""
+"""Any other program. Its log is a run only where it holds an error or a success."""
 
 import re
 
+from logscope.diagnose.distances import NEXT_TO
 from logscope.diagnose.error_rules import Weight
 from logscope.diagnose.findings import RuleSet
 from logscope.diagnose.incidents import Incident
@@ -24,6 +25,8 @@ def quiet_service(incident: Incident, end: End) -> bool:
 class OtherRun(OpenRun):
     own_rules = (Rule(quiet_service, (Seen.END,), "warning", ending=UNPROVEN),)
     is_up = False
+    answers = 0
+    finish_position: int | None = None
 
     @on("ready")
     def on_ready(self) -> None:
@@ -38,11 +41,25 @@ class OtherRun(OpenRun):
         if self.diagnosis.latest and self.diagnosis.latest.retry_lines:
             self.on_ready()
 
+    @on("finished")
+    def on_finished(self) -> None:
+        """A step may end in the same words, so they count only as the log's last, and undo no error."""
+        if not self.diagnosis.has_exception:
+            self.finish_position = self.position
+            self.saw(Seen.ALIVE)
+        self.on_went_well()
+
     def is_work(self, request: HttpRequest) -> bool:
         return request.method != "GET" or not _PROBE.search(request.path or "")
 
+    def answered(self, request: HttpRequest) -> None:
+        self.answers += (request.status or 400) < 400
+        super().answered(request)
+
     def close(self) -> None:
-        self.judge(has_succeeded=self.is_up or self.diagnosis.has_served)
+        has_finished = self.finish_position is not None and self.position - self.finish_position <= NEXT_TO
+        is_server = self.is_up or self.diagnosis.has_served or bool(self.answers)
+        self.judge(has_succeeded=is_server or has_finished, is_server=is_server)
 
 
 FAMILY = Family(kind="other", run=OtherRun, findings=RuleSet(failures=failures))

@@ -6,18 +6,23 @@ from logscope.diagnose.findings import Found, RuleSet, counted
 from logscope.families.serving import advice
 from logscope.families.serving.load import FULL_CACHE
 from logscope.families.serving.run import ServingRun
-from logscope.runs.request_findings import died_silently, slow_requests, unfinished_requests
+from logscope.runs.never_ready import ended_unready, never_ready
+from logscope.runs.request_findings import died_silently, shared_log, slow_requests, unfinished_requests
 
 RULES = RuleSet(failures=advice.failures)
 RULES.rule("slow_requests", scope="request")(slow_requests)
 RULES.rule("unfinished_requests", scope="request")(unfinished_requests)
 RULES.rule("crash", "failure")(died_silently)
+RULES.rule("never_ready")(never_ready)
+RULES.rule("never_ready")(ended_unready)
+RULES.rule("shared_log")(shared_log)
 
 _LASTING_S, _LASTING_SAMPLES = 60, 6
 _LEAST_FULL_SAMPLES = _LEAST_WAITS = 3
 _POOR_ACCEPTANCE, _LEAST_DRAFT_SAMPLES = 0.3, 3
 _USEFUL_TOKENS_PER_STEP = 2
-_DOMINANT_SHARE, _NOTABLE_S, _SLOW_S = 0.4, 20, 60
+# A large model takes minutes to start, and that is no fault. Compiling is one sooner, since a cache would save it.
+_DOMINANT_SHARE, _NOTABLE_S, _SLOW_S, _SLOW_COMPILE_S = 0.4, 20, 200, 60
 _MORE_CACHE = "Raise {memory_fraction} or {tensor_parallel}, or try {fp8_cache}."
 _CAPTURE = (
     "Graph capture",
@@ -55,41 +60,42 @@ _REMEDIES = {
 
 @RULES.rule("slow_start")
 def slow_start(run: ServingRun) -> Iterator[Found]:
-    """One phase took at least 60 s and 40% of the start-up; a note from 20 s."""
+    """One phase took 40% of the start-up and 200 s, or 60 s to compile with a cold cache; a note from 20 s."""
     parts, total = [part for part in run.startup.parts() if part[0] in _REMEDIES], run.startup.total_s
     if not (parts and run.startup.ready_line):
         return
     name, timed = max(parts, key=lambda part: part[1].seconds)
     if timed.seconds >= max(_NOTABLE_S, _DOMINANT_SHARE * total) and total > timed.seconds:
-        title, remedy = _REMEDIES["cached_compile" if name == "compile" and not run.has_compiled else name]
+        is_cold = name == "compile" and run.has_compiled
+        title, remedy = _REMEDIES["cached_compile" if name == "compile" and not is_cold else name]
         yield Found(
             timed.line,
             f"{title} took {timed.seconds:,.0f} s, {timed.seconds / total:.0%} of a start-up of {total:,.0f} s.",
             run.program.say(remedy),
             signature=name,
-            severity=None if timed.seconds >= _SLOW_S else "note",
+            severity=None if timed.seconds >= (_SLOW_COMPILE_S if is_cold else _SLOW_S) else "note",
         )
 
 
 @RULES.rule("stall")
 def silent_workers(run: ServingRun) -> Iterator[Found]:
     """vLLM waited three times or more, a minute each, for its workers, and no progress follows."""
-    if run.waits.count >= _LEAST_WAITS and run.row.outcome != "failed":
+    if run.silences.count >= _LEAST_WAITS and run.row.outcome != "failed" and not run.is_starting:
         yield Found(
-            run.waits.line,
-            f"The engine waited a minute for its workers {run.waits.count:,} times, and the log shows no progress "
+            run.silences.line,
+            f"The engine waited a minute for its workers {run.silences.count:,} times, and the log shows no progress "
             "after that: they are compiling, or one hangs.",
             run.program.say(
                 "`py-spy dump` on a worker tells which.",
                 "For a hang, try {eager} and --disable-custom-all-reduce, with NCCL_DEBUG=INFO.",
             ),
-            [run.waits.last_line],
+            [run.silences.last_line],
         )
 
 
 @RULES.rule("saturated")
 def lasting_queue(run: ServingRun) -> Iterator[Found]:
-    """Requests waited in every load sample for 60 s, or for 6 samples where the log has no times."""
+    """Requests waited in every load sample for 60 s, or for 6 samples with no times. A burst that drains is a note."""
     spell = run.load.longest_spell
     if not spell or (spell.samples < _LASTING_SAMPLES if spell.seconds is None else spell.seconds < _LASTING_S):
         return
@@ -106,7 +112,15 @@ def lasting_queue(run: ServingRun) -> Iterator[Found]:
         f"Requests queued for {length} on end: up to {worst.waiting:,} waited while {worst.running or 0:,} ran.",
         run.program.say(remedy, "If the load stays this high, add replicas."),
         [worst.line_no, spell.last_line],
+        severity="note" if spell.is_burst else None,
     )
+
+
+@RULES.rule("no_load_samples", "note")
+def no_load_samples(run: ServingRun) -> Iterator[Found]:
+    """vLLM has several API servers, and so logs no load."""
+    if line := run.load.disabled_line:
+        yield Found(line, "With several API servers vLLM logs no load, so its queue and cache cannot be judged here.")
 
 
 @RULES.rule("saturated")

@@ -26,6 +26,13 @@ class Spell:
     longest: LoadSample
     last_line: int
     samples: int = 1
+    peak_sample: int = 1
+    last_waiting: int = 0
+
+    @property
+    def is_burst(self) -> bool:
+        """The queue was longest in its first third, and had shrunk to a quarter of that by its end."""
+        return 3 * self.peak_sample <= self.samples and 4 * self.last_waiting <= (self.longest.waiting or 0)
 
     @property
     def seconds(self) -> float | None:
@@ -54,6 +61,7 @@ class Load:
     accepted: float = 0
     drafted: float = 0
     weighted_lengths: float = 0
+    disabled_line: int | None = None  # says that no load is logged
 
     def add(self, sample: LoadSample, now_s: float | None) -> None:
         self.samples += 1
@@ -66,7 +74,9 @@ class Load:
             spell = Spell(sample.line_no, now_s, now_s, sample, sample.line_no)
         else:
             spell.samples, spell.last_s, spell.last_line = spell.samples + 1, now_s, sample.line_no
-            spell.longest = max(spell.longest, sample, key=lambda one: one.waiting or 0)
+            if sample.waiting > (spell.longest.waiting or 0):
+                spell.longest, spell.peak_sample = sample, spell.samples
+        spell.last_waiting = sample.waiting
         self.spells[sample.engine] = spell
         self.longest_spell = max(self.longest_spell or spell, spell, key=lambda one: (one.seconds or 0, one.samples))
 

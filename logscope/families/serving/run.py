@@ -1,10 +1,11 @@
 """What a run of vLLM and one of SGLang have in common: a start in phases, samples of load, and requests."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from logscope.diagnose.error_rules import Rank
-from logscope.diagnose.observations import Seen
+from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.remedies import Program
 from logscope.diagnose.rules import End, Rule
 from logscope.families.serving import settings as reprs
@@ -13,7 +14,7 @@ from logscope.families.serving.load_tests import LoadTests
 from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
 from logscope.families.serving.traffic import Traffic
-from logscope.runs.handlers import on
+from logscope.runs.handlers import Reply, on
 from logscope.runs.open_run import OpenRun
 from logscope.tables.core import HttpRequest, Run, Stage
 from logscope.tables.define import assign, to_json
@@ -25,6 +26,9 @@ _ACTIVITIES = {
     "serving": re.compile(r"run_busy_loop|event_loop_\w+|step(_async)?|run_engine_loop"),
 }
 _OWN_ROUTE = re.compile(r"/(score|pooling|classify|encode|invocations|transcriptions|translations)\b")
+_NAMED_MODEL = re.compile(
+    r"(?:configuration of|tokenizer for|repo_name':|found in|specified:|to model|OSError:) '?([\w./-]*/[\w.-]*\w)"
+)
 _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 
 
@@ -45,7 +49,7 @@ class ServingRun(OpenRun):
         self.startup, self.load, self.load_tests = Startup(), Load(), LoadTests()
         self.traffic = Traffic(self)
         self.cache_line: int | None = None
-        self.waits = Tally()  # minutes for which the engine has heard nothing of a worker
+        self.silences = Tally()  # minutes for which the engine has heard nothing of a worker
         self.is_server = self.is_script = False  # neither, where the log does not show it
         self.is_ready = False
         self.has_compiled = False  # as against loading compiled graphs from the cache
@@ -70,6 +74,31 @@ class ServingRun(OpenRun):
         """Whether the first line of a start would be another run's."""
         return bool(self.is_ready or (self.stop_line and self.startup.phases) or self.diagnosis.has_given_up)
 
+    @property
+    def is_starting(self) -> bool:
+        return bool(self.startup.phases) and not (self.is_ready or self.is_script or self._has_served_a_client)
+
+    @property
+    def _has_served_a_client(self) -> bool:
+        return self.diagnosis.has_served and not self.is_warming_up()
+
+    @property
+    def last_phase(self) -> tuple[str, int]:
+        name, phase = next(reversed(self.startup.phases.items()))
+        return name, max(phase.end_line or phase.line, *(step.line for step in phase.steps.values()), 0)
+
+    @property
+    def has_died_at_start(self) -> bool:
+        """Work that follows such a start, with no progress between, is another server's."""
+        return self.is_starting and not self.diagnosis.is_up and self.diagnosis.has_exception
+
+    def outliving(self) -> Sequence[OpenRun]:
+        return super().outliving() if self.is_server else ()
+
+    def listens(self) -> None:
+        if (self.config.data_parallel or 1) == 1:  # else it has several API servers
+            super().listens()
+
     def begin(self, phase: str) -> None:
         self.startup.begin(phase, self.line, self.now_s)
         self._progressed()
@@ -89,7 +118,7 @@ class ServingRun(OpenRun):
         self._progressed()
 
     def _progressed(self) -> None:
-        self.stage_name, self.waits = self.startup.current, Tally()
+        self.stage_name, self.silences = self.startup.current, Tally()
         self.went_on(Seen.PROGRESS)
 
     def ready(self) -> None:
@@ -110,8 +139,8 @@ class ServingRun(OpenRun):
             self._worked()
 
     def _worked(self) -> None:
-        if self.waits.count:
-            self.waits = Tally()
+        if self.silences.count:
+            self.silences = Tally()
         self.went_on(Seen.ANSWERED)
         if not (self.is_ready or self.diagnosis.has_given_up):
             self.ready()
@@ -122,6 +151,11 @@ class ServingRun(OpenRun):
     def is_warming_up(self) -> bool:
         """Whether the requests so far are the server's own, and so do not show that it is up."""
         return False
+
+    def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> Reply | None:
+        if method == "POST" and status == 200 and self.has_died_at_start:
+            return Reply.NEXT_RUN
+        return super().on_http_request(method, path, status)
 
     def answered(self, request: HttpRequest) -> None:
         self.is_server = True
@@ -150,6 +184,23 @@ class ServingRun(OpenRun):
     def on_side_thread_failed(self) -> None:
         self.error_lines.on_ignored_frame()
 
+    @on("progress_frame")
+    def on_progress_frame(self, label: str | None, done: str, total: str, unit: str) -> None:
+        if self.is_ready or not (unit.startswith(("B/", "kB/", "MB/", "GB/")) or "shards" in (label or "")):
+            return
+        if done == total:
+            self.waits.what = None
+        else:
+            self.waits.begin("weights" if "checkpoint" in (label or "") else "download")
+
+    @on("server_command")
+    def on_server_command(self, given_model: str | None) -> None:
+        self.name_model(given_model)
+
+    def after_error(self, error: Error) -> None:
+        if error.rule.kind == "missing_file" and (named := _NAMED_MODEL.search(error.text)):
+            self.name_model(named[1])
+
     @on("uvicorn_starting")
     def on_uvicorn_starting(self) -> None:
         self.is_server = True
@@ -175,12 +226,11 @@ class ServingRun(OpenRun):
             self.row.model = self.row.model or model
 
     def close(self) -> None:
-        has_succeeded = self.is_ready or self.diagnosis.has_served
+        has_succeeded = self.is_ready or self._has_served_a_client
         self.traffic.close()
         if self.is_server:
             self.restart_line = self.next_line
-        is_starting = self.is_server and bool(self.startup.phases) and not has_succeeded
-        self.judge(has_succeeded=has_succeeded, is_server=not self.is_script, is_starting=is_starting)
+        self.judge(has_succeeded=has_succeeded, is_server=not self.is_script)
         has_failed = self.row.outcome == "failed"
         self.row.name = self.row.model and self.row.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
         self.config.draft_acceptance = self.load.acceptance

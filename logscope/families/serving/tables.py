@@ -38,10 +38,10 @@ class ServingConfig(Row):
 
 @table("load_samples")
 class LoadSample(Row):
-    """One row per periodic load line: vLLM's `Avg prompt throughput`, SGLang's `Decode batch`."""
+    """One row per periodic load line: vLLM's `Avg prompt throughput`, SGLang's `Decode batch`, or a prefill server's batch."""
 
     running: Annotated[int | None, "Requests being served."] = None
-    waiting: Annotated[int | None, "Requests in the queue."] = None
+    waiting: Annotated[int | None, "Requests in the queue; for SGLang, the most since the sample before."] = None
     kv_used: Annotated[float | None, "The share of the KV cache in use, 0 to 1."] = None
     prompt_tokens_per_s: Annotated[float | None, "Since the sample before; only vLLM logs it."] = None
     output_tokens_per_s: Annotated[float | None, "Since the sample before, any idle time included."] = None

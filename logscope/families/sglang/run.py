@@ -34,6 +34,7 @@ _REQUEST_COLUMNS = {
     "cached_tokens": "cached_tokens",
     "completion_tokens": "output_tokens",
 }
+_POOLS = ("token usage", "mamba usage")
 _DEVICE_WORDS = ("cuda", "cpu", "npu", "xpu", "target")
 
 
@@ -45,6 +46,7 @@ class SglangRun(ServingRun):
         self.has_limits = False
         self.last_retraction = ""  # since the last load sample
         self.new_tokens = self.cached_tokens = 0  # since the last load sample
+        self.fullest: LoadSample | None = None  # the prefill batch with the longest queue since then
 
     @on("sglang_arguments")
     def on_arguments(self, settings: str) -> Reply | None:
@@ -62,6 +64,7 @@ class SglangRun(ServingRun):
     @on("sglang_connecting")
     def on_connecting(self) -> None:
         self.begin(CONNECT)
+        self.waits.begin("peer")
 
     @on("sglang_connected")
     def on_connected(self, seconds: float | None) -> None:
@@ -111,6 +114,8 @@ class SglangRun(ServingRun):
             limits = {"n_ctx": values.get("context_len"), "max_running": values.get("max_running_requests")}
             assign(self.config, limits | {"kv_cache_tokens": tokens})
         self.went_on(Seen.READY)
+        if self.arguments.get("node_rank"):  # only the first node has a server
+            self.ready()
 
     @on("sglang_timings")
     def on_timings(self, settings: str) -> None:
@@ -124,36 +129,55 @@ class SglangRun(ServingRun):
         if self.startup.phases:
             self.begin(WARM_UP)
 
-    @on("sglang_ready")
+    @on("sglang_ready", "sglang_node_ready")
     def on_ready(self) -> None:
         if self.startup.current == WARM_UP:
             self.end(WARM_UP)
         self.startup.saw(self.now_s)
         self.is_server = True
+        self.listens()
         self.ready()
 
     def is_warming_up(self) -> bool:
         """The warm-up sends one request to each engine."""
         return self.startup.current == WARM_UP and self.requests.count <= 1 + (self.config.data_parallel or 1)
 
-    @on("sglang_prefill")
-    def on_prefill(self, tokens: int, cached: int) -> None:
-        self.new_tokens, self.cached_tokens = self.new_tokens + tokens, self.cached_tokens + cached
-
-    @on("sglang_load")
-    def on_load(self, figures: str) -> None:
-        named, prompt_tokens = named_figures(figures), self.new_tokens + self.cached_tokens
+    def _sample(self, named: Mapping[str, float]) -> LoadSample:
+        """A hybrid model has several pools, and the fullest is the limit."""
         sample = LoadSample(self.id, self.line, logged_at=self.at)
         values = {
             "running": named.get("#running-req"),
             "waiting": named.get("#queue-req"),
-            "kv_used": named.get("token usage", named.get("full token usage")),
+            "kv_used": max((value for name, value in named.items() if name.endswith(_POOLS)), default=None),
             "output_tokens_per_s": named.get("gen throughput (token/s)"),
-            "cache_hit_rate": self.cached_tokens / prompt_tokens if prompt_tokens > 0 else None,
         }
         assign(sample, values)
-        self.new_tokens, self.cached_tokens, self.last_retraction = 0, 0, ""
+        return sample
+
+    @on("sglang_prefill")
+    def on_prefill(self, tokens: int, cached: int, prefill_figures: str) -> None:
+        self.new_tokens, self.cached_tokens = self.new_tokens + tokens, self.cached_tokens + cached
+        sample = self._sample(named_figures(prefill_figures))
+        if self.arguments.get("disaggregation_mode") == "prefill":  # it logs no other batch
+            self._add(sample)
+        elif (sample.waiting or 0) > ((self.fullest and self.fullest.waiting) or 0):
+            self.fullest = sample
+
+    @on("sglang_load")
+    def on_load(self, figures: str) -> Reply | None:
+        if self.has_died_at_start:
+            return Reply.NEXT_RUN
+        sample = self._sample(named := named_figures(figures))
+        if self.fullest:
+            sample.waiting = max(sample.waiting or 0, self.fullest.waiting or 0)
         self._count_drafts(named, sample.running or 1)
+        self._add(sample)
+        return None
+
+    def _add(self, sample: LoadSample) -> None:
+        prompt_tokens = self.new_tokens + self.cached_tokens
+        sample.cache_hit_rate = self.cached_tokens / prompt_tokens if prompt_tokens > 0 else None
+        self.new_tokens, self.cached_tokens, self.last_retraction, self.fullest = 0, 0, "", None
         self.sampled(sample)
 
     def _count_drafts(self, named: Mapping[str, float], running: int) -> None:
@@ -201,3 +225,8 @@ class SglangRun(ServingRun):
     @on("sglang_frame")
     def on_own_frame(self, module: str, function: str) -> None:
         self.traced(module, function)
+
+    def close(self) -> None:
+        if self.fullest and not self.load.samples:
+            self._add(self.fullest)
+        super().close()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from logscope.diagnose.findings import quote
 from logscope.diagnose.incidents import Incident
 from logscope.diagnose.observations import Seen
 from logscope.diagnose.rules import End, Rule
@@ -58,6 +59,10 @@ class VllmRun(ServingRun):
         self.engine_line = 0  # where the engine became ready
         self.compile_step = "compile"
         self.traced_s = self.graphs_s = 0.0
+
+    @property
+    def is_starting(self) -> bool:
+        return super().is_starting and (self.is_server or not self.engine_line)
 
     def _older_than(self, version: tuple[int, ...]) -> bool:
         """A build from source reports version 0.1, which says nothing of its age."""
@@ -125,7 +130,7 @@ class VllmRun(ServingRun):
             self.set(speculative=drafter[1])
 
     @on("platform_detected")
-    def on_platform(self, platform: str) -> None:
+    def on_platform(self, platform: str | None) -> None:
         self.set(platform=platform)
         if not self.startup.phases and not self.is_over:
             self.launched()
@@ -254,13 +259,16 @@ class VllmRun(ServingRun):
         self.is_server = True
         self.startup.saw(self.now_s)
 
-    @on("uvicorn_ready")
+    @on("uvicorn_ready", "vllm_grpc_ready")
     def on_uvicorn_ready(self) -> None:
         self.is_server = True
+        self.listens()
         self.ready()
 
     @on("vllm_load")
-    def on_load(self, engine: str | None, prompt_rate: float | None, rate: float | None, figures: str) -> None:
+    def on_load(self, engine: str | None, prompt_rate: float | None, rate: float | None, figures: str) -> Reply | None:
+        if self.has_died_at_start:
+            return Reply.NEXT_RUN
         named = named_figures(figures)
         usage = next((value for name, value in named.items() if name.endswith("KV cache usage")), None)
         hits = named.get("Prefix cache hit rate")
@@ -277,6 +285,7 @@ class VllmRun(ServingRun):
         if preempted := int(named.get("Preemptions", 0)):
             self.load.preempted.add(self.line, preempted)
         self.sampled(sample)
+        return None
 
     @on("vllm_drafts")
     def on_drafts(self, text: str, accepted: int, drafted: int, length: float | None) -> None:
@@ -290,7 +299,12 @@ class VllmRun(ServingRun):
 
     @on("vllm_waiting")
     def on_waiting(self) -> None:
-        self.waits.add(self.line)
+        self.silences.add(self.line)
+        self.waits.begin("peer")
+
+    @on("vllm_stats_disabled")
+    def on_stats_disabled(self) -> None:
+        self.load.disabled_line = self.line
 
     @on("vllm_request_began")
     def on_request_began(self, request: str | None, added: str | None) -> None:
@@ -304,6 +318,12 @@ class VllmRun(ServingRun):
     def on_request_aborted(self, requests: str) -> None:
         for request in requests.split(","):
             self.traffic.ended(_client_request(request), "cancelled")
+
+    @on("vllm_request_failed")
+    def on_request_failed(self, request: str, reason: str) -> None:
+        outcome = "refused" if reason.startswith(("(bad request", "(input error")) else "failed"
+        if row := self.traffic.ended(_client_request(request), outcome):
+            row.error = row.error or quote(reason)
 
     @on("shutdown", "vllm_stopping")
     def on_stopping(self, text: str) -> None:

@@ -13,12 +13,13 @@ _MESSAGES = (
 _TIMES = (
     *("tsns", "timestamp", "time", "date", "datetime", "ts", "dt", "timegenerated", "timecreated", "eventtime"),
     *("logtime", "logdate", "generatedat", "createdat", "loggedat", "receivedat", "timestampms", "timems"),
+    "asctime",
 )
 _ORIGINS = (
     ("host", "hostname", "instance"),
     ("service", "servicename", "app", "unit", "job"),
-    ("pod", "podname"),
-    ("container", "containername"),
+    ("pod", "podname", "kspodname", "kubernetespodname", "serviceinstanceid", "taskarn", "taskid", "allocid"),
+    ("container", "containername", "kscontainername", "kubecontainername", "containerid"),
     ("logstream", "logstreamname"),
 )
 
@@ -41,8 +42,15 @@ def fields_among(names: tuple[str, ...]) -> Fields:
 
 def stream_of(labels: Mapping[str, Any]) -> str:
     """Entries from different hosts, services or pods are different processes."""
-    values = (labels[name] for name in fields_among(tuple(labels)).origin)
+    values = [labels[name] for name in fields_among(tuple(labels)).origin]
     return "".join("/" + value.strip('" ') for value in values if isinstance(value, str) and value)
+
+
+def file_stream(labels: Mapping[str, Any]) -> str:
+    """Where a collector's labels name no pod or container, each file that it follows is another process's."""
+    is_told_apart = any(re.search("pod|container|instance_id", name) for name in labels)
+    name = None if is_told_apart else labels.get("filename") or labels.get("log_file_path")
+    return "/" + name.strip("/") if isinstance(name, str) else ""
 
 
 def journal_stream(entry: Mapping[str, Any]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from logscope.parse.records.fields import fields_among, journal_stream, stream_of
+from logscope.parse.records.fields import fields_among, file_stream, journal_stream, stream_of
 
 # Where an answer keeps its entries: CloudWatch, Datadog, Loki, Elasticsearch, Splunk, Google and the platform.
 _HOLDERS = (
@@ -46,7 +46,7 @@ def _loki_stream(labels: dict[str, Any], values: list[Any]) -> Iterator[Wrapped]
     """Loki lists each set of labels apart, so one process's stdout and stderr, or its levels, are not in order."""
     for value in values:
         if isinstance(value, list) and len(value) > 1 and isinstance(value[1], str):
-            yield Wrapped(value[1], value[0], stream=stream_of(labels), is_unordered=True)
+            yield Wrapped(value[1], value[0], stream=stream_of(labels) + file_stream(labels), is_unordered=True)
 
 
 def _of_known_program(entry: dict[str, Any]) -> Wrapped | None:
@@ -57,6 +57,9 @@ def _of_known_program(entry: dict[str, Any]) -> Wrapped | None:
     if (text := _journal_text(entry.get("MESSAGE"))) is not None:
         return Wrapped(text, entry.get("__REALTIME_TIMESTAMP"), stream=journal_stream(entry))
     message = entry.get("msg", entry.get("message"))
+    if isinstance(message, str) and "levelname" in entry:  # Python's logging, as vLLM's JSON formatter writes it
+        trace = entry["exc_info"] if isinstance(entry.get("exc_info"), str) else ""
+        return Wrapped(f"{message}\n{trace}".rstrip(), entry.get("asctime"), entry["levelname"])
     if not isinstance(message, str) or "level" not in entry:
         return None
     stamp, level = entry.get("timestamp", entry.get("time", entry.get("@timestamp"))), entry["level"]
@@ -86,4 +89,6 @@ def _of_any_service(entry: dict[str, Any]) -> Wrapped | None:
     if not (fields.time or fields.message == "log") or "role" in entry:  # the latter is a turn of a chat
         return None
     labels = next((entry[k] for k in ("labels", "fields", "kubernetes") if isinstance(entry.get(k), dict)), entry)
+    if isinstance(tags := entry.get("tags"), list):  # Datadog's, each as name:value
+        labels = dict(str(tag).partition(":")[::2] for tag in tags) | labels
     return Wrapped(text, entry.get(fields.time or ""), stream=stream_of(labels))

@@ -30,6 +30,7 @@ def _rate(ms_per_token: float | None) -> float | None:
 @dataclass(slots=True)
 class Koboldcpp:
     run: "LlamaRun"
+    is_timed: bool = False  # a benchmark's results repeat the line of timings above them
 
     @on("kobold_detail")
     def on_kobold_detail(self) -> None:
@@ -55,6 +56,7 @@ class Koboldcpp:
         token_ms: float | None,
     ) -> None:
         self.on_kobold_loaded()
+        self.is_timed = True
         self.run.set("n_ctx_slot", size)
         self.run.saw(Seen.SERVED)
         self.run.requests.durations.add(self.run.line, 1000 * (total_s or (prompt_s or 0) + (eval_s or 0)))
@@ -78,4 +80,6 @@ class Koboldcpp:
     def on_kobold_benchmark(self, figure_name: str, figure: float | None) -> None:
         self.on_kobold_detail()
         column = _KOBOLD_COLUMNS[figure_name]
-        self.run.timings.reported(column, _ms(figure) if column.endswith("_ms") else figure)
+        if not self.is_timed:
+            self.run.timings.reported(column, _ms(figure) if column.endswith("_ms") else figure)
+        self.is_timed &= column != "total_ms"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from logscope.diagnose.distances import NEAR
 from logscope.diagnose.observations import Error, Seen
+from logscope.families.llamacpp.hosts.ollama_engines import Engines
 from logscope.families.llamacpp.tables import LlamaBuffer
 from logscope.parse.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.handlers import Reply, on
@@ -34,6 +35,12 @@ _OPTION = re.compile(r"(--[a-z-]+|[A-Za-z]+)[ :]([^ -][^ }]*)")
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "
 
 
+@dataclass(slots=True)
+class Zone:
+    seconds: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
+    sure_at: datetime | None = None  # a time in UTC, until the first answer after it
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class Answer(Tracked):
     """A request of Ollama's. Its times are set last, since only a later line may show its time zone."""
@@ -43,7 +50,7 @@ class Answer(Tracked):
 
     def finish(self) -> None:
         Tracked.finish(self)
-        if at := self.written_at and shifted(self.written_at, -self.host.zone_s):
+        if at := self.written_at and shifted(self.written_at, -self.host.zone.seconds):
             place_by_end(self.row, (at - (self.host.run.row.started_at or at)).total_seconds(), at)
 
 
@@ -58,16 +65,34 @@ class Ollama:
     last_answer: Answer | None = None
     first_answer_after_death: datetime | None = None
     clients_left: int = 0  # clients that disconnected, and whose HTTP lines have not come
-    sure_at: datetime | None = None  # a time in UTC, until the first answer after it
-    zone_s: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
+    is_unloaded: bool = False
+    zone: Zone = field(default_factory=Zone)
+    engines: Engines = field(default_factory=Engines)
+
+    @property
+    def model_path(self) -> str | None:
+        return self.run.config.model_path or self.requested.get("model_path")
+
+    @property
+    def has_begun_load(self) -> bool:
+        return self.run.load.is_opened or "model_path" in self.requested
+
+    @property
+    def is_server_log(self) -> bool:
+        """As against its client's output."""
+        return self.run.row.started_at is not None and not self.cpu_share
 
     def go_on_from(self, previous: "LlamaRun") -> None:
-        config = previous.config
-        if config.tool == "ollama":
-            self.run.config.tool = "ollama"
-            self.zone_s, self.earlier_loads = previous.ollama.zone_s, dict(previous.ollama.earlier_loads)
-            if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
-                self.earlier_loads[config.model_path] = (previous.row.line_no, config.n_ctx)
+        config, before = previous.config, previous.ollama
+        if config.tool != "ollama":
+            return
+        self.run.config.tool, self.zone, self.earlier_loads = "ollama", before.zone, dict(before.earlier_loads)
+        if (host := before.engines.host) and not host.row.decided_by:
+            self.engines, self.run.row.parent_run_id = before.engines, host.id
+        else:
+            self.zone = Zone(before.zone.seconds)
+        if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
+            self.earlier_loads[config.model_path] = (previous.row.line_no, config.n_ctx)
 
     @on("ollama_event", "ollama_detail")
     def on_ollama_event(self) -> None:
@@ -116,8 +141,8 @@ class Ollama:
         run.server.tasks.give_figures(row)
         if self.clients_left:
             row.outcome, self.clients_left = "cancelled", self.clients_left - 1
-        if self.sure_at and run.at:
-            self._find_zone((run.at - self.sure_at).total_seconds(), (ms or 0) / 1000)
+        if self.zone.sure_at and run.at:
+            self._find_zone((run.at - self.zone.sure_at).total_seconds(), (ms or 0) / 1000)
         incident = run.diagnosis.answered_at(run.position)
         self.last_answer = Answer(row, incident=incident, host=self, written_at=run.at)
         run.requests.answer(self.last_answer, run.position)
@@ -131,14 +156,14 @@ class Ollama:
 
     def _find_zone(self, later_s: float, duration_s: float) -> None:
         """The first request to end after a load or an error overlapped it, so a larger gap is the zone's offset."""
-        self.sure_at = None
+        self.zone.sure_at = None
         zone_s = (later_s + 1) // _ZONE_STEP_S * _ZONE_STEP_S  # Gin drops the fraction of a second
         if later_s - zone_s <= duration_s + _ZONE_SLACK_S < _ZONE_STEP_S and abs(zone_s) <= _LARGEST_ZONE_S:
-            self.zone_s = zone_s
+            self.zone.seconds = zone_s
 
     def after_error(self, error: Error) -> None:
         if error.has_error_level and self.run.dated_line == self.run.line:
-            self.sure_at = self.run.at
+            self.zone.sure_at = self.run.at
 
     @on("ollama_client_left")
     def on_ollama_client_left(self) -> None:
@@ -168,6 +193,29 @@ class Ollama:
             return Reply.NEXT_RUN
         self._request_options(command)
         return None
+
+    @on("mlx_starting")
+    def on_mlx_starting(self, name: str) -> Reply | None:
+        if self.run.load.has_run:
+            return Reply.NEXT_RUN
+        self._request(model_path=name)
+        self.run.row.model = name
+        return None
+
+    @on("mlx_stopping")
+    def on_mlx_stopping(self) -> None:
+        self.is_unloaded = True
+
+    @on("ollama_listening")
+    def on_ollama_listening(self) -> None:
+        self.on_ollama_event()
+        self.run.saw(Seen.ALIVE)
+
+    @on("runners_counted")
+    def on_runners_counted(self, number: int) -> None:
+        self.on_ollama_event()
+        if number == 1:
+            self.engines.earlier = []
 
     @on("ollama_memory")
     def on_ollama_memory(self, size: str) -> Reply | None:
@@ -220,7 +268,7 @@ class Ollama:
     @on("ollama_started")
     def on_ollama_started(self) -> None:
         self.on_ollama_event()
-        self.sure_at = self.run.at if self.run.dated_line == self.run.line else None
+        self.zone.sure_at = self.run.at if self.run.dated_line == self.run.line else None
         self.run.succeeded(Seen.READY)
 
     @on("ollama_words", "ollama_blamed")
