@@ -404,7 +404,9 @@ class Database:
         return otlp.send(target, (trace for batch in batches for trace in self._ask(spans.traces, batch)))
 
 
-def _runs_of_log(reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool, may_be_none: bool) -> list[str]:
+def _runs_of_log(
+    reader: Reader, name: str, source_ids: list[str] | None, *, is_log: bool, may_be_none: bool
+) -> list[str]:
     source_ids = source_ids or lookup.latest_sources(reader, _absolute(name))
     for notice in (notice for row in reader.notices(source_ids) for notice in notices_of(*row)):
         _log.warning("notice: %s", printable(notice))

@@ -84,10 +84,11 @@ def _verdicts_page() -> str:
         "the line where a program gives up to its exit. A traceback's frames, blank lines and other programs' lines "
         "do not count as distance. A line that only repeats an outcome joins the last undecided incident at any "
         "distance.",
-        "An incident weighs as much as its heaviest line. From light to heavy, that is a **complaint** (an error's words "
-        "with no level, such as `init: failed to …`), an **error** (an error's level, `Error:`, or an exception), "
-        "**giving up** (a fatal cause or a bad exit status) and **death** (a signal, an abort or a panic). A rule that "
-        "speaks of an error does not fit a complaint, and a warning counts only just before an error.",
+        "An incident weighs as much as its heaviest line. From light to heavy, that is a **complaint** (an error's "
+        "words with no level, such as `init: failed to …`), an **error** (an error's level, `Error:`, or an "
+        "exception), **giving up** (a fatal cause or a bad exit status) and **death** (a signal, an abort or a "
+        "panic). A rule that speaks of an error does not fit a complaint, and a warning counts only just before an "
+        "error.",
         "A first or second retry lowers an error to a complaint. A stop is orderly unless it comes within "
         f"{distances.NEAR} messages of an undecided error. A status of 500 or more is an error; one from 400 to 499 "
         "is none, and only answers an error above it.",

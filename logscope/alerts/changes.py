@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import fields, replace
 
-from logscope.alerts.storms import UNFINISHED_S, Alert, Sighting
+from logscope.alerts.storms import COPY_S, UNFINISHED_S, Alert, Sighting
 from logscope.ingest.summary import IngestSummary
 from logscope.sources.files import expanded, printable
 from logscope.store.reader import Reader
@@ -27,18 +27,22 @@ def sightings(reader: Reader, source_ids: Collection[str], runs: str = "unique_r
     """Of a run's findings with one fingerprint, only the most severe, then the first."""
     columns = ", ".join(f'f."{column.name}"' for column in fields(Finding))
     query = f"""SELECT source_id, coalesce(own_id, run_id), s.path, parts, f.line_no, name, note,
-            f.kind = 'never_ready' AND run_id NOT IN (SELECT run_id FROM never_ready), {columns}
+            CASE WHEN f.rule = 'never_ready' AND run_id NOT IN (SELECT run_id FROM never_ready) THEN {QUIET_S}
+                WHEN f.rule = 'never_ready' AND epoch(now()) - epoch(modified_at) < {COPY_S} THEN {COPY_S}
+                WHEN severity = 'warning' AND f.rule LIKE 'unfinished%' THEN {UNFINISHED_S} ELSE 0 END::DOUBLE,
+            {columns}
         FROM findings f JOIN {runs} USING (run_id) JOIN sources s USING (source_id)
         LEFT JOIN ({OWN_IDS}) USING (run_id) LEFT JOIN known_failures USING (fingerprint)
         WHERE {_WANTED} AND severity <> 'note'
         QUALIFY row_number() OVER (PARTITION BY run_id, fingerprint ORDER BY severity, f.line_no) = 1
         ORDER BY s.path, f.line_no"""
     found = []
-    for source_id, owner, path, parts, line_no, name, note, is_growing, *values in reader.tuples(query, [list(source_ids)]):
+    for source_id, owner, path, parts, line_no, name, note, quiet_s, *values in reader.tuples(
+        query, [list(source_ids)]
+    ):
         file, line = _in_its_file(path, parts, line_no)
         alert = Alert(*values, path=file, file_line_no=line, name=name, note=note)
-        is_unfinished = alert.severity == "warning" and alert.rule.startswith("unfinished")
-        found.append(Sighting(alert, source_id, owner, QUIET_S if is_growing else UNFINISHED_S if is_unfinished else 0))
+        found.append(Sighting(alert, source_id, owner, quiet_s))
     return found
 
 

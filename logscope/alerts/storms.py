@@ -16,6 +16,8 @@ SETTLE_S = 1.5
 LONGEST_SETTLE_S = 4.0
 # The log of a healthy, busy server always stops in mid-request.
 UNFINISHED_S = 120.0
+# An old log that is being copied in stops in mid-start for a moment.
+COPY_S = 10.0
 FIRST_HOLD_S = 60.0
 LONGEST_HOLD_S = 3600.0
 
@@ -89,7 +91,9 @@ class Storms:
             if (count := self._untold(sighting)) <= 0:
                 continue
             old = earlier.get(sighting.key)
-            if old is None or (sighting.quiet_s and (old.sighting != sighting or sighting.finding.kind == "never_ready")):
+            if old is None or (
+                sighting.quiet_s and (old.sighting != sighting or sighting.finding.kind == "never_ready")
+            ):
                 self._waiting[sighting.key] = _Waiting(sighting, count, since=now, changed=now)
             else:
                 changed = old.changed if old.count == count else now

@@ -248,7 +248,9 @@ def _add_engines(reader: Reader, found: dict[str, Explanation]) -> list[str]:
         FROM (FROM runs ORDER BY line_no) WHERE parent_run_id IN (SELECT unnest($1)) GROUP BY 1"""
     for run_id, models, failed in reader.tuples(query, [list(found)]):
         host, loads = found[run_id], sorted(Counter(models).items(), key=lambda load: (-load[1], load[0]))
-        names = ", ".join(shortened(name, 40) + (f" ({n:,} times)" if n > 1 else "") for name, n in loads[:_MOST_MODELS])
+        names = ", ".join(
+            shortened(name, 40) + (f" ({n:,} times)" if n > 1 else "") for name, n in loads[:_MOST_MODELS]
+        )
         more = f" and {len(loads) - _MOST_MODELS:,} more" if len(loads) > _MOST_MODELS else ""
         said = f"It started {counted(len(models), 'engine')}, of which {failed:,} failed: {names}{more}."
         host.engines, host.summary = len(models), said

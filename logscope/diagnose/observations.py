@@ -72,9 +72,9 @@ def shape_at(level: str | None, shape: ErrorRule | None, fields: Mapping[str, An
     if wait_status := fields.get("wait_status"):  # as wait() gives it: a signal in the low bits, else the exit status
         return named_exit(str(128 + wait_status % 128 if wait_status % 128 else wait_status >> 8))
     code = fields.get("code") or fields.get("windows_code") or fields.get("signal")
-    if code and shape and shape.name in ("exit_status", "windows_crash"):
+    if code and shape and shape.name in ("exit_status", "windows_crash", "failed_command"):
         rule = named_exit(str(code), is_signal="signal" in fields)
-        return replace(rule, rank=Rank.LINE) if "raised" in fields else rule  # it names the command that failed
+        return replace(rule, rank=Rank.LINE) if shape.name == "failed_command" else rule  # it names the command
     return shape
 
 

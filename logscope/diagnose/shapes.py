@@ -65,6 +65,7 @@ SHAPES = by_name(
         _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.FOLLOW_ON),
         advice=("{fuller_log}",),
     ),
+    _shape("failed_command", "A command failed.", Weight.GAVE_UP),
     _death("windows_crash", "crash", "The process ended with one of Windows' crash statuses.", rank=Rank.FOLLOW_ON),
     _shape("restarting", "The supervisor reports that the process failed.", Weight.GAVE_UP, Rank.FOLLOW_ON),
     _shape("warning_line", "A warning came just before the failure.", Weight.HINT, Rank.HINT),

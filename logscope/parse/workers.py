@@ -63,7 +63,7 @@ def with_servers(frame: pl.DataFrame, texts: pl.Series, known: Sequence[Servers]
         changes.append((chunk, stream, place, servers.server_of[stream]))
     if all(stream == server for _, stream, _, server in changes):
         return frame
-    schema = {**own.select("chunk", "stream", "place").schema, "server": pl.String}
+    schema = {**own.select("chunk", "stream", "place").schema, "server": pl.String()}
     moved = own.join_asof(
         pl.DataFrame(changes, schema, orient="row"), on="place", by=["chunk", "stream"], check_sortedness=False
     )

@@ -45,7 +45,7 @@ class ErrorLines:
         if judged := weighed(shape, cause, level):
             marks = (level in ERROR_LEVELS, is_level_only, run.diagnosis.is_stopping(run.position), level == "WARNING")
             error = Error(run.line, run.position, text, *judged, fields, shape, *marks)
-            if traceback and name in ("exception", "bare_exception", "exit_status"):
+            if traceback and name in ("exception", "bare_exception", "exit_status", "failed_command"):
                 error, self.traceback = _ending(traceback, error), None
             run.diagnosis.add(error)
         if name in ("retry", "failed_retry"):

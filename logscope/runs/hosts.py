@@ -23,5 +23,5 @@ def reported_engine(host: OpenRun | None, engines: Mapping[str, OpenRun], error:
         by_name |= {name: engines[port] for name, port in host.engine_ports.items() if port in engines}
     if named := next((by_name[name] for name in _NAMED_MODEL.findall(error) if name in by_name), None):
         return named
-    latest = next(reversed(engines.values()))
+    latest = list(engines.values())[-1]
     return latest if latest.diagnosis.has_given_up and not (host and host.line > latest.line) else None

@@ -372,5 +372,5 @@ def test_a_stage_error_has_the_category_of_the_error_underneath(answers):
 def test_a_run_with_no_error_and_no_end_shows_what_was_under_way(tmp_path):
     (tmp_path / "a.log").write_text(SERVER + "\n")
     said = run("explain", "a.log", cwd=tmp_path).stdout
-    assert "does not say why" in said
-    assert "Its last line is 2: srv load_model: loading model 'm.gguf'" in said
+    assert "never became ready" in said and "py-spy dump" in said
+    assert "2 | srv" in said and "loading model 'm.gguf'" in said

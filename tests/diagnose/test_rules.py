@@ -42,7 +42,7 @@ CASES = {
     "one incident": (ERROR + filler(11) + "Error: other flux\n", "last_words", ["failure"]),
     "two incidents": (ERROR + filler(12) + "Error: other flux\n", "last_words", ["failure", "failure"]),
     "failed later": (ERROR + filler(30) + "Error: other flux\n", "last_words", ["warning", "failure"]),
-    "shutdown noise": (VLLM + STOP + filler(39) + ERROR, "stopped", []),
+    "shutdown noise": (VLLM + STOP + filler(39) + ERROR, "stopped", ["warning"]),
     "long after a shutdown": (VLLM + STOP + filler(40) + ERROR, "last_words", ["failure"]),
     "a fault in a shutdown": (UP + STOP + "Segmentation fault\n", "died", ["failure"]),
     "an error's HTTP line": (http(200) + BODY + filler(199) + http(500), "finished", ["failure request"]),

@@ -24,7 +24,7 @@ HEALTHY = {
     "a deprecation": "INFO [a.py:4] `group` is deprecated: it cannot be used\nTraining completed successfully.\n",
     "a skipped test": "M: SKIPPED - Model path does not exist: /m\nModels failed: 0 (none tested)\nDone.\n",
     "gRPC": VLLM + "INFO 12-06 09:00:55 [grpc_server.py:241] Server is ready to accept requests\n",
-    "a second node": SGLANG % 1 + "[2026-12-20 09:00:31 TP8] max_total_num_tokens=2895, context_len=32768\n",
+    "a second node": SGLANG % 1 + "[2026-12-20 09:00:31 TP8] max_total_num_tokens=289500, context_len=32768\n",
     "Triton": "I0303 01:41:24.070764 3496 http_server.cc:4623] Started HTTPService at 0.0.0.0:8000\n",
     "MLX": '127.0.0.1 - - [16/Mar/2026 21:06:56] "POST /v1/chat/completions HTTP/1.1" 200 -\n',
     "vLLM's JSON": "".join(
@@ -46,7 +46,9 @@ FAILED = {
         ("engine_dead", "process"),
     ),
     "a dead start": (
-        VLLM + "RuntimeError: Failed to infer device type\n" + 'INFO: 1.2.3.4:5 - "POST /v1/completions HTTP/1.1" 200\n',
+        VLLM
+        + "RuntimeError: Failed to infer device type\n"
+        + 'INFO: 1.2.3.4:5 - "POST /v1/completions HTTP/1.1" 200\n',
         ("no_device", "process"),
     ),
     "a warm-up": (
@@ -117,3 +119,19 @@ def test_a_burst_that_drains_is_no_overload(queue, severity):
 def test_koboldcpps_benchmark_is_counted_once():
     timing = "CtxLimit:3040/8192, Amt:40/200, Process:9.82s (305.50T/s), Generate:10.64s (3.76T/s), Total:20.46s\n"
     assert len(parsed(timing + "ProcessingTime: 9.82s\nGenerationTime: 10.64s\nTotalTime: 20.46s\n")["timings"]) == 1
+
+
+def test_a_cancelled_request_is_the_clients_doing():
+    log = (
+        'time=2025-12-03T15:02:54.808Z level=INFO source=server.go:6 msg="llama runner started in 2.44 seconds"\n'
+        'time=2025-12-03T15:03:32.142Z level=ERROR source=server.go:8 msg="post predict" error="context canceled"\n'
+        '[GIN] 2025/12/03 - 15:03:32 | 500 | 10s | 127.0.0.1 | POST "/api/chat"\n'
+    )
+    (failure,) = parsed(log)["findings"].filter(severity="failure").to_dicts()
+    assert (failure["kind"], failure["scope"]) == ("timeout", "request")
+    assert "timeout of the client" in failure["advice"]
+
+
+def test_a_model_in_the_hubs_cache_is_named_by_its_repository():
+    log = "$ vllm serve /data/hub/models--acme--chat-8b/snapshots/0e9e39f2/\nvllm: error: unrecognized arguments: --x\n"
+    assert parsed(log)["runs"]["name"].to_list() == ["chat-8b"]

@@ -123,8 +123,8 @@ def test_the_oldest_versions_are_timed_by_their_stamps():
 def test_only_bars_that_read_can_stall():
     frames = "{0}: 1%|a| 1/9 [00:01<00:09, 1.00it/s]\n{0}: 2%|a| 2/9 [01:00<00:09, 1.00it/s]\n"
     start = "Starting to load model m...\n"
-    assert rules(parsed(start + frames.format("model.safetensors"))) == {"stall"}
-    assert not rules(parsed(start + frames.format("Capturing CUDA graphs")))
+    assert rules(parsed(start + frames.format("model.safetensors"))) == {"stall", "never_ready"}
+    assert rules(parsed(start + frames.format("Capturing CUDA graphs"))) == {"never_ready"}
 
 
 def test_data_parallel_engines_are_one_run_and_a_new_start_is_another():
@@ -136,7 +136,7 @@ def test_a_start_that_is_followed_by_another_died():
     start = ["vLLM API server version 0.11.0", "Starting to load model m..."]
     found = logged(*start, *start)
     assert found["runs"]["outcome"].to_list() == ["failed", "incomplete"]
-    assert found["findings"]["rule", "inferred"].rows() == [("died_silently", True)]
+    assert found["findings"]["rule", "inferred"].rows() == [("died_silently", True), ("never_ready", False)]
 
 
 def test_vllms_lines_in_sglangs_log_make_no_run_of_their_own():

@@ -11,6 +11,7 @@ from tests.helpers import parsed, sample
 VLLM = "INFO 03-10 09:00:00 [api_server.py:1] vLLM API server version 0.11.0\n"
 SGLANG = "[2026-03-10 09:00:00] server_args=ServerArgs(model_path='m', tp_size=2)\n"
 UP = 'INFO: Application startup complete.\nINFO: 10.0.0.4:1 - "POST /v1/completions HTTP/1.1" 200 OK\n'
+FIRED_UP = "[2026-03-10 09:00:05] The server is fired up and ready to roll!\n" + UP
 SCRIPT = "INFO 03-10 09:00:00 [core.py:1] init engine (profile, create kv cache, warmup model) took 9.00 seconds\n"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 DEAD = "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}\n"
@@ -253,7 +254,7 @@ NOT_FAILED = {
 REFUSED = {
     "vllm": (sample("vllm-server-traffic.log"), "--max-model-len 40101"),
     "sglang": (
-        SGLANG + UP + "Input length (5000 tokens) exceeds the maximum allowed length (4090 tokens).\n",
+        SGLANG + FIRED_UP + "Input length (5000 tokens) exceeds the maximum allowed length (4090 tokens).\n",
         "--allow-auto-truncate",
     ),
 }
@@ -261,7 +262,10 @@ REFUSED = {
 BROKEN = {
     "an exception in a stream": (VLLM + UP + ASGI + errors("TypeError: flux") + UP, "TypeError: flux"),
     "a grammar": (VLLM + UP + errors("Failed to advance FSM for request a for tokens 0.") + UP, "grammar"),
-    "a transfer": (SGLANG + UP + "Decode transfer failed for request rank=0 with exception E\n" + UP, "prefill server"),
+    "a transfer": (
+        SGLANG + FIRED_UP + "Decode transfer failed for request rank=0 with exception E\n" + UP,
+        "prefill server",
+    ),
 }
 OUTLIVED = (
     VLLM + UP + errors(OOM) + 'INFO: 10.0.0.4:1 - "POST /v1/completions HTTP/1.1" 500\n' + UP.split("\n", 1)[1] * 6
@@ -318,11 +322,11 @@ def test_running_out_of_memory_fails_only_the_request_where_the_server_goes_on(j
     assert (run["outcome"], failure["kind"], failure["scope"]) == ("succeeded", "oom", "request")
 
 
-@pytest.mark.parametrize(("after", "stalls"), [("", 1), (SCRIPT, 0)])
-def test_minutes_of_waiting_for_workers_are_a_stall_until_the_start_goes_on(after, stalls):
+@pytest.mark.parametrize(("before", "after", "kinds"), [(UP, "", ["stall"]), (UP, UP, []), ("", "", ["never_ready"])])
+def test_minutes_of_waiting_for_workers_are_a_stall_until_the_work_goes_on(before, after, kinds):
     wait = "INFO 03-10 09:01:00 [shm.py:1] No available shared memory broadcast block found in 60 seconds.\n"
-    tables = parsed(VLLM + wait * 3 + after)
-    assert ("findings" in tables and len(tables["findings"].filter(kind="stall"))) == stalls
+    tables = parsed(VLLM + before + wait * 3 + after)
+    assert (tables["findings"]["kind"].to_list() if "findings" in tables else []) == kinds
 
 
 def test_an_absurd_figure_is_left_out_of_the_advice():

@@ -73,11 +73,9 @@ def test_adding_a_grammar_tells_what_each_rule_matched(db, write):
 def test_a_file_with_no_run_and_no_error_is_shown(db, write):
     path = write("\nshopping list\n\x1b[31m" + "eggs " * 50 + "\nmilk\nbread\n")
     (notice,) = db.ingest(path).notices
-    with pytest.raises(logscope.LogscopeError) as refusal:
-        db.explain(path)
-    for text in (notice, str(refusal.value)):
-        assert "its 5 lines hold no run of a known program and no error\n  | shopping list\n" in text
-        assert text.endswith("…\n  | milk") and "\x1b" not in text
+    assert "its 5 lines hold no run of a known program and no error\n  | shopping list\n" in notice
+    assert notice.endswith("…\n  | milk") and "\x1b" not in notice
+    assert db.explain(path) == []
 
 
 def test_reparse_keeps_everything_without_the_files_and_forget_removes_one_source(db, write):

@@ -116,7 +116,7 @@ def test_ollama_may_load_another_model_while_one_works():
         return f"time=2026-03-09T09:00:00.000Z level=INFO source=server.go:1 msg={message}\n"
 
     load = line('"starting llama-server" cmd="llama-server --model /m"') + line('"llama-server started in 1 seconds"')
-    assert told(load + launch(0) + load) == ["succeeded", "succeeded"]
+    assert told(load + launch(0) + load) == ["succeeded"] * 3  # the host and its two engines
     restart = line('"server config" env="map[OLLAMA_DEBUG:INFO]"')
     assert told(load + launch(0) + restart + load) == ["failed died_silently", "succeeded"]
 

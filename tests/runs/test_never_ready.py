@@ -12,13 +12,20 @@ SGLANG = "[2025-12-06 08:58:38] server_args=ServerArgs(model_path='m', tp_size=2
 CAPTURE = SGLANG + "[2025-12-06 09:00:26 TP1] Capture cuda graph begin. This can take up to several minutes.\n"
 LOCK = "[aiter] waiting for baton release at /root/.aiter/build/lock_norm\n"
 BUILD = "[aiter] start build [norm] under /root/.aiter/build\n"
-LEAKED = "/lib/tracker.py:224: UserWarning: leaked objects\n  warnings.warn('resource_tracker: There appear to be %d '\n"
+LEAKED = (
+    "/lib/tracker.py:224: UserWarning: leaked objects\n  warnings.warn('resource_tracker: There appear to be %d '\n"
+)
 VLLM = "INFO 12-06 09:00:00 [api_server.py:1] vLLM API server version 0.11.0\n"
 # A log, its phase, and words of its message and of its advice.
 CASES = {
     "a stale lock": (CAPTURE + LOCK, "graph_capture", "a build lock", "delete /root/.aiter/build/lock_norm"),
     "a build": (CAPTURE + BUILD + LOCK, "graph_capture", "a kernel build", "more time"),
-    "a finished build": (CAPTURE + BUILD + "[aiter] finish build [norm], cost 9s\n", "graph_capture", "silent", "py-spy"),
+    "a finished build": (
+        CAPTURE + BUILD + "[aiter] finish build [norm], cost 9s\n",
+        "graph_capture",
+        "silent",
+        "py-spy",
+    ),
     "a peer": (SGLANG + "[2025-12-06 08:59:00 TP0] Init torch distributed begin.\n", "distributed", "node", "NCCL"),
     "a download": (VLLM + "m.safetensors: 1%|▏ | 147M/9.98G [00:00<00:50, 194MB/s]\n", "launch", "download", "proxy"),
     "a stop": (CAPTURE + "[2025-12-06 09:08:54] SIGTERM received. Draining\n", "graph_capture", "stopped", "limit"),

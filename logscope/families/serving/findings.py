@@ -149,10 +149,10 @@ def preempted_requests(run: ServingRun) -> Iterator[Found]:
 
 @RULES.rule("small_kv_cache")
 def small_kv_cache(run: ServingRun) -> Iterator[Found]:
-    """The KV cache cannot hold one request of the full context."""
+    """The KV cache cannot hold one request of the full context. Not where vLLM logs a concurrency: it has checked."""
     config = run.config
     tokens, context = config.kv_cache_tokens, config.n_ctx
-    if run.cache_line and tokens and context and tokens < context and (config.max_concurrency or 0) < 1:
+    if run.cache_line and tokens and context and tokens < context and config.max_concurrency is None:
         yield Found(
             run.cache_line,
             f"The KV cache holds {tokens:,} tokens, less than the context of {context:,}, so long requests cannot run.",

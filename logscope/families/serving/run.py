@@ -232,7 +232,7 @@ class ServingRun(OpenRun):
             self.restart_line = self.next_line
         self.judge(has_succeeded=has_succeeded, is_server=not self.is_script)
         has_failed = self.row.outcome == "failed"
-        self.row.name = self.row.model and self.row.model.rstrip("/\\").replace("\\", "/").rpartition("/")[2]
+        self.row.name = self.row.model and _short_name(self.row.model)
         self.config.draft_acceptance = self.load.acceptance
         plain = {name: value for name, value in self.arguments.items() if reprs.is_plain(value)}
         self.config.arguments = to_json(plain) if plain else None
@@ -242,3 +242,10 @@ class ServingRun(OpenRun):
             if isinstance(stage, Stage) and stage.outcome == "failed" and fatal:
                 stage.error, stage.end_line_no = fatal.root.text, fatal.root.line
         self.rows += [self.config, *phases, *self.load_tests.tests]
+
+
+def _short_name(model: str) -> str:
+    """The last part of a repository or path. In the hub's cache that is a hash, and the name stands before it."""
+    path = model.rstrip("/\\").replace("\\", "/")
+    cached = re.search(r"/models--[^/]+?--([^/]+)/snapshots/[^/]+$", path)
+    return cached[1] if cached else path.rpartition("/")[2]

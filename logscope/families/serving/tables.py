@@ -38,7 +38,7 @@ class ServingConfig(Row):
 
 @table("load_samples")
 class LoadSample(Row):
-    """One row per periodic load line: vLLM's `Avg prompt throughput`, SGLang's `Decode batch`, or a prefill server's batch."""
+    """One row per periodic load line: vLLM's `Avg prompt throughput`, or one of SGLang's batches."""
 
     running: Annotated[int | None, "Requests being served."] = None
     waiting: Annotated[int | None, "Requests in the queue; for SGLang, the most since the sample before."] = None
