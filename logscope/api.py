@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 import polars as pl
 
-from logscope.answers import compare, explain, lookup, notes, report, spans, unparsed
+from logscope.answers import compare, explain, forgetting, lookup, notes, report, spans, unparsed
 from logscope.answers.digest.items import Digest
+from logscope.answers.mask import Masking
 from logscope.answers.times import When, moment
 from logscope.errors import LogscopeError
 from logscope.families import FAMILY_OF
 from logscope.ingest.summary import SHOWN_WITHIN_LINES, IngestSummary, nothing_in, notices_of
 from logscope.ingest.upgrade import up_to_date
+from logscope.parse import zones
 from logscope.replay.request import PathLike, Request
 from logscope.safe_text import printable
 from logscope.sources.decode import checked_encoding
@@ -78,6 +80,7 @@ class Database:
         grammars: Sequence[PathLike] = (),
         engine: str = "polars",
         encoding: str | None = None,
+        tz: str | None = None,
         jobs: int | None = None,
         watch: bool = False,
         cluster: str | None = None,
@@ -85,23 +88,28 @@ class Database:
         on_change: Callable[[IngestSummary], None] = _silent,
         on_alert: "Callable[[Alert], None]" = _silent,
         on_failure: str | None = None,
+        mask: bool = True,
     ) -> IngestSummary:
         """Parse and store files and folders; "-" is stdin. A refused file is listed in `errors`.
 
         Paths may hold `~` and patterns such as `logs/**/*.log`. `encoding` is for what is not UTF-8, UTF-16 or
         Windows-1252. `jobs` is the number of processes that parse small files; by default one for each core, up to 8.
+        `tz` is the zone of the stamps that name none.
 
         `progress` gets the bytes done and their total. With `watch` it runs until interrupted, and
         calls `on_change` after each step, and `on_alert`, from another thread, for each new failure or warning.
-        `on_failure` is a shell command that gets each failure's alert as JSON on stdin.
+        `on_failure` is a shell command that gets each failure's alert as JSON on stdin. Alerts hide secrets and
+        users' text, unless `mask` is false.
         """
         from logscope.alerts import watching
         from logscope.ingest import cluster as on_cluster
         from logscope.ingest import local
+        from logscope.ingest.watch import Watcher
 
         _check_choice("engine", engine, "polars", "lark")
         given, added, errors = _flattened(paths), local.read_grammars(_flattened(grammars)), list[str]()
         encoding = checked_encoding(encoding) if encoding else None
+        tz = zones.given(tz)
         if jobs is not None and (jobs < 1 or watch or cluster):
             raise LogscopeError("--jobs is 1 or more, and is not for --watch or --cluster")
         if cluster and watch:
@@ -110,14 +118,15 @@ class Database:
             raise LogscopeError("--on-failure needs --watch")
         if cluster:
             files = find_logs(self.path, given, errors)
-            summary = on_cluster.ingest(self.path, files, added, cluster, engine, progress, encoding)
+            summary = on_cluster.ingest(self.path, files, added, cluster, engine, progress, encoding, tz)
         else:
             self._prepare("ingest without --cluster")
             notices = local.add_grammars(self.path, added, engine, progress)
             if watch:
-                return watching.watch(self.path, given, engine, progress, encoding, on_change, on_alert, on_failure)
+                watcher = Watcher(self.path, given, engine, encoding, tz)
+                return watching.watch(watcher, progress, on_change, on_alert, on_failure, mask=mask)
             files = find_logs(self.path, given, errors)
-            summary = local.ingest(self.path, files, engine, progress, encoding, jobs=jobs).summary
+            summary = local.ingest(self.path, files, engine, progress, encoding, tz=tz, jobs=jobs).summary
             summary.notices[:0] = notices
         summary.notices[:0] = local.matches_of(self.path, added)
         summary.errors[:0] = errors
@@ -130,35 +139,59 @@ class Database:
         return self._ask(lookup.by_sources, self._store([upload], []))
 
     def export(
-        self, directory: PathLike | None = None, *, otlp: str | None = None, since: When | None = None
+        self,
+        directory: PathLike | None = None,
+        *,
+        otlp: str | None = None,
+        since: When | None = None,
+        mask: bool = True,
     ) -> int | None:
         """Write every table as Parquet, into a new or empty folder.
 
-        Or send the runs as traces to the collector at `otlp`, and return the number of spans.
+        Or send the runs as traces to the collector at `otlp`, masked like alerts, and return the number of spans.
         """
         if otlp is not None and directory is None:
-            return self._send_traces(otlp, since)
+            return self._send_traces(otlp, since, mask=mask)
         if directory is None or otlp is not None or since is not None:
             raise LogscopeError("export takes either a folder, or --otlp URL and optionally --since")
         self._upgrade()
         folder.export(self.path, _absolute(directory))
         return None
 
-    def reparse(self, *, engine: str = "polars", progress: Progress = _silent) -> IngestSummary:
-        """Derive every table again from the stored text. Replays stay with their runs."""
+    def reparse(self, *, engine: str = "polars", tz: str | None = None, progress: Progress = _silent) -> IngestSummary:
+        """Derive every table again from the stored text. Replays stay, and without `tz` so does each log's zone."""
         from logscope.ingest import local
 
         _check_choice("engine", engine, "polars", "lark")
         self._check_writable("reparse")
-        return local.reparse(self.path, engine, progress)
+        return local.reparse(self.path, engine, progress, tz=tz)
 
-    def forget(self, run: PathLike) -> str:
-        """Delete the source that holds a run, with its runs and their replays. Returns its path."""
+    def forget(
+        self,
+        run: PathLike | None = None,
+        *,
+        before: When | None = None,
+        yes: bool = True,
+        ask: Callable[[forgetting.Forgetting], bool] | None = None,
+    ) -> str:
+        """Delete the log that holds a run, the logs in a folder, or those that end `before`. Returns their paths.
+
+        Their runs and replays go too. Without `yes` it is an error if that is more than the run named. `ask` is shown
+        what will go, and decides in place of `yes`.
+        """
         self._check_writable("forget")
-        source_id, path = self._ask(lookup.one_source, os.fspath(run), _absolute(run))
+        if run is None and before is None:
+            raise LogscopeError("forget takes a run, a log or a folder, or --before TIME")
+        name, limit = None if run is None else os.fspath(run), moment(before, "before")
+        doomed = self._ask(forgetting.plan, name, name and _absolute(name), limit)
+        if not doomed.source_ids:
+            return ""
+        if not (ask(doomed) if ask else yes or doomed.is_as_named):
+            raise LogscopeError("nothing was forgotten" + ("" if ask else f"; pass yes=True to forget {doomed}"))
         with writing(self.path) as writer:
-            writer.forget(source_id)
-        return path
+            writer.forget(doomed.source_ids, limit, doomed.dated)
+            writer.compact()
+        return "\n".join(doomed.paths)
 
     def dashboard(self, *, port: int = 8501, host: str = "127.0.0.1", allow_writes: bool = False) -> None:
         """Serve the app until interrupted. Off loopback it is read-only, unless `allow_writes`."""
@@ -248,7 +281,11 @@ class Database:
         """Prometheus' text format. With `port` it is served on loopback until interrupted; `on_ready` gets the URL."""
         from logscope.answers.metrics import expose, metrics
 
-        return expose(lambda: self._ask(lambda reader: list(metrics(reader))), port, on_ready)
+        def collect() -> list[Any]:
+            is_awaited = port is not None and not os.path.exists(self.path)  # the first ingest is yet to come
+            return [] if is_awaited else self._ask(lambda reader: list(metrics(reader)))
+
+        return expose(collect, port, on_ready)
 
     def plan(self, run: PathLike, **options: Any) -> dict[str, Any]:
         """What `replay` would do with these options, as JSON data for a worker."""
@@ -393,15 +430,16 @@ class Database:
         with self._found(given) as (reader, run_ids):
             return notes.root_of(reader, os.fspath(given), run_ids), run_ids
 
-    def _send_traces(self, url: str, since: When | None) -> int:
+    def _send_traces(self, url: str, since: When | None, *, mask: bool) -> int:
         try:
             from logscope.answers import otlp
         except ModuleNotFoundError as error:
             raise LogscopeError('--otlp needs OpenTelemetry; in the checkout, run: pip install ".[otel]"') from error
         target, run_ids = otlp.endpoint(url), self._ask(spans.run_ids, moment(since))
+        hide = self._ask(Masking.of, for_operators=True) if mask else str
         # The database is closed while a batch is sent, so a slow collector holds up no writer.
         batches = (run_ids[at : at + _RUNS_SENT_AT_ONCE] for at in range(0, len(run_ids), _RUNS_SENT_AT_ONCE))
-        return otlp.send(target, (trace for batch in batches for trace in self._ask(spans.traces, batch)))
+        return otlp.send(target, (trace for batch in batches for trace in self._ask(spans.traces, batch)), hide)
 
 
 def _runs_of_log(

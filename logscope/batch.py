@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cache
 
 import polars as pl
@@ -35,6 +34,8 @@ LEAST_FIRST_SLICE = 256 << 10
 class Options:
     engine: str = "polars"
     user_grammars: tuple[Grammar, ...] = ()
+    machine_zone: str = "UTC"
+    given_zone: str | None = None
 
 
 @dataclass
@@ -48,7 +49,7 @@ class ParserState:
     processes: Processes = field(default_factory=Processes)
     servers: Servers = field(default_factory=Servers)
     last_frames: pl.DataFrame | None = None
-    last_date: datetime | None = None
+    dating: dates.Dating = field(default_factory=dates.Dating)
     form: Form = field(default_factory=Form)
 
 
@@ -142,14 +143,14 @@ def _read(chunks: Sequence[Chunk], options: Options) -> Messages:
     beginning = [number for number, form in enumerate(known) if form is None]
     for number in beginning:
         states[number].form, states[number].source.notice = settled[number], None
+        states[number].dating = dates.Dating()  # its first lines may have been read before, and held back
     if len(beginning) < len(chunks):
         counted = pl.col("line_no") + pl.lit(pl.Series([state.source.line_count for state in states])).gather("chunk")
         messages.lines, messages.frame = (rows.with_columns(counted) for rows in (messages.lines, messages.frame))
-    earlier, unfinished = [state.last_date for state in states], None if chunks[-1].is_last else len(chunks) - 1
-    if unfinished is not None:
-        states[-1].last_date = dates.last_full_date(messages.frame, unfinished) or earlier[-1]
-    messages.frame = dates.with_years(messages.frame, earlier, [state.source.modified_at for state in states])
-    messages.frame = order.in_written_order(messages, beginning, unfinished)
+    sources, datings = [state.source for state in states], [state.dating for state in states]
+    usual = (options.given_zone, "option") if options.given_zone else (options.machine_zone, "machine")
+    messages.frame = dates.in_utc(messages.frame, messages.lines["text"], sources, datings, usual)
+    messages.frame = order.in_written_order(messages, beginning, None if chunks[-1].is_last else len(chunks) - 1)
     return messages
 
 
@@ -266,4 +267,5 @@ def _with_earlier_frames(chunk: Chunk, frames: pl.DataFrame) -> pl.DataFrame:
 
 def fresh(source: Source) -> ParserState:
     """The state for a source's first slice."""
-    return ParserState(replace(source, line_count=0, unrecognised_lines=0, ends_in_newline=True))
+    undated = replace(source, last_logged_at=None, is_year_guessed=False)
+    return ParserState(replace(undated, line_count=0, unrecognised_lines=0, ends_in_newline=True))

@@ -1,4 +1,5 @@
 import subprocess
+import time
 
 import pytest
 from hypothesis import settings
@@ -21,8 +22,10 @@ def pytest_ignore_collect(collection_path, config):
 def own_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOGSCOPE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        for name in ("LOGSCOPE_DB", "LOGSCOPE_MODELS", "LOGSCOPE_READ_ONLY", "LOGSCOPE_CACHE_GB"):
+        for name in ("LOGSCOPE_DB", "LOGSCOPE_MODELS", "LOGSCOPE_READ_ONLY", "LOGSCOPE_CACHE_GB", "LOGSCOPE_TZ"):
             patch.delenv(name, raising=False)
+        patch.setenv("TZ", "UTC")
+        time.tzset()
         yield
 
 

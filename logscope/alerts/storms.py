@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
@@ -53,6 +53,8 @@ class Sighting:
     source_id: str
     owner: str  # the submission's id, which its longer and shorter logs share; else the run's
     quiet_s: float = 0  # it is a problem only once its log has been silent this long
+    size_bytes: int = 0  # of its log
+    told: tuple[str, int] | None = None  # the severity and occurrences that the database has as told
 
     @property
     def key(self) -> tuple[str, str]:
@@ -75,64 +77,66 @@ class _Hold:
 
 class Storms:
     def __init__(self) -> None:
-        self._told: dict[tuple[str, str], tuple[str, int]] = {}  # the severity and occurrences
         self._waiting: dict[tuple[str, str], _Waiting] = {}
         self._holds: dict[tuple[str, str], _Hold] = {}
-
-    def take_as_told(self, sightings: Iterable[Sighting]) -> None:
-        for sighting in sightings:
-            self._told[sighting.key] = sighting.finding.severity, sighting.finding.occurrences
 
     def see(self, source_ids: Collection[str], sightings: Iterable[Sighting], now: float) -> None:
         """Record all findings that these sources have now. One that disappears before it is due raises no alert."""
         earlier = self._waiting
         self._waiting = {key: entry for key, entry in earlier.items() if entry.sighting.source_id not in source_ids}
         for sighting in sightings:
-            if (count := self._untold(sighting)) <= 0:
+            if (count := _untold(sighting)) <= 0:
                 continue
             old = earlier.get(sighting.key)
-            if old is None or (
-                sighting.quiet_s and (old.sighting != sighting or sighting.finding.kind == "never_ready")
-            ):
+            if old is None or (sighting.quiet_s and _has_moved_on(old.sighting, sighting)):
                 self._waiting[sighting.key] = _Waiting(sighting, count, since=now, changed=now)
             else:
                 changed = old.changed if old.count == count else now
                 self._waiting[sighting.key] = _Waiting(sighting, count, since=old.since, changed=changed)
 
-    def _untold(self, sighting: Sighting) -> int:
-        finding = sighting.finding
-        severity, occurrences = self._told.get(sighting.key, (None, 0))
-        if severity is None or (severity, finding.severity) == ("warning", "failure"):
-            return finding.occurrences
-        # A stage's further attempts are the same failure; a server's further requests and deaths are not.
-        recurs = finding.severity == "failure" and finding.scope != "stage"
-        return finding.occurrences - occurrences if recurs else 0
-
-    def due(self, now: float, *, is_last: bool = False) -> list[Alert]:
-        """One alert for each fingerprint whose turn it is. With `is_last`, none waits to settle."""
+    def _due(self, now: float, *, is_last: bool) -> Iterator[tuple[tuple[str, str], list[_Waiting]]]:
         groups = defaultdict(list)
         for entry in self._waiting.values():
             if now - entry.since >= entry.sighting.quiet_s:
                 groups[entry.sighting.finding.severity, entry.sighting.finding.fingerprint].append(entry)
-        alerts = []
         for group, entries in sorted(groups.items()):
             hold = self._holds.get(group)
             is_calm = all(now - entry.changed >= SETTLE_S for entry in entries)
             is_overdue = any(now - entry.since >= LONGEST_SETTLE_S for entry in entries)
             if (is_calm or is_overdue or is_last) and not (hold and now < hold.until):
-                goes_on = hold and now < hold.until + hold.length
-                length = min(2 * hold.length, LONGEST_HOLD_S) if hold and goes_on else FIRST_HOLD_S
-                self._holds[group] = _Hold(until=now + length, length=length)
-                alerts.append(self._tell(entries))
+                yield group, entries
+
+    def sources_due(self, now: float, *, is_last: bool = False) -> set[str]:
+        return {entry.sighting.source_id for _, entries in self._due(now, is_last=is_last) for entry in entries}
+
+    def take_due(self, now: float, *, is_last: bool = False) -> list[tuple[Alert, list[Sighting]]]:
+        """One alert for each fingerprint whose turn it is, with what it tells. With `is_last`, none waits to settle."""
+        alerts = []
+        for group, entries in list(self._due(now, is_last=is_last)):
+            hold = self._holds.get(group)
+            goes_on = hold and now < hold.until + hold.length
+            length = min(2 * hold.length, LONGEST_HOLD_S) if hold and goes_on else FIRST_HOLD_S
+            self._holds[group] = _Hold(until=now + length, length=length)
+            told = [self._waiting.pop(entry.sighting.key).sighting for entry in entries]
+            count = sum(entry.count for entry in entries)
+            alerts.append((replace(told[0].finding, occurrences=count, runs=len(told), alerted_at=utc_now()), told))
         return alerts
 
     def held(self) -> int:
         """How many occurrences are held back because their fingerprint had an alert recently."""
         return sum(entry.count for entry in self._waiting.values() if not entry.sighting.quiet_s)
 
-    def _tell(self, entries: list[_Waiting]) -> Alert:
-        self.take_as_told(entry.sighting for entry in entries)
-        for entry in entries:
-            del self._waiting[entry.sighting.key]
-        occurrences = sum(entry.count for entry in entries)
-        return replace(entries[0].sighting.finding, occurrences=occurrences, runs=len(entries), alerted_at=utc_now())
+
+def _has_moved_on(old: Sighting, new: Sighting) -> bool:
+    """Any line shows that a start is alive. An unfinished request is not helped by the lines of others."""
+    return old.size_bytes != new.size_bytes if new.finding.kind == "never_ready" else old.finding != new.finding
+
+
+def _untold(sighting: Sighting) -> int:
+    finding = sighting.finding
+    severity, occurrences = sighting.told or (None, 0)
+    if severity is None or (severity, finding.severity) == ("warning", "failure"):
+        return finding.occurrences
+    # A stage's further attempts are the same failure; a server's further requests and deaths are not.
+    recurs = finding.severity == "failure" and finding.scope != "stage"
+    return finding.occurrences - occurrences if recurs else 0

@@ -47,16 +47,16 @@ def by_id_or_name(reader: Reader, run: str) -> list[str]:
     return [run_id for (run_id,) in found]
 
 
-def one_source(reader: Reader, name: str, path: str) -> tuple[str, str]:
-    """The id and path of the source that `name` is or that holds its runs. `path` is the name as an absolute path."""
-    query = "SELECT source_id, path FROM sources WHERE path IN ($1, $2) OR source_id = $2 ORDER BY generation DESC"
+def one_source(reader: Reader, name: str, path: str) -> str:
+    """The id of the source that `name` is or that holds its runs. `path` is the name as an absolute path."""
+    query = "SELECT source_id FROM sources WHERE path IN ($1, $2) OR source_id = $2 ORDER BY generation DESC"
     if sources := reader.tuples(query, [path, name]):
-        return sources[0]
-    run_ids = by_id_or_name(reader, name) or by_sources(reader, latest_sources(reader, path))
-    query = f"SELECT DISTINCT source_id, path FROM runs JOIN sources USING (source_id) WHERE {WANTED}"
+        return str(sources[0][0])
+    run_ids = by_id_or_name(reader, name)
+    query = f"SELECT DISTINCT source_id FROM runs WHERE {WANTED}"
     if len(sources := reader.tuples(query, [run_ids])) != 1:
         raise ambiguous(reader, name, run_ids) if run_ids else unknown(reader, name)
-    return sources[0]
+    return str(sources[0][0])
 
 
 def beginning(reader: Reader, source_ids: list[str], lines: int) -> tuple[int, list[str]]:

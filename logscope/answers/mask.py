@@ -1,18 +1,28 @@
 """Take what is private out of text that is about to be shared."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cache
+from typing import Any, Self, TypeVar
 
 from logscope.families import FAMILIES
+from logscope.parse.grammar import Grammar, builtin, load
 from logscope.runs.family import cause_grammars, line_grammars
 from logscope.safe_text import printable
+from logscope.store.reader import Reader
+from logscope.tables.core import Finding, UserGrammar
+
+T = TypeVar("T", bound=Finding)
 
 # "BOS token = 1" is a vocabulary's, "#token: 7," a count, and "tokens" and "tokenizer" are no secrets.
 _SECRET = (
     r"(?:(?:api|access|secret|private|license)[-_ ]?key|(?<!sampled )token(?![a-z_]| += \d|: \d{1,9},)|secret"
-    r"|password|passwd|credential|authorization|account[-_ ]?id)[\w-]*"
+    r"|password|passwd|passphrase|credential|authorization|account[-_ ]?id)[\w-]*"
+    r"|(?-i:(?<![A-Za-z])[A-Z0-9_]*_(?:KEYS?|PASS|PWD?|AUTH|DSN|PAT|SALT|WEBHOOK\w*))"
+    r"|(?:account|shared|master|auth|client|signing|encryption|subscription|app)[-_]?key|(?<![a-z])(?:pwd|pass)(?=['\"]?=)"
 )
+_SCHEME = "(?:Bearer|Basic|Token|ApiKey|Api-Key|Key)"
 _QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
 _KEYS = r"""[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*"""  # up to the next name=value
 _THEN = r"""(?:\\?["'], ?\\?|[ \t]+|=)"""  # between an option and its value: in a command, or in a list of arguments
@@ -24,24 +34,37 @@ _HOMES = r"/home[0-9]?|/Users|[A-Z]:[\\/]+Users|(?<![\w.])(?:/run)?/media|/scrat
 _HOME = re.compile(rf"""(?i)((?:{_HOMES})[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]+)""")
 _BYTES = re.compile(r'("MESSAGE" ?: ?)\[([0-9, ]+)\]?')
 _TOKEN_STARTS = (
-    "sk-|hf_|gh[pousr]_|github_pat_|gl(?:pat|dt|rt|cbt|ptt|oas)-|AKIA|ASIA|AIza|ya29\\.|GOCSPX-|xox[bp]-|eyJ"
+    "sk-|hf_|gh[pousr]_|github_pat_|gl(?:pat|dt|rt|cbt|ptt|oas)-|AKIA|ASIA|AIza|ya29\\.|GOCSPX-|xox[abpr]-|eyJ"
+    "|[sr]k_live_|gsk_|r8_|xai-|nvapi-|pplx-|pypi-|npm_|dckr_pat_|wandb_v1_|dop_v1_|hvs\\.|SG\\."
 )
 # Accounts that are nobody's, and whose names a report needs for other things.
 _COMMON_ACCOUNTS = {"admin", "app", "data", "debian", "models", "root", "runner", "ubuntu", "user", "vllm"}
-_MASKS = {
+# These are hidden from everyone.
+_SECRETS = {
+    r"( … )\S+": r"\1<cut>",  # the rest of a word whose start, which may have named a secret, was left out
     rf"(?m)( (?:-p|--prompt|-sys|--system-prompt)[ =])(?:{_QUOTED}|.*?(?= --?[a-z]|$))": r"\1<prompt>",
     r"""(\b(?:prompt|tokens|eval|last): (?=["'\[])|["'](?:prompt|content|\w+_template)["']: ?).*""": r"\1<prompt>",
     rf"(\b(?:prompt|text)=){_QUOTED}": r"\1<prompt>",
     r"(?m)^(\s*\d+: )?.*\S.*( \[end of text\])": r"\1<prompt>\2",
-    r"""(://[^\s'"?]*)\?[^\s'"]+""": r"\1?<key>",
+    r"""(/[^\s'"?/]*)\?[\w.%\[\]-]+=[^\s'"]*""": r"\1?<key>",
+    r"""(://)[^/\s'"@]+@""": r"\1<key>@",
+    r"""(?i)(/(?:web)?hooks?(?:b2)?/|\.slack\.com/(?:services|workflows|triggers)/|(?<![\w/])/services/(?=T)|/bot(?=\d+:))[^\s'"]+""": r"\1<key>",  # noqa: E501
+    rf"""((?<![\w-])(?:-u|--user|--proxy-user){_THEN}["']?)[^\s:"']+:[^\s"']+""": r"\1<key>",
+    r"""(\b(?:wandb|huggingface-cli|hf auth|vault|ngc) login(?: --[a-z-]+)* |\bsshpass -p ?)[^\s"'-][^\s"']*""": r"\1<key>",  # noqa: E501
+    r"""(\b(?:docker|podman|helm registry|az) login\b.*? -p[ =]?|\bmysql\b.*? -p|\bredis-cli\b.*? -a )[^\s"']+""": r"\1<key>",  # noqa: E501
+    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?=-----END|\Z)": r"\1<key>",
+    r"(?i)(\b(?:api key|key|token) (?:provided|is|was): ?)[\w*-]{16,}": r"\1<key>",
     # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
     rf"""(--api[-_]key{_THEN})(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
     r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
     r"""(?i)(\bcookie["']? *: *|\bauthorization\W+(?=(?:Digest|AWS4-\S+|NTLM|Negotiate) )).+""": r"\1<key>",
-    rf"""(?i)({_SECRET}["']? *[=:] *["']?)(?:(?:Bearer|Basic|Token|ApiKey|Api-Key|Key) +)?{_KEYS}""": r"\1<key>",
+    rf"""(?i)((?:{_SECRET})\\?["']? *[=:] *\\?["']?)(?:{_SCHEME} +)?{_KEYS}""": r"\1<key>",
     rf"""((?:--(?:hf[-_])?token|--password|-hft|Bearer){_THEN}["']?)[^\s"',;&]+""": r"\1<key>",
     r"""(?i)([?&](?:amp;)?(?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
     rf"\b(?:{_TOKEN_STARTS})[A-Za-z0-9_.-]{{12,}}|ssh-(?:rsa|ed25519) \S+": "<key>",
+}
+# These are hidden from strangers. An operator needs them.
+_NAMES = {
     r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\barn:aws\S+": "<id>",
     r"""\b([a-z][a-z0-9+]*://)[^/\s'"]+""": r"\1<host>",
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
@@ -61,19 +84,54 @@ _MASKS = {
 }
 
 
-def masked(text: str, users: Iterable[str] = (), prompts: Iterable[str] = (), hosts: Iterable[str] = ()) -> str:
-    """`users`, `prompts` and `hosts` are known values, masked wherever they stand."""
-    text = _BYTES.sub(_as_text, text)
-    names = dict.fromkeys(hosts, "<host>") | dict.fromkeys({*users, *home_users(text)}, "<user>")
-    for prompt in prompts:
-        text = text.replace(prompt, "<prompt>") if len(prompt) > 8 else text
-    text = _HOME.sub(r"\1<user>", text)
-    for pattern, replacement in _MASKS.items():
-        text = re.sub(pattern, replacement, text)
-    for name in sorted(names, key=len, reverse=True):
-        if len(name) > 2 and name.lower() not in _programs_words():
-            text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", names[name], text)
-    return text
+@dataclass(frozen=True)
+class Masking:
+    """`users`, `prompts` and `hosts` are known values, which are masked wherever they stand."""
+
+    for_operators: bool = False  # then only secrets and users' text are hidden
+    grammars: Sequence[Grammar] = ()  # the user's own
+    users: Collection[str] = ()
+    prompts: Collection[str] = ()
+    hosts: Collection[str] = ()
+
+    @classmethod
+    def of(cls, reader: Reader, *, for_operators: bool = False) -> Self:
+        return cls(for_operators, [_loaded(row.name, row.text) for row in reader.rows(UserGrammar)])
+
+    def __call__(self, text: str) -> str:
+        text = _BYTES.sub(_as_text, text)
+        names = dict.fromkeys(self.hosts, "<host>") | dict.fromkeys({*self.users, *home_users(text)}, "<user>")
+        for prompt in self.prompts:
+            text = text.replace(prompt, "<prompt>") if len(prompt) > 8 else text
+        rules = (rule for grammar in (*_built_in(), *self.grammars) for rule in grammar.rules)
+        for pattern in dict.fromkeys(pattern for rule in rules for pattern in rule.private):
+            text = re.sub(pattern, r"\1<prompt>", text)
+        for pattern, replacement in _SECRETS.items():
+            text = re.sub(pattern, replacement, text)
+        if self.for_operators:
+            return text
+        text = _HOME.sub(r"\1<user>", text)
+        for pattern, replacement in _NAMES.items():
+            text = re.sub(pattern, replacement, text)
+        for name in sorted(names, key=len, reverse=True):
+            if len(name) > 2 and name.lower() not in _programs_words():
+                text = re.sub(rf"(?<![A-Za-z0-9<]){re.escape(name)}(?![A-Za-z0-9])", names[name], text)
+        return text
+
+    def of_row(self, row: T) -> T:
+        """The row with each of its texts masked."""
+        texts = {field.name: value for field in fields(row) if isinstance(value := getattr(row, field.name), str)}
+        masked: dict[str, Any] = {name: type(text)(self(text)) for name, text in texts.items()}
+        return replace(row, **masked)
+
+
+_loaded = cache(load)
+
+
+@cache
+def _built_in() -> list[Grammar]:
+    every = [builtin("shared/user_text"), *line_grammars(FAMILIES), *cause_grammars(FAMILIES)]
+    return [replace(grammar, rules=[rule for rule in grammar.rules if rule.private]) for grammar in every]
 
 
 def _as_text(message: re.Match[str]) -> str:

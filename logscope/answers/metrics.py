@@ -12,6 +12,7 @@ from prometheus_client.utils import floatToGoString
 from logscope.errors import LogscopeError
 from logscope.families import FAMILIES, FAMILY_OF
 from logscope.safe_text import printable
+from logscope.store import counters
 from logscope.store.reader import Reader
 from logscope.store.schema import of_all_families
 
@@ -107,21 +108,18 @@ def _runs(reader: Reader) -> Metric:
 
 def _requests(reader: Reader) -> Iterator[Metric]:
     ended = CounterMetricFamily("logscope_requests", "Inference requests that ended.", labels=["family", "outcome"])
-    query = f"""SELECT family, ending, count(*) FILTER (outcome = ending)
-        FROM {_REQUESTS}, unnest(['ok', 'refused', 'failed', 'cancelled']) e(ending) GROUP BY ALL"""
-    yield _valued(reader, ended, query)
+    meaning = "Tokens of the requests that were answered. The cached ones are part of the input."
+    tokens = CounterMetricFamily("logscope_tokens", meaning, labels=["family", "type"])
+    for family, counter, total in reader.tuples(counters.TOTALS):
+        (tokens if counter in counters.TOKENS else ended).add_metric([family, counter], total)
+    yield ended
     meaning = "Requests in flight where their log stops."
     query = f"SELECT family, count(*) FILTER (outcome = 'unfinished') FROM {_REQUESTS} GROUP BY 1"
     yield _valued(reader, GaugeMetricFamily("logscope_unfinished_requests", meaning, labels=["family"]), query)
-    meaning = "Tokens of the requests that were answered. The cached ones are part of the input."
-    query = f"""UNPIVOT (
-            SELECT family, sum(input_tokens) AS input, sum(cached_tokens) AS cached, sum(output_tokens) AS output
-            FROM {_REQUESTS} WHERE outcome = 'ok' GROUP BY 1
-        ) ON input, cached, output"""
-    yield _valued(reader, CounterMetricFamily("logscope_tokens", meaning, labels=["family", "type"]), query)
+    yield tokens
 
 
-def _valued(reader: Reader, metric: GaugeMetricFamily | CounterMetricFamily, query: str) -> Metric:
+def _valued(reader: Reader, metric: GaugeMetricFamily, query: str) -> Metric:
     """`query` gives the labels, then the value."""
     for *labels, value in reader.tuples(f"FROM ({query}) ORDER BY ALL"):
         metric.add_metric(labels, value)

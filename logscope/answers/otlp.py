@@ -3,11 +3,17 @@
 import hashlib
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import chain, islice
 from logging.handlers import BufferingHandler
 
+import requests
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
@@ -18,6 +24,7 @@ from logscope.answers import spans
 from logscope.errors import LogscopeError
 from logscope.safe_text import http_url
 
+Hide = Callable[[str], str]
 _BATCH_SPANS = 1000
 _LONGEST_TEXT = 2000
 _LAST_NS = 2**64 - 1
@@ -31,14 +38,17 @@ def endpoint(url: str) -> str:
     return url if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
 
 
-def send(url: str, traces: Iterable[spans.Trace]) -> int:
+def send(url: str, traces: Iterable[spans.Trace], hide: Hide) -> int:
     """Returns the number of spans."""
-    exporter, sent = OTLPSpanExporter(endpoint=url), 0
+    answers: list[requests.Response] = []  # the exporter does not look into an answer of 200
+    session = requests.Session()
+    session.hooks["response"].append(lambda answer, **_: answers.append(answer))
+    exporter, sent, hide = OTLPSpanExporter(endpoint=url, session=session), 0, lru_cache(maxsize=4096)(hide)
     # The exporter gives the cause of a failure only to its log.
     log, complaints = logging.getLogger("opentelemetry.exporter"), BufferingHandler(capacity=1000)
     log.addHandler(complaints)
     try:
-        waiting = chain.from_iterable(map(_converted, traces))
+        waiting = chain.from_iterable(_converted(trace, hide) for trace in traces)
         while batch := list(islice(waiting, _BATCH_SPANS)):
             complaints.flush()
             if exporter.export(batch) != SpanExportResult.SUCCESS:
@@ -47,14 +57,28 @@ def send(url: str, traces: Iterable[spans.Trace]) -> int:
                 raise LogscopeError(
                     f"{url}: the collector is down or refused the spans; {sent:,} were sent before. {cause}"
                 )
-            sent += len(batch)
+            rejected, reason = _rejected(answers.pop())
+            sent += len(batch) - rejected
+            if rejected:
+                raise LogscopeError(f"{url}: the collector rejected {rejected:,} spans, and took {sent:,}. {reason}")
     finally:
         log.removeHandler(complaints)
         exporter.shutdown()  # type: ignore[no-untyped-call]
     return sent
 
 
-def _converted(trace: spans.Trace) -> Iterator[ReadableSpan]:
+def _rejected(answer: requests.Response) -> tuple[int, str]:
+    """How many of a batch's spans the collector did not take, and why."""
+    body = ExportTraceServiceResponse()
+    with suppress(DecodeError, json_format.ParseError):
+        if "json" in answer.headers.get("Content-Type", ""):
+            json_format.Parse(answer.text, body, ignore_unknown_fields=True)
+        else:
+            body.ParseFromString(answer.content)
+    return body.partial_success.rejected_spans, body.partial_success.error_message or "No cause was given."
+
+
+def _converted(trace: spans.Trace, hide: Hide) -> Iterator[ReadableSpan]:
     run, whole = trace.run, spans.whole(trace)
     # With no date, the run is taken to end when its file was last written.
     origin = run["start"] if run["start"] is not None else (run["modified"] or time.time()) - whole.end
@@ -62,30 +86,30 @@ def _converted(trace: spans.Trace) -> Iterator[ReadableSpan]:
     for span in chain([whole], spans.children(trace)):
         attributes = span.attributes | {
             "logscope.times_inferred": not span.is_placed,
-            "logscope.date_inferred": run["start"] is None,
+            "logscope.date_inferred": run["start"] is None or bool(run["date_inferred"]),
             "error.type": span.error.category if span.error else None,
         }
         if span.seconds is None:
             attributes["logscope.duration_inferred"] = True
         end = _nanoseconds(origin, span.end)
         yield ReadableSpan(
-            name=span.name[:_LONGEST_TEXT],
+            name=hide(span.name)[:_LONGEST_TEXT],
             context=_context(run["run_id"], span.key),
             parent=_context(run["run_id"], span.parent) if span.parent else None,
             resource=resource,
-            attributes={name: value for name, value in attributes.items() if value is not None},
-            events=[_event(failure, end) for failure in span.failures],
+            attributes={name: hide(v) if isinstance(v, str) else v for name, v in attributes.items() if v is not None},
+            events=[_event(failure, end, hide) for failure in span.failures],
             kind=SpanKind.SERVER if span.is_request else SpanKind.INTERNAL,
-            status=Status(StatusCode.ERROR, span.error.message[:_LONGEST_TEXT]) if span.error else Status(),
+            status=Status(StatusCode.ERROR, hide(span.error.message)[:_LONGEST_TEXT]) if span.error else Status(),
             start_time=_nanoseconds(origin, span.start),
             end_time=end,
             instrumentation_scope=_SCOPE,
         )
 
 
-def _event(failure: spans.Failure, time_ns: int) -> Event:
-    attributes = {"exception.type": failure.category, "exception.message": failure.message, **failure.attributes}
-    return Event("exception", attributes, time_ns)
+def _event(failure: spans.Failure, time_ns: int, hide: Hide) -> Event:
+    attributes = {"exception.type": failure.category, "exception.message": hide(failure.message)}
+    return Event("exception", attributes | failure.attributes, time_ns)
 
 
 def _nanoseconds(origin: float, offset: float) -> int:

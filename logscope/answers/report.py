@@ -1,12 +1,13 @@
 """Runs and digests as Markdown, fit to share. Whatever came from the log stays inside a fence."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from logscope.answers import overview
 from logscope.answers.digest.items import Digest
 from logscope.answers.explain import Explanation
-from logscope.answers.mask import home_users, masked
+from logscope.answers.mask import Masking, home_users
 from logscope.answers.parts import Quote, Section, Text, known
 from logscope.diagnose.findings import counted
 from logscope.families import FAMILY_OF
@@ -47,7 +48,8 @@ def _masker(reader: Reader, run_ids: Sequence[str], texts: Sequence[str]) -> Cal
     prompts = [prompt for setup in setups for prompt in setup.prompts]
     # An export's columns of hosts and pods have no pattern, but they name the stream. A process is name[pid].
     hosts = {name for *_, stream in runs for name in (stream or "").split("/") if not name.endswith("]")}
-    return lambda text: masked(printable(text), users, prompts, hosts)
+    masking = replace(Masking.of(reader), users=users, prompts=prompts, hosts=hosts)
+    return lambda text: masking(printable(text))
 
 
 def _summary(reader: Reader, explanations: Sequence[Explanation], *, mask: bool) -> str:

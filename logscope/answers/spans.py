@@ -212,7 +212,7 @@ def _requests(trace: Trace, cursor: float) -> Iterator[Span]:
 
 
 def _request_attributes(run: Row, request: Row) -> Row:
-    route = request["route"] or ""
+    route = request["route"] or ("completion" if request["output_tokens"] else "")  # llama-server logs no route
     return {
         "gen_ai.provider.name": run["kind"],
         "gen_ai.operation.name": next((name for word, name in _OPERATIONS.items() if word in route), None),
@@ -226,7 +226,7 @@ def _request_attributes(run: Row, request: Row) -> Row:
 
 
 def _request_error(request: Row) -> Failure | None:
-    if request["outcome"] not in ("refused", "failed"):
+    if request["outcome"] != "failed":  # by the HTTP conventions, a 4xx is no error of the server's span
         return None
     return Failure(str(request["status"] or request["outcome"]), request["error"] or request["outcome"])
 

@@ -6,7 +6,7 @@ import typer
 
 import logscope
 from logscope.cli import output
-from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Kind, Mask, Rows, Text
+from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Kind, Mask, Rows, Text, Zone
 
 commands = typer.Typer()
 Runs = Annotated[str, typer.Argument(metavar="RUN", help=f"{RUN_HELP} Also a folder, or a failure's fingerprint.")]
@@ -49,7 +49,7 @@ def unparsed(
 
 
 @commands.command()
-def explain(run: Runs, every: Every = False, db: Db = None, form: Text = "text") -> None:
+def explain(run: Runs, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text") -> None:
     """Say why a run failed or where its time went."""
     from logscope.answers import overview
 
@@ -87,7 +87,9 @@ def compare(
 
 
 @commands.command()
-def report(run: Runs, mask: Mask = True, every: Every = False, db: Db = None, form: Text = "text") -> None:
+def report(
+    run: Runs, mask: Mask = True, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text"
+) -> None:
     """Write a Markdown summary for a bug report."""
     markdown = logscope.open(db).report(run, mask=mask, all_runs=every or form == "json")
     output.print_json({"markdown": markdown}) if form == "json" else print(markdown, end="")

@@ -1,16 +1,19 @@
 """Commands that change what is stored, or copy it."""
 
+import os
+import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 import logscope
 from logscope.cli import output
-from logscope.cli.options import TIME_HELP, Db, Engine, Run, Text
+from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Engine, MaskSecrets, Text, Zone
 from logscope.safe_text import printable
 
 if TYPE_CHECKING:
     from logscope.alerts.storms import Alert
+    from logscope.answers.forgetting import Forgetting
     from logscope.ingest.summary import IngestSummary
 
 commands = typer.Typer()
@@ -71,6 +74,8 @@ def ingest(
     on_failure: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="With --watch: run it for each new failure, JSON on stdin.")
     ] = None,
+    tz: Zone = None,
+    mask: MaskSecrets = True,
     db: Db = None,
     form: Annotated[
         Literal["text", "json", "jsonl"],
@@ -98,6 +103,7 @@ def ingest(
             grammars=grammar or (),
             engine=engine,
             encoding=encoding,
+            tz=tz,
             jobs=jobs,
             watch=watch,
             cluster=cluster,
@@ -105,6 +111,7 @@ def ingest(
             on_change=on_change,
             on_alert=on_alert,
             on_failure=on_failure,
+            mask=mask,
         )
     _conclude(summary, form)
 
@@ -118,6 +125,7 @@ def export(
     since: Annotated[
         str | None, typer.Option(metavar="TIME", help=f"With --otlp: only runs since. {TIME_HELP}")
     ] = None,
+    mask: MaskSecrets = True,
     db: Db = None,
 ) -> None:
     """Write every table as Parquet, or send runs as traces."""
@@ -125,26 +133,46 @@ def export(
 
     if directory is None and otlp is None:
         raise typer.BadParameter("give DIR or --otlp URL.")
-    spans = logscope.open(db).export(directory, otlp=otlp, since=since)
+    spans = logscope.open(db).export(directory, otlp=otlp, since=since, mask=mask)
     output.tell(
         f"Wrote one folder for each table in {directory}." if spans is None else f"Sent {counted(spans, 'span')}."
     )
 
 
 @commands.command()
-def reparse(engine: Engine = "polars", db: Db = None, form: Text = "text") -> None:
+def reparse(engine: Engine = "polars", tz: Zone = None, db: Db = None, form: Text = "text") -> None:
     """Derive every table again from the stored text."""
     with output.byte_progress("Parsing") as progress:
-        summary = logscope.open(db).reparse(engine=engine, progress=progress)
+        summary = logscope.open(db).reparse(engine=engine, tz=tz, progress=progress)
     _conclude(summary, form)
 
 
 @commands.command()
-def forget(run: Run, db: Db = None) -> None:
-    """Delete a run's source, and all that came from it."""
-    output.tell(
-        f"Forgot {logscope.open(db).forget(run)}; the file, and any other content stored for that path, are untouched."
-    )
+def forget(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} Also a folder.")] = None,
+    before: Annotated[str | None, typer.Option(metavar="TIME", help=f"The logs that end before. {TIME_HELP}")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    db: Db = None,
+) -> None:
+    """Delete logs and all that came from them, and give the disk back."""
+    if run is None and before is None:
+        raise typer.BadParameter("give RUN, FOLDER or --before TIME.")
+
+    def ask(doomed: "Forgetting") -> bool:
+        output.tell(f"To forget: {doomed}")
+        if yes or doomed.is_as_named:
+            return True
+        if not sys.stdin.isatty():
+            raise logscope.LogscopeError("nothing was forgotten; add --yes to forget all of that")
+        return typer.confirm("Forget all of that?", err=True)
+
+    database = logscope.open(db)
+    if paths := database.forget(run, before=before, ask=ask).splitlines():
+        what = paths[0] if len(paths) == 1 else f"{len(paths):,} logs"
+        size_mb = os.path.getsize(database.path) / 1e6
+        output.tell(f"Forgot {what}. The database now takes {size_mb:,.1f} MB. The files and your notes are untouched.")
+    else:
+        output.tell("No stored log ends before then.")
 
 
 @commands.command()
@@ -155,6 +183,7 @@ def dashboard(
     allow_writes: Annotated[
         bool, typer.Option("--allow-writes", help="Allow uploads and replays off loopback too.")
     ] = False,
+    tz: Zone = None,
     db: Db = None,
 ) -> None:
     """Ingest the paths, then serve the app."""

@@ -1,11 +1,13 @@
 """How a finding's rule is declared. docs/findings.md is generated from these declarations."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from logscope.parse.grammar import builtin
 from logscope.tables.core import Finding
 from logscope.tables.define import to_json
 
@@ -99,7 +101,13 @@ def _fingerprint(rule: str, signature: str) -> str:
 def quote(text: str) -> str:
     """Of a long line both ends, as a wrapped error gives its cause last."""
     half = _LONGEST_QUOTE // 2
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} … {text[-half:]}"
+    if len(text) <= _LONGEST_QUOTE:
+        return text
+    # Users' text is masked by the words before it, so it is not quoted without them.
+    leads = (found for rule in builtin("shared/user_text").rules for r in rule.private if (found := re.search(r, text)))
+    lead = min(leads, key=re.Match.start, default=None)
+    start = min(lead.start(), len(text) - half) if lead and lead.end(1) > half else len(text) - half
+    return f"{text[:half]} … {text[start : start + half]}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from logscope.batch import Options
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
 from logscope.ingest import local
@@ -33,6 +34,7 @@ def ingest(
     engine: str,
     progress: local.Progress,
     encoding: str | None = None,
+    tz: str | None = None,
 ) -> IngestSummary:
     try:
         from distributed import Client, KilledWorker, as_completed
@@ -49,8 +51,10 @@ def ingest(
         _wait_for_a_worker(client, address)
         folder.create(path)
         _add_grammars(path, added)
+        with reading(path) as reader:
+            options = local.options_for(reader, engine, tz=tz)
         tasks = {
-            client.submit(_ingest_share, path, share, engine, encoding, pure=False): share
+            client.submit(_ingest_share, path, share, options, encoding, pure=False): share
             for share in _shares(found, total // (_LEAST_TASKS_PER_WORKER * len(client.nthreads()) or 1))
         }
         for task in as_completed(tasks, loop=client.loop):
@@ -99,13 +103,12 @@ def _add_grammars(path: str, added: Sequence[UserGrammar]) -> None:
         folder.write(path, Transaction([], iter([tables])))
 
 
-def _ingest_share(path: str, share: list[File], engine: str, encoding: str | None) -> IngestSummary:
+def _ingest_share(path: str, share: list[File], options: Options, encoding: str | None) -> IngestSummary:
     """Runs on a worker. It looks up what is stored itself, so running it twice does no harm."""
     from distributed import Lock
 
     with reading(path) as reader:
         known = reader.known([file.label for file in share])
-        options = local.options_for(reader, engine)
     stored = {source.source_id for history in known.values() for source in history}
 
     def write(transaction: Transaction) -> None:

@@ -2,13 +2,15 @@
 
 import gc
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from logscope import batch
 from logscope.batch import Options
+from logscope.diagnose.findings import counted
 from logscope.ingest.slicing import Slicer, joined
 from logscope.ingest.summary import IngestSummary, Tally
 from logscope.ingest.workers import Parsers, SmallFile, usual_jobs
@@ -78,8 +80,9 @@ class Loader:
         known: dict[str, list[Source]],
         encoding: str | None,
         measured: dict[str, content.Content] | None = None,
+        forgotten: Mapping[str, datetime] | None = None,
     ) -> Loaded:
-        survey = Survey(known, self._store, encoding, measured)
+        survey = Survey(known, self._store, encoding, measured, forgotten or {})
         small_bytes = sum(file.size for file in found if file.size <= content.SHARED_BYTES)
         self._parsers = Parsers(self._jobs or usual_jobs(small_bytes))
         batch_bytes = even_batch_bytes(small_bytes, self._parsers.jobs)
@@ -94,6 +97,10 @@ class Loader:
         summary = replace(
             self._summary, unchanged=survey.unchanged, skipped_binary=len(survey.binary), errors=survey.errors
         )
+        if survey.too_old:
+            summary.notices.append(
+                f"{counted(survey.too_old, 'file')} left out as forgotten by age; name one alone to store it again"
+            )
         return Loaded(summary, survey.source_ids, survey.binary)
 
     def _store(self, log: Log, source: Source) -> None:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from logscope.batch import Chunk, Options, fresh, parse
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
-from logscope.ingest import interrupts
+from logscope.ingest import interrupts, years
 from logscope.ingest.load import Loaded, Loader, Target, collecting_seldom
 from logscope.ingest.summary import IngestSummary, Tally
-from logscope.parse import grammar
+from logscope.parse import grammar, zones
+from logscope.parse.dates import OtherZone
 from logscope.parse.engines import verify
 from logscope.sources import content, files
 from logscope.store import connect
@@ -39,9 +41,10 @@ def read_grammars(paths: Sequence[str]) -> list[UserGrammar]:
     return list({row.name: row for row in found}.values())
 
 
-def options_for(reader: Reader, engine: str, added: Sequence[UserGrammar] = ()) -> Options:
+def options_for(reader: Reader, engine: str, added: Sequence[UserGrammar] = (), tz: str | None = None) -> Options:
     texts = {row.name: row.text for row in (*reader.rows(UserGrammar), *added)}
-    return Options(engine, tuple(grammar.load(name, texts[name]) for name in sorted(texts)))
+    grammars = tuple(grammar.load(name, texts[name]) for name in sorted(texts))
+    return Options(engine, grammars, zones.of_this_machine(), zones.given(tz))
 
 
 def add_grammars(database: str, added: Sequence[UserGrammar], engine: str, progress: Progress) -> list[str]:
@@ -76,6 +79,7 @@ def ingest(
     progress: Progress,
     encoding: str | None = None,
     *,
+    tz: str | None = None,
     jobs: int | None = None,
     writer: Writer | None = None,
     measured: dict[str, content.Content] | None = None,
@@ -83,7 +87,9 @@ def ingest(
     """Without a `writer`, the database is opened for writing only once there is something to store."""
     with nullcontext(writer.snapshot()) if writer else reading(database) as reader:
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
-        options = options_for(reader, engine)
+        options = options_for(reader, engine, tz=tz)
+        # Whoever names one file alone wants it, however old it is.
+        forgotten = {} if len(found) == 1 and found[0].named else reader.forgotten()
     total = sum(file.size for file in found)
     with interrupts.noticed() as check, nullcontext(writer) if writer else writing(database) as opened:
 
@@ -92,26 +98,57 @@ def ingest(
             progress(done, total)
 
         target = Target(opened.write, lambda: nullcontext(opened.snapshot()), keeps_resume_points=True)
-        return Loader(options, target, jobs, step).load(found, known, encoding, measured)
+        loaded = Loader(options, target, jobs, step).load(found, known, encoding, measured, forgotten)
+        with connect.failures_named(database):
+            if options.given_zone:
+                _parse_again(opened, _in_zone(opened, options.given_zone, loaded.source_ids), options)
+            if loaded.summary.files:
+                _parse_again(opened, years.redated(opened.snapshot()), options)
+        return loaded
 
 
-def reparse(database: str, engine: str, progress: Progress, added: Sequence[UserGrammar] = ()) -> IngestSummary:
+def _in_zone(writer: Writer, zone: str, source_ids: list[str] | None = None) -> list[Source]:
+    """Those of these sources, or of all, that were read in another zone than the user now gives; with that one."""
+    where = "zone IS NOT NULL AND (zone, zone_from) <> ($1, 'option') AND coalesce(source_id IN $2::VARCHAR[], true)"
+    return [
+        replace(s, zone=zone, zone_from="option") for s in writer.snapshot().rows(Source, where, [zone, source_ids])
+    ]
+
+
+def reparse(
+    database: str, engine: str, progress: Progress, added: Sequence[UserGrammar] = (), tz: str | None = None
+) -> IngestSummary:
+    """Each source keeps its zone, unless `tz` gives one."""
     with reading(database) as reader:
-        options = options_for(reader, engine, added)
-    tally, done = Tally(), 0
+        options = options_for(reader, engine, added, tz)
     with writing(database, lets_readers_in=False) as writer, connect.failures_named(database), collecting_seldom():
-        reader = writer.snapshot()
-        sources = reader.rows(Source)
-        total = sum(source.size_bytes for source in sources)
-        for group in _groups(sources):
-            batches = _parse_again(reader, group, options)
-            writer.write(Transaction([source.source_id for source in group], map(tally.count, batches)))
-            progress(done := done + sum(source.size_bytes for source in group), total)
+        moved = _in_zone(writer, options.given_zone) if tz and options.given_zone else []
+        sources = {source.source_id: source for source in (*writer.snapshot().rows(Source), *moved)}
+        summary = _parse_again(writer, list(sources.values()), options, progress)
+        _parse_again(writer, years.redated(writer.snapshot()), options)
         if added:  # last, so that an interrupted run is done again
             rows = TABLES["grammars"].frame(added)
             writer.write(Transaction([], iter([{"grammars": rows}]), {"grammars": rows.select("name")}))
-        writer.mark_parsed()
-    return tally.summary
+        writer.execute("DELETE FROM logscope_peaks; UPDATE logscope_format SET needs_reparse = false")
+        writer.compact()
+    return summary
+
+
+def _parse_again(
+    writer: Writer, sources: list[Source], options: Options, progress: Progress = lambda *_: None
+) -> IngestSummary:
+    summary, done, total = IngestSummary(), 0, sum(source.size_bytes for source in sources)
+    for group in _groups(sources):
+        while True:
+            try:
+                batches = map((tally := Tally()).count, _from_text(writer.snapshot(), group, options))
+                writer.write(Transaction([source.source_id for source in group], batches))
+                break
+            except OtherZone as other:
+                group[0] = other.source
+        summary.add(tally.summary)
+        progress(done := done + sum(source.size_bytes for source in group), total)
+    return summary
 
 
 def _groups(sources: list[Source]) -> Iterator[list[Source]]:
@@ -127,9 +164,11 @@ def _groups(sources: list[Source]) -> Iterator[list[Source]]:
         yield group
 
 
-def _parse_again(reader: Reader, group: list[Source], options: Options) -> Iterator[Tables]:
+def _from_text(reader: Reader, group: list[Source], options: Options) -> Iterator[Tables]:
     if len(group) == 1:  # only such a group can be too large for a batch
         state = fresh(group[0])
+        if state.source.prefix_hashes is None:  # an older format has none
+            state.source.prefix_hashes = content.prefix_hashes(reader.text_of(group[0]))
         for text in reader.text_of(group[0]):
             yield parse([Chunk(state, text, is_last=False)], options)
         yield parse([Chunk(state, "")], options)
@@ -140,4 +179,6 @@ def _parse_again(reader: Reader, group: list[Source], options: Options) -> Itera
     for source in group:
         if source.line_count and source.ends_in_newline:
             texts[source.source_id] += "\n"
+        if source.prefix_hashes is None:
+            source.prefix_hashes = content.prefix_hashes([texts.get(source.source_id, "")])
     yield parse([Chunk(fresh(source), texts.get(source.source_id, "")) for source in group], options)

@@ -7,21 +7,24 @@ from dataclasses import dataclass, fields, replace
 import polars as pl
 
 from logscope.batch import Chunk, Options, ParserState, parse
+from logscope.errors import LogscopeError
 from logscope.ingest.summary import Tally
 from logscope.ingest.workers import slices
+from logscope.parse.dates import OtherZone
+from logscope.parse.order import TOO_LARGE_TO_TURN
 from logscope.runs.assemble import StillAlive
 from logscope.sources import resume, saved_state
 from logscope.sources.identity import Log, stored_parts
 from logscope.sources.resume import Position
+from logscope.store.private_tables import RESUME_POINTS
 from logscope.store.reader import Reader
 from logscope.store.records import Transaction
-from logscope.store.schema import RESUME_POINTS
 from logscope.tables.core import Source
 from logscope.tables.define import Tables
 
 # These columns find a provisional row again. In other tables it takes all of them.
-_KEYS = {"lines": ["source_id", "line_no"], "sources": ["source_id"]}
-_COUNTED_BY_THE_PARSER = ("line_count", "unrecognised_lines", "notice")
+_KEYS = {"lines": ["source_id", "line_no"], "sources": ["source_id"], "runs": ["run_id"]}
+_COUNTED_BY_THE_PARSER = ("line_count", "unrecognised_lines", "notice", "last_logged_at", "is_year_guessed")
 
 
 def joined(batches: list[Tables]) -> Tables:
@@ -41,11 +44,15 @@ class Slicer:
 
     def store(self, commit: Callable[[Transaction, Tally], None]) -> None:
         """The tally starts with the stored runs that the transaction leaves as they are."""
-        point = self._resume_point()
-        try:
-            commit(*(self._resumed(*point) if point else self._from_the_start(dead=set())))
-        except StillAlive:
-            commit(*self._from_the_start(dead=None))
+        point, closes_early = self._resume_point(), True
+        while True:
+            try:
+                commit(*(self._resumed(*point) if point else self._from_the_start(set() if closes_early else None)))
+                return
+            except StillAlive:
+                point, closes_early = None, False
+            except OtherZone as other:
+                point, self.source.zone, self.source.zone_from = None, other.source.zone, other.source.zone_from
 
     def _from_the_start(self, dead: set[str] | None) -> tuple[Transaction, Tally]:
         replaces = [source.source_id for source in (self.source, self.log.absorbed) if source]
@@ -91,6 +98,8 @@ class Slicer:
             if tables:
                 yield tables
             tables = parse([chunk], self.options)
+            if state.source.line_count and TOO_LARGE_TO_TURN in (state.source.notice or ""):
+                raise LogscopeError(TOO_LARGE_TO_TURN)
         state.source.parts = stored_parts(self.log)
         yield joined([tables, self._ending(state, position)])
 

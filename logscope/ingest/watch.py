@@ -15,7 +15,7 @@ from logscope.sources import files
 from logscope.sources.content import Content
 from logscope.store import connect
 from logscope.store.reader import Reader
-from logscope.store.writer import writing
+from logscope.store.writer import Writer, writing
 
 POLL_S = 1.0
 MOST_HELD_OPEN = 128
@@ -34,8 +34,13 @@ class _Held:
 
 
 class Watcher:
-    def __init__(self, database: str, paths: Sequence[str], engine: str, encoding: str | None = None) -> None:
-        self.database, self.paths, self.engine, self.encoding = database, paths, engine, encoding
+    def __init__(
+        self, database: str, paths: Sequence[str], engine: str, encoding: str | None = None, tz: str | None = None
+    ) -> None:
+        if files.STDIN in paths:
+            raise LogscopeError("--watch follows files and folders, not standard input; write it to a file with tee")
+        self.database, self.paths, self.engine, self.encoding, self.tz = database, paths, engine, encoding, tz
+        self.line_counts: dict[str, int] | None = None  # by source, at the last poll; None before the first
         self.stamps: dict[str, str | None] = {}
         self.measured: dict[str, Content] = {}
         self.held: dict[int, _Held] = {}  # by inode, the least recently changed first
@@ -53,11 +58,14 @@ class Watcher:
         if groups or changed:
             # Opening the database costs more than a small append, so the whole step shares one connection.
             with writing(self.database) as writer, connect.failures_named(self.database):
-                ingest = partial(local.ingest, self.database, writer=writer, measured=self.measured)
+                ingest = partial(local.ingest, self.database, tz=self.tz, writer=writer, measured=self.measured)
                 for group in filter(None, [*groups, changed]):
-                    step.add(ingest(group, self.engine, progress, self.encoding).summary)
-                step = review(step, writer.snapshot()) if step.files else step
+                    loaded = ingest(group, self.engine, progress, self.encoding)
+                    step.add(loaded.summary)
+                    self._note_arrivals(writer, loaded.source_ids)
+                step = review(step, writer.snapshot())  # also if another command has stored the change first
                 writer.put_off_checkpoint()
+        self.line_counts = self.line_counts or {}
         self.stamps = {file.path: file.stamp for file in found}
         self.measured = {file.label: self.measured[file.label] for file in found if file.label in self.measured}
         # A missing path may be between rotations; say so once.
@@ -66,6 +74,13 @@ class Watcher:
         step.notices = [notice for notice in step.notices if notice not in self.notices]
         self.notices.update(step.notices)
         return step
+
+    def _note_arrivals(self, writer: Writer, source_ids: list[str]) -> None:
+        """What is there at the first poll was not seen to arrive."""
+        if self.line_counts is not None:
+            writer.add_arrivals({source_id: self.line_counts.get(source_id, 0) for source_id in source_ids})
+        query = "SELECT source_id, line_count FROM sources WHERE source_id IN (SELECT unnest(?::VARCHAR[]))"
+        self.line_counts = (self.line_counts or {}) | dict(writer.snapshot().tuples(query, [source_ids]))
 
     def _hold(self, file: files.File) -> None:
         if file.inode is None:
@@ -99,18 +114,10 @@ class Watcher:
 
 
 def watch(
-    database: str,
-    paths: Sequence[str],
-    engine: str,
-    progress: local.Progress,
-    review: Review,
-    report: Callable[[IngestSummary], None],
-    encoding: str | None = None,
+    watcher: Watcher, progress: local.Progress, review: Review, report: Callable[[IngestSummary], None]
 ) -> IngestSummary:
     """Runs until interrupted, and returns the sum of all steps."""
-    if files.STDIN in paths:
-        raise LogscopeError("--watch follows files and folders, not standard input; write it to a file with tee")
-    watcher, total = Watcher(database, paths, engine, encoding), IngestSummary()
+    total = IngestSummary()
     try:
         while True:
             with interrupts.noticed():

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -35,6 +35,7 @@ class Rule:
     literals: list[str]  # a matching line's template holds one of these; empty where nothing is certain
     tells_digits_apart: bool
     note: str = ""  # what the `//!` lines above it say
+    private: list[str] = field(default_factory=list)  # for each field of users' text, a regex whose group 1 is kept
 
     def __hash__(self) -> int:
         return hash(self.regex)
@@ -105,7 +106,9 @@ def load(name: str, text: str) -> Grammar:
     rules, notes = [], {found[3]: found[1].strip() for found in _NOTED.finditer(text)}
     for rule_name in line_rules:
         try:
-            rules.append(replace(compiler.line_rule(rule_name), note=notes.get(rule_name, "")))
+            rule = compiler.line_rule(rule_name)
+            private = [found for n in rule.groups if notes.get(n) == "private" for found in compiler.hiding(n)]
+            rules.append(replace(rule, note=notes.get(rule_name, ""), private=private))
         except ValueError as error:
             raise LogscopeError(f"{name}, line {line_of(text, rule_name)}: rule {rule_name} {error}") from error
     return Grammar(name, complete, rules)
@@ -164,6 +167,23 @@ class _Compiler:
         regex, _ = self._choice(name, ())
         types = {field: self._type(field) for field in self.groups}
         return Rule(name, self.grammar, f"^{regex}$", self.groups, types, *analysed(f"^{regex}"))
+
+    def hiding(self, private: str) -> list[str]:
+        """A message may quote part of a line, so a field is found by the fixed words before it, or else after it."""
+        found = []
+        for symbols in (symbols for ways in self.alternatives.values() for symbols in ways if private in symbols):
+            place = symbols.index(private)
+            before, after = (self._first_words(side) for side in (symbols[place::-1], symbols[place:]))
+            if not (before or after):
+                raise ValueError(f"needs some fixed words beside its private field {private}")
+            found.append(f"({before} ?).+" if before else f"(?m)^().+(?={after})")
+        return list(dict.fromkeys(found))
+
+    def _first_words(self, symbols: list[str]) -> str:
+        """As a regex. Punctuation alone would match any line."""
+        texts = (p.value for symbol in symbols if (p := self.patterns.get(symbol)) and p.type == "str")
+        words = next((text for text in texts if re.search(r"\w", text)), "").split()
+        return r"\s+".join(re.escape(word).replace('"', r'\\*"') for word in words)
 
     def _symbol(self, name: str, path: tuple[str, ...]) -> tuple[str, set[str]]:
         """A symbol's regex and the fields in it."""

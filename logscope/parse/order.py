@@ -7,6 +7,7 @@ import polars as pl
 from logscope.parse.messages import Messages, Span
 from logscope.tables.define import Tables
 
+TOO_LARGE_TO_TURN = "it is newest first and too large to turn round; reverse it (tac)"
 # Clocks are set back and excerpts are pasted in any order, so it takes more than one step back to show it.
 _LEAST_STEPS_BACK = 2
 _STEPS_BACK_FOR_EACH_FORWARD = 4
@@ -29,7 +30,7 @@ def in_written_order(messages: Messages, beginning: Collection[int], unfinished:
         # The notice stays only if it grows too large for that.
         first_row = frame.filter(chunk=unfinished)["row"][0]
         messages.spans.append(Span(unfinished, first_row, first_row, is_whole=False))
-        messages.notices.append((unfinished, "it is newest first and too large to turn round; reverse it (tac)"))
+        messages.notices.append((unfinished, TOO_LARGE_TO_TURN))
         backwards, unordered = backwards - {unfinished}, unordered - {unfinished}
     return _reordered(frame, backwards, unordered) if backwards or unordered else frame
 

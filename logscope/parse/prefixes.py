@@ -1,6 +1,7 @@
 """Clean a line and peel its prefixes off, keeping their stream, time and level."""
 
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 
 import polars as pl
 
@@ -12,6 +13,8 @@ MAX_PREFIXES = 8
 _MANY_LINES = 2000
 # A stamp without a year is parsed into this one (a leap year) until the file's date settles it.
 NO_YEAR = 4
+# One without a zone is put back by 1,600 years, after which the calendar repeats, until dates.py settles its zone.
+NO_ZONE_SHIFT = timedelta(days=4 * 146_097)
 
 # Syslog, pagers and browsers spell a colour's escape out.
 _UNSEEN = r"[\x1b\x08\x1e\u{feff}\u{200b}]|(?:\^\[|#033|[\u{fffd}␛←])\[[0-9;]*[mK]"
@@ -148,7 +151,7 @@ def parse_level(level: pl.Series) -> pl.Series:
 
 
 def parse_time(stamps: pl.Series) -> pl.Series:
-    """UTC where the stamp names its offset, else the time as written."""
+    """UTC where the stamp names its offset, else the time as written, marked by its year."""
     if not stamps.count():
         return pl.repeat(None, len(stamps), dtype=pl.Datetime("us"), eager=True)
     is_zeroed = ~stamps.str.contains("[1-9]").fill_null(True)
@@ -163,15 +166,15 @@ def _spellings(stamp: pl.Expr) -> Iterator[pl.Expr]:
 
     yield read(stamp, "%+")
     iso = stamp.str.replace(r"^(\d{4})[-/](\d\d)[-/](\d\d)(?:T| - | )", "${1}-${2}-${3}T").str.replace(",", ".")
-    yield read(iso, "%Y-%m-%dT%H:%M:%S%.f")
+    yield read(iso, "%Y-%m-%dT%H:%M:%S%.f") - NO_ZONE_SHIFT
     yield read(iso.str.replace("Z$| UTC$", "+00:00").str.replace(" ", ""), "%Y-%m-%dT%H:%M:%S%.f%#z")
     yield read(f"{NO_YEAR:04d}-" + stamp, "%Y-%m-%d %H:%M:%S%.f")
     yield read(f"{NO_YEAR:04d} " + stamp, "%Y %b %d %H:%M:%S%.f")
     # Since 1970, in seconds or any thousandth of them: the first ten digits are the seconds.
     digits = stamp.str.extract(r"^([0-9]{10}(?:\.[0-9]+|(?:[0-9]{3}){0,3}))$").str.replace(".", "", literal=True)
     yield digits.str.pad_end(16, "0").str.head(16).cast(pl.Int64).cast(pl.Datetime("us"))
-    yield read(stamp.str.replace(" @", ""), "%b %d, %Y %H:%M:%S%.f")  # Kibana
-    yield read(stamp.str.replace(", ", " ").str.replace(",", "."), "%d.%m.%Y %H:%M:%S%.f")
+    yield read(stamp.str.replace(" @", ""), "%b %d, %Y %H:%M:%S%.f") - NO_ZONE_SHIFT  # Kibana
+    yield read(stamp.str.replace(", ", " ").str.replace(",", "."), "%d.%m.%Y %H:%M:%S%.f") - NO_ZONE_SHIFT
 
 
 def _seconds(clocks: pl.Series) -> pl.Series:

@@ -75,6 +75,7 @@ class Assembly:
             if stream.first_date and run.row.line_no == min(stream.first_lines.values()):
                 line, date = stream.first_date  # a program that dies early may print its only date on any line
                 run.row.started_at = run.row.started_at or (date if line < (run.next_line or line + 1) else None)
+            run.row.date_inferred = stream.source.is_year_guessed and bool(run.row.started_at) and not run.has_own_date
             run.rows.append(run.row)
             self.take_rows(run)
             self.rows[Finding] += family.findings.of(run)

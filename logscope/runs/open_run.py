@@ -46,6 +46,7 @@ class OpenRun:
         self.at: datetime | None = None
         self.clock_s: float | None = None  # as `lines.clock_s`; like `at`, the last that an event had
         self.dated_line = 0  # the last that had a date of its own
+        self.has_own_date = False  # a field gave its start, and not a line's stamp
         self.stage_name: str | None = None
         self.rows: list[Any] = []  # finished rows; the assembler takes them away after each batch
         self.diagnosis = Diagnosis()

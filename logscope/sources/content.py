@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
@@ -82,6 +82,14 @@ def measure(
     if not content.size:
         content.encoding = encoding or "utf_8"
     return content if content.encoding else None
+
+
+def prefix_hashes(texts: Iterable[str]) -> list[int]:
+    """For a log of which only the text is left."""
+    content, digest = Content(), hashlib.sha256()
+    for text in texts:
+        _take(content, text.encode(), digest, _PREFIX_SIZES)
+    return content.prefix_hashes
 
 
 def _take(content: Content, block: bytes, digest: Any, cuts: Sequence[int]) -> None:

@@ -56,7 +56,7 @@ def expanded(given: str) -> list[str]:
 def find_logs(database: str, paths: Iterable[str], errors: list[str]) -> list[File]:
     """Every file under the paths, once. Hidden folders and links to folders are not entered."""
     # Closing a second handle on the database would also drop this process's lock on it.
-    ignore, refuse = {database, f"{database}.wal", f"{database}.tmp"}, errors.append
+    ignore, refuse = {database, f"{database}.wal", f"{database}.tmp", f"{database}.compact"}, errors.append
     found: dict[str, File] = {}
     for given, is_named in ((match, len(matches) == 1) for matches in map(expanded, paths) for match in matches):
         path = given if given == STDIN else os.path.abspath(given)

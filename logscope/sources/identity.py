@@ -2,9 +2,11 @@
 
 import io
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import IO
 
 from logscope.sources import archives, rotation
@@ -12,6 +14,9 @@ from logscope.sources.content import Content
 from logscope.sources.files import File
 from logscope.tables.core import Source
 from logscope.tables.define import Json, short_hash, to_json
+
+# A copy that rotation makes is among the next files in age.
+NEIGHBOURS = 3
 
 
 @dataclass(eq=False)
@@ -85,6 +90,34 @@ def parts_of(source: Source) -> list[Part]:
     return [Part(source.path, source.size_bytes, source.sha256)]
 
 
+class History:
+    """The stored sources of one log's name, the oldest first. There can be thousands, one for each hour."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._all: dict[str, Source] = {}
+        self._by_date: dict[str, dict[str, Source]] = defaultdict(dict)  # "" for the names that hold no date
+        for source in sources:
+            self.add(source)
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    def add(self, source: Source) -> None:
+        self._all[source.source_id] = source
+        for part in parts_of(source):
+            self._by_date[rotation.age(part.path).date][source.source_id] = source
+
+    def remove(self, source: Source) -> None:
+        self._all.pop(source.source_id, None)
+        for part in parts_of(source):
+            self._by_date[rotation.age(part.path).date].pop(source.source_id, None)
+
+    def of(self, label: str) -> list[Source]:
+        """Those that a file can be, or have come from. Rotation gives a date to a name, and never changes it."""
+        date = rotation.age(label).date
+        return list((self._by_date[date] | self._by_date[""] if date else self._all).values())
+
+
 def stored_as_it_is(file: File, history: Sequence[Source]) -> Source | None:
     """By its size, times and inode, without reading it."""
     for known in _current(history, file.label):
@@ -122,17 +155,20 @@ def is_where_it_was(piece: Piece, history: Sequence[Source]) -> bool:
     return any(part.path == piece.label and part.size_bytes for _, _, part in _stored_parts(piece, history))
 
 
-def logs_of(pieces: Sequence[Piece], history: Sequence[Source], continues: Callable[[Piece, Piece], bool]) -> list[Log]:
+def logs_of(pieces: Sequence[Piece], history: History, continues: Callable[[Piece, Piece], bool]) -> list[Log]:
     """`pieces` are the files of one log's name, the oldest first, and `history` is the stored sources of that name."""
     logs: list[Log] = []
     copied: list[tuple[Piece, Piece]] = []
+    by_source: dict[str, Log] = {}
+    taken: set[tuple[str, int]] = set()  # the stored parts that a file has been found to be
     previous: Piece | None = None
+    log: Log | None = None
     for number, piece in enumerate(pieces):
-        if original := _original(piece, pieces[number + 1 :]):
+        if original := _original(piece, pieces[number + 1 : number + 1 + NEIGHBOURS]):
             copied.append((piece, original))
             continue
-        known, place = _claim(piece, history, logs) if history else (None, 0)
-        before = next((log for log in logs if previous and log.pieces.get(len(log.parts) - 1) is previous), None)
+        known, place = _claim(piece, history.of(piece.label), taken) if history else (None, 0)
+        before = log if log and log.pieces.get(len(log.parts) - 1) is previous else None
         if (
             before
             and previous
@@ -143,8 +179,8 @@ def logs_of(pieces: Sequence[Piece], history: Sequence[Source], continues: Calla
             before.put(len(before.parts), piece)
             before.absorbed = before.absorbed or known
         elif known:
-            if not (log := next((log for log in logs if log.stored is known), None)):
-                logs.append(log := Log(known, parts_of(known)))
+            if not (log := by_source.get(known.source_id)):
+                logs.append(log := by_source.setdefault(known.source_id, Log(known, parts_of(known))))
             log.put(place, piece)
         else:
             logs.append(log := Log(None))
@@ -163,14 +199,13 @@ def _original(piece: Piece, later: Sequence[Piece]) -> Piece | None:
     return next((p for p in reversed(later) if p.content.starts_with(piece.content.size, piece.content.sha256)), None)
 
 
-def _claim(piece: Piece, history: Sequence[Source], logs: list[Log]) -> tuple[Source | None, int]:
+def _claim(piece: Piece, history: Sequence[Source], taken: set[tuple[str, int]]) -> tuple[Source | None, int]:
     """The longest stored part that the piece begins with, and that no other file has been found to be."""
-    taken = {(log.stored.source_id, place) for log in logs if log.stored for place in log.pieces}
-    taken |= {(log.absorbed.source_id, 0) for log in logs if log.absorbed}
     free = [found for found in _stored_parts(piece, history) if (found[0].source_id, found[1]) not in taken]
     if not free:
         return None, 0
     known, place, _ = max(free, key=lambda found: (found[2].size_bytes, found[2].path == piece.label))
+    taken.add((known.source_id, place))
     return known, place
 
 
@@ -199,6 +234,7 @@ def source_of(log: Log, history: Sequence[Source]) -> Source:
     else:  # two pipes that are read at once have one label and see the same history, so their content tells them apart
         source_id = short_hash(path, newest.content.sha256)
     before = earlier if earlier else Source(source_id, path, generation)
+    now = datetime.now(UTC).replace(tzinfo=None, microsecond=0)  # a pipe or an upload has no date of its own
     stamps = dict(enumerate((before.file_stamp or "").split(" ")))
     stamps |= {place: piece.file.stamp or "" for place, piece in log.pieces.items()}
     return Source(
@@ -207,7 +243,7 @@ def source_of(log: Log, history: Sequence[Source]) -> Source:
         generation,
         sha256=log.parts[0].sha256 if len(log.parts) == 1 else short_hash(*(part.sha256 for part in log.parts)),
         size_bytes=sum(part.size_bytes for part in log.parts),
-        modified_at=newest.file.modified_at if len(log.parts) - 1 in log.pieces else before.modified_at,
+        modified_at=(newest.file.modified_at or now) if len(log.parts) - 1 in log.pieces else before.modified_at,
         # An unchanged archive must be opened again, since some of its members may not have been stored.
         file_stamp=None
         if newest.member.in_archive
@@ -215,6 +251,8 @@ def source_of(log: Log, history: Sequence[Source]) -> Source:
         encoding=newest.encoding or before.encoding,
         prefix_hashes=log.pieces[0].content.prefix_hashes if 0 in log.pieces else before.prefix_hashes,
         parts=stored_parts(log),
+        zone=before.zone,
+        zone_from=before.zone_from,
     )
 
 

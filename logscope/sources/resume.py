@@ -39,7 +39,7 @@ class Position:
 
 def can_resume(log: Log, position: Position) -> bool:
     """Whether all that has changed in a stored log lies behind the position."""
-    if not log.stored or log.absorbed or log.is_decoded_anew:
+    if not log.stored or log.absorbed or log.is_decoded_anew or log.stored.guessed_end:
         return False
     finished = parts_of(log.stored)[: position.part]
     if any(before.sha256 != now.sha256 for before, now in zip(finished, log.parts, strict=False)):

@@ -18,13 +18,14 @@ from logscope.store import migration, schema
 from logscope.store.lock import QUIET_WAIT_S
 
 LOCK_WAIT_S = 300
+STORAGE_VERSION = "v1.4.0"
 CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
 _WRITER_CONFIG: dict[str, Any] = {
-    "storage_compatibility_version": "v1.4.0",
+    "storage_compatibility_version": STORAGE_VERSION,
     # Small buffers keep a transaction over gigabytes flowing to disk.
     "memory_limit": "512MB",
     "write_buffer_row_group_count": 1,
@@ -115,7 +116,11 @@ def _wait_for(path: str, *, read_only: bool) -> duckdb.DuckDBPyConnection:
     started, has_told = time.monotonic(), False
     while True:
         try:
-            return duckdb.connect(path, read_only=read_only, config=CONFIG if read_only else CONFIG | _WRITER_CONFIG)
+            inode, config = os.stat(path).st_ino, CONFIG if read_only else CONFIG | _WRITER_CONFIG
+            connection = duckdb.connect(path, read_only=read_only, config=config)
+            if os.stat(path).st_ino == inode:
+                return connection
+            connection.close()  # a compaction has just put another file in its place
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error) and "another process" not in str(error):
                 raise

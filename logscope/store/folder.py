@@ -74,6 +74,7 @@ def open_for_reading(path: str) -> duckdb.DuckDBPyConnection:
             raise StoreError(f"{path}: the files of the table {table.name} are missing")
         view = f"CREATE VIEW {table.name} AS {_select(table, files, is_older=is_older)}"
         connection.execute(";".join([view, *schema.comments(table, "VIEW")]))
+    connection.execute(";".join(schema.private_tables()))
     schema.create_views(connection)
     return connection
 

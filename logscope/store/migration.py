@@ -12,6 +12,8 @@ OLDER_ROWS = {
     ("findings", "is_root"): """severity = 'failure'
         AND row_number() OVER (PARTITION BY run_id, severity ORDER BY line_no, rule) = 1""",
     ("findings", "occurrences"): "1",
+    ("runs", "date_inferred"): "false",
+    ("sources", "is_year_guessed"): "false",
 }
 
 

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from typing import Any, TypeVar
 
 import duckdb
@@ -60,6 +61,11 @@ class Reader:
         for source in self.rows(Source, f"{where} ORDER BY generation, path", parameters):
             history[rotation.live_name(source.path)].append(source)
         return dict(history)
+
+    def forgotten(self) -> dict[str, datetime]:
+        """By hash, each content that was forgotten for its age, and the latest date of a file that is that log."""
+        query = "SELECT sha256, max(coalesce(modified_at, 'infinity')) FROM logscope_forgotten GROUP BY 1"
+        return dict(self.tuples(query))
 
     def text_of(self, source: Source, first: int = 1, end: int | None = None) -> Iterator[str]:
         """Its lines from `first` up to `end`, or to the last, in slices of about a batch."""

@@ -10,10 +10,10 @@ import duckdb
 
 from logscope.errors import StoreError
 from logscope.families import FAMILIES, TABLES
+from logscope.store.private_tables import PRIVATE_TABLES, RESUME_POINTS
 from logscope.tables.define import Table
 
 FORMAT_VERSION = 3
-RESUME_POINTS = "logscope_resume_points"
 
 
 def of_all_families(queries: Iterable[str | None]) -> str:
@@ -24,6 +24,8 @@ OWN_IDS = of_all_families(family.fleet.own_ids for family in FAMILIES)
 _SETUPS = of_all_families(family.fleet.setups for family in FAMILIES)
 # Whether the finding `f` is counted with the failures.
 IS_COUNTED = "(f.severity = 'failure' OR (f.kind = 'never_ready' AND f.run_id IN (SELECT run_id FROM never_ready)))"
+# Whether a source's year is only a guess. A file that was written when its stamps say bears the guess out.
+IS_YEAR_DOUBTFUL = """is_year_guessed AND coalesce(last_logged_at < modified_at - INTERVAL 2 DAY, true)"""
 # A start can be silent this long while it compiles or reads weights.
 QUIET_S = 300
 
@@ -87,22 +89,17 @@ def format_table(*, needs_reparse: bool) -> list[str]:
         "COMMENT ON TABLE logscope_format IS 'One row: the format of this database.'",
         "COMMENT ON COLUMN logscope_format.version IS 'The format version.'",
         "COMMENT ON COLUMN logscope_format.needs_reparse IS 'True until the logs are parsed again after a migration.'",
-        *_resume_points(),
+        *private_tables(),
     ]
 
 
-def _resume_points() -> list[str]:
-    columns = {
-        "source_id": "The source.",
-        "sha256": "Its hash when the point was made.",
-        "state": "The parser's state and its position in the log, as JSON.",
-        "provisional": "The stored rows that came of ending the source here, which the next append replaces.",
-    }
-    return [
-        f"CREATE OR REPLACE TABLE {RESUME_POINTS} ({', '.join(f'{name} VARCHAR' for name in columns)})",
-        f"COMMENT ON TABLE {RESUME_POINTS} IS 'Where the parsing of each large source stopped. For logscope alone.'",
-        *(f"COMMENT ON COLUMN {RESUME_POINTS}.{name} IS {literal(comment)}" for name, comment in columns.items()),
-    ]
+def private_tables() -> Iterator[str]:
+    yield f"DROP TABLE IF EXISTS {RESUME_POINTS}"  # no other format's state can be read on from
+    for name, (comment, *described) in PRIVATE_TABLES.items():
+        columns = [column.split(" ", 2) for column in described]
+        yield f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(f'{column} {kind}' for column, kind, _ in columns)})"
+        yield f"COMMENT ON TABLE {name} IS {literal(f'{comment} For logscope alone.')}"
+        yield from (f"COMMENT ON COLUMN {name}.{column} IS {literal(meaning)}" for column, _, meaning in columns)
 
 
 def definition(table: Table) -> str:

@@ -6,10 +6,13 @@
 --   name: The submission id, else the model's name, else the file's.
 --   model: Repository or model file.
 --   outcome: succeeded, failed or incomplete.
---   started_at: The header's timestamp, else the first in the log.
+--   started_at: UTC. The header's timestamp, else the first in the log.
 --   stream: The service, pod or process named by the lines' prefix.
 --   decided_by: The rule that gave the outcome.
 --   parent_run_id: The host's run, for an engine that a host started.
+--   date_inferred: True where the date or its year is not from the log's own lines.
+--   exit_status: From `logscope run`; a death by signal N is 128+N.
+--   peak_rss_mib: From `logscope run`: the most memory that its processes held.
 --   path: Its file's path.
 CREATE VIEW unique_runs AS
 SELECT r.*, s.path
@@ -29,7 +32,7 @@ CREATE VIEW never_ready AS
 SELECT run_id, f.line_no, subject AS phase
 FROM findings f JOIN runs r USING (run_id) JOIN sources USING (source_id)
 WHERE f.kind = 'never_ready' AND NOT (
-    f.rule = 'never_ready' AND coalesce(epoch(now()) - epoch(modified_at) < {quiet_s}, false)
+    f.rule = 'never_ready' AND file_stamp IS NOT NULL AND coalesce(epoch(now()) - epoch(modified_at) < {quiet_s}, false)
     AND coalesce(started_at > modified_at - INTERVAL 2 DAY, true)
 );
 

@@ -1,10 +1,12 @@
 """Write transactions to the database file, on a thread of their own so that parsing goes on meanwhile."""
 
+import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import duckdb
@@ -12,8 +14,9 @@ import polars as pl
 
 from logscope.errors import StoreError
 from logscope.families import TABLES
-from logscope.store import connect, notes, replay_links, schema, versions
+from logscope.store import arrivals, compaction, connect, counters, notes, replay_links, schema, versions
 from logscope.store.lock import lock_of
+from logscope.store.private_tables import RESUME_POINTS
 from logscope.store.reader import Reader
 from logscope.store.records import ArrowStream, Transaction
 from logscope.tables.define import Tables
@@ -23,8 +26,8 @@ _HOLD_S = 4.0
 _PAUSE_S = 0.1
 # A checkpoint writes megabytes however little has changed, but every connection has to replay the write-ahead log.
 MOST_WAL_BYTES = 512 << 10
-_BY_SOURCE = ("lines", "custom_events", "runs", schema.RESUME_POINTS, "sources")
-_NOT_DERIVED = ("replays", "notes", "grammars")
+_BY_SOURCE = ("lines", "custom_events", "runs", RESUME_POINTS, "sources")
+_NOT_DERIVED = ("replays", "notes", "grammars", "arrivals")
 
 
 class Writer:
@@ -34,6 +37,8 @@ class Writer:
         self._opened_at = 0.0
         self._thread = ThreadPoolExecutor(1, "logscope-writer")
         self._pending: Future[None] | None = None
+        self._changed: list[str] = []  # the stored sources that the transaction under way changes
+        self._counts: counters.Counts = {}  # theirs, before it
 
     @property
     def _connection(self) -> duckdb.DuckDBPyConnection:
@@ -62,18 +67,40 @@ class Writer:
             raise
         self._later(self._step, transaction if is_first else None, batch, True)
 
-    def forget(self, source_id: str) -> None:
+    def forget(self, source_ids: list[str], before: datetime | None, dated: list[str]) -> None:
+        """With `before`, their files are not ingested again. `dated` are the sources that have dates of their own."""
+
         def delete() -> None:
+            wanted = "source_id IN (SELECT unnest($1::VARCHAR[]))"
             self._connection.begin()
-            self._connection.execute("DELETE FROM replays WHERE source_id = ?", [source_id])
-            self._delete_sources([source_id])
+            if before:
+                self._connection.execute(
+                    f"""INSERT INTO logscope_forgotten SELECT unnest(coalesce(parts ->> '$[*].sha256', [sha256])),
+                        if(source_id IN (SELECT unnest($2::VARCHAR[])), NULL, modified_at)
+                    FROM sources WHERE {wanted}""",
+                    [source_ids, dated],
+                )
+            for name in ("replays", "arrivals", "logscope_told", "logscope_peaks"):
+                self._connection.execute(f"DELETE FROM {name} WHERE {wanted}", [source_ids])
+            self._delete_sources(source_ids)
             notes.follow(self._connection)
             self._connection.commit()
 
         self._later(delete)
 
-    def mark_parsed(self) -> None:
-        self._later(lambda: self._connection.execute("UPDATE logscope_format SET needs_reparse = false"))
+    def execute(self, statement: str, parameters: Sequence[Any] = ()) -> None:
+        self._later(lambda: self._connection.execute(statement, parameters))
+
+    def add_arrivals(self, lines_before: dict[str, int]) -> None:
+        self._later(lambda: arrivals.add(self._connection, lines_before))
+
+    def compact(self) -> None:
+        """The last thing that a writer does."""
+        self._later(lambda: compaction.compact(self._connection, self._path))
+        try:
+            self.wait()
+        except StoreError as error:
+            logging.getLogger("logscope").warning("notice: the file could not be made smaller: %s", error)
 
     def checkpoint(self) -> None:
         """Move the write-ahead log into the database file."""
@@ -109,7 +136,7 @@ class Writer:
         """Insert one batch. The first also begins the transaction, and the last commits it."""
         if beginning:
             self._connection.begin()
-            self._delete_sources(beginning.replaces)
+            self._changed = self._delete_replaced(beginning)
             # After a small append, most of the open runs' rows are what they were.
             same = {name for name, rows in beginning.retracts.items() if name in batch and rows.equals(batch[name])}
             for name in beginning.retracts.keys() - same:
@@ -122,6 +149,9 @@ class Writer:
         if "replays" in batch:
             replay_links.add(self._connection)
         if is_last:
+            if self._changed:
+                arrivals.apply(self._connection, self._changed)
+                counters.keep_peaks(self._connection, self._counts)
             replay_links.follow(self._connection)
             notes.follow(self._connection)
             self._connection.commit()
@@ -145,11 +175,23 @@ class Writer:
         )
         self._execute(f"DELETE FROM {table} t USING given WHERE {' AND '.join(same)}", rows)
 
+    def _delete_replaced(self, transaction: Transaction) -> list[str]:
+        """Returns the stored sources that the transaction replaces or adds to."""
+        grown = transaction.retracts["sources"]["source_id"].to_list() if "sources" in transaction.retracts else []
+        ids = pl.DataFrame({"source_id": transaction.replaces}, schema={"source_id": pl.String})
+        found = (
+            self._execute("SELECT source_id FROM sources SEMI JOIN given USING (source_id)", ids) if len(ids) else []
+        )
+        replaced = [source_id for (source_id,) in found]
+        if replaced or grown:
+            self._counts = counters.of_sources(self._connection, replaced + grown)
+        if replaced:
+            self._delete_sources(replaced)
+        return replaced + grown
+
     def _delete_sources(self, source_ids: list[str]) -> None:
         ids = pl.DataFrame({"source_id": source_ids}, schema={"source_id": pl.String})
         wanted = "source_id IN (SELECT source_id FROM given)"
-        if not source_ids or not self._execute(f"SELECT 1 FROM sources WHERE {wanted} LIMIT 1", ids):
-            return
         for name in TABLES:
             if name not in _BY_SOURCE + _NOT_DERIVED:
                 self._execute(f"DELETE FROM {name} WHERE run_id IN (SELECT run_id FROM runs WHERE {wanted})", ids)

@@ -34,6 +34,21 @@ class Source:
     )
     prefix_hashes: Annotated[list[int] | None, "Hashes of its first 256, 512, 1024, ... bytes."] = None
     contained_in: Annotated[str | None, "A longer source that begins with all of this one."] = None
+    zone: Annotated[str | None, "The time zone of its stamps that name none; NULL if it has no such stamp."] = None
+    zone_from: Annotated[str | None, "What gave the zone: option, log, machine or file date."] = None
+    last_logged_at: Annotated[datetime | None, "Its latest stamp, UTC."] = None
+    is_year_guessed: Annotated[bool, "True where its stamps have no year, and no line above them has one."] = False
+    guessed_end: Annotated[datetime | None, "Its last date, if its path or its neighbours gave the year."] = None
+
+
+@table("arrivals")
+class Arrival:
+    """One row per group of lines with no date that `ingest --watch` saw arrive."""
+
+    source_id: Annotated[str, "The file."]
+    first_line_no: Annotated[int, "The first of the lines."]
+    last_line_no: Annotated[int, "The last."]
+    arrived_at: Annotated[datetime, "When they were written, UTC."]
 
 
 @table("lines")
@@ -45,7 +60,7 @@ class Line:
     text: Annotated[str, "Decoded, prefixes intact; without NUL bytes and the line ending."]
     run_id: Annotated[str | None, "NULL above the first run."] = None
     rule: Annotated[str | None, "The grammar rule that matched; NULL if unrecognised."] = None
-    logged_at: Annotated[datetime | None, "From a prefix: UTC where it names a zone, else as written."] = None
+    logged_at: Annotated[datetime | None, "UTC. From a prefix, or else when `--watch` saw the line arrive."] = None
     level: Annotated[str | None, "From a prefix: DEBUG, INFO, WARNING, ERROR, ..."] = None
     clock_s: Annotated[float | None, "A time with no date: seconds since the process began, or since midnight."] = None
 
@@ -59,10 +74,13 @@ class Run(Row):
     name: Annotated[str | None, "The submission id, else the model's name, else the file's."] = None
     model: Annotated[str | None, "Repository or model file."] = None
     outcome: Annotated[str, "succeeded, failed or incomplete."] = "incomplete"
-    started_at: Annotated[datetime | None, "The header's timestamp, else the first in the log."] = None
+    started_at: Annotated[datetime | None, "UTC. The header's timestamp, else the first in the log."] = None
     stream: Annotated[str | None, "The service, pod or process named by the lines' prefix."] = None
     decided_by: Annotated[str | None, "The rule that gave the outcome."] = None
     parent_run_id: Annotated[str | None, "The host's run, for an engine that a host started."] = None
+    date_inferred: Annotated[bool, "True where the date or its year is not from the log's own lines."] = False
+    exit_status: Annotated[int | None, "From `logscope run`; a death by signal N is 128+N."] = None
+    peak_rss_mib: Annotated[float | None, "From `logscope run`: the most memory that its processes held."] = None
 
 
 @table("stages")
@@ -219,6 +237,7 @@ class CustomEvent:
 
 TABLES = (
     Source,
+    Arrival,
     Line,
     Run,
     Stage,

@@ -13,8 +13,8 @@ def see(storms, now, name, rule="stage_error", severity="failure", quiet_s=0):
 
 def told_at(storms, moment):
     """The occurrences of the alerts that are due at this moment, and not just before it."""
-    assert storms.due(moment - 0.01) == []
-    return [alert.occurrences for alert in storms.due(moment)]
+    assert storms.take_due(moment - 0.01) == []
+    return [alert.occurrences for alert, _ in storms.take_due(moment)]
 
 
 def test_a_finding_waits_a_second_and_a_half():
@@ -46,7 +46,7 @@ def test_a_storm_holds_up_no_other_failure():
     assert told_at(storms, 1.5) == [1]
     see(storms, 2, "b")
     see(storms, 2, "c", rule="another")
-    assert [alert.run_id for alert in storms.due(4)] == ["c"]
+    assert [alert.run_id for alert, _ in storms.take_due(4)] == ["c"]
 
 
 def test_a_log_that_stops_in_mid_request_waits_two_minutes():

@@ -44,7 +44,14 @@ class Watch:
 
     def after(self, seconds=LONGEST_SETTLE_S):
         self.now += seconds
-        return self.alerter.due()
+        self.alerter.tell_due((told := []).append)
+        return told
+
+    def restart(self):
+        """As after a kill: nothing is left but the database."""
+        self.watcher = Watcher(self.watcher.database, self.watcher.paths, "polars")
+        self.alerter = watching.Alerter(self.watcher.database, self.watcher.paths)
+        self.alerter.after(self.watcher.poll())
 
 
 @pytest.fixture
@@ -167,3 +174,45 @@ def test_alert_options_need_watch(db, write):
     words = ("ingest", write(STARTED), "--db", db.path)
     assert "needs --watch" in run(*words, "--on-failure", "true").stderr
     assert run(*words, "--format", "jsonl").returncode == 2
+
+
+def test_a_failure_that_was_stored_just_before_a_kill_is_told_after_it_and_once(watch):
+    watch.write("a.log", STARTED + failed())
+    watch.restart()
+    assert len(watch.after()) == 1
+    watch.restart()
+    assert watch.after() == []
+
+
+def test_a_failure_that_another_command_stored_first_is_told(watch, db):
+    append(watch.folder / "a.log", STARTED + failed())
+    db.explain(shutil.copy(watch.folder / "a.log", watch.folder.parent / "0.log"))
+    db.explain(watch.folder / "a.log")
+    watch.watcher.poll(review=watch.alerter.after)
+    assert len(watch.after()) == 1
+
+
+def test_two_watchers_tell_a_failure_once(watch, db):
+    second = watching.Alerter(db.path, [str(watch.folder / "a.log")])
+    second.after(watch.write("a.log", STARTED + failed()))
+    told = watch.after()
+    second.tell_due(told.append)
+    assert len(told) == 1
+
+
+def test_a_crash_in_a_file_that_is_rotated_at_once_is_told(watch, db):
+    log = watch.folder / "a.log"
+    watch.watcher, watch.alerter = Watcher(db.path, [str(log)], "polars"), watching.Alerter(db.path, [str(log)])
+    watch.write("a.log", "submission_id: one\n" + STARTED)
+    append(log, failed())
+    log.rename(f"{log}.1")
+    watch.write("a.log", "submission_id: two\n" + STARTED)
+    assert [alert.name for alert in watch.after()] == ["one"]
+
+
+@pytest.mark.parametrize("mask", [True, False])
+def test_an_alert_hides_secrets_and_keeps_hosts(watch, db, mask):
+    watch.alerter = watching.Alerter(db.path, [str(watch.folder)], mask=mask)
+    watch.write("a.log", STARTED + failed("Oops('/home/jdoe/m at db.corp.example with DB_PASS=hunter22')"))
+    (alert,) = watch.after()
+    assert "/home/jdoe/m at db.corp.example" in alert.message and ("hunter22" in alert.as_json()) != mask

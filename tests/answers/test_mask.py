@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from logscope.answers.mask import masked
+from logscope.answers.mask import Masking
+from logscope.diagnose.findings import quote
 from tests.parse.test_exports import ENTRIES, EXPORTS
 
+masked = Masking()
 SECRET = "zq" + "7x" * 12
 
 
@@ -98,3 +100,40 @@ def test_masking(text, secret):
 def test_masking_leaves_figures_alone():
     text = "0.00.350.480 E alloc: failed to allocate 21976.88 MB for 691 tokens, BOS token = 1, version 14.3.0"
     assert masked(text) == text
+
+
+SECRETS = [
+    "Max retries exceeded with url: /m.bin?X-Amz-Expires=604800&X-Amz-Signature=@ (Caused by it)",
+    "for url: https://discord.com/api/webhooks/1234567890/@",
+    "POST https://hooks.slack.com/services/T01/B01/@",
+    "bad env {'OPENAI_KEY': '@'}",
+    '{"log": "{\\"DB_PASS\\": \\"@\\"}"}',
+    "AccountName=a;AccountKey=@==;",
+    "curl -u jdoe:@ localhost",
+    "wandb login --relogin @",
+    "postgres://jdoe:@" + "\x40db/x",
+    "Server=db;Pwd=@;",
+    "docker login -u jdoe -p @",
+    "Incorrect API key provided: @",
+]
+USERS_TEXT = [
+    "Failed to parse input at pos 12: Dear @",
+    "Invalid diff: '@' not found",
+    "must be escaped; last read: '@",
+    "Field required [type=missing, input_value={'a': '@'}]",
+    quote("x " * 100 + "last read: " + "Jane @ " * 100),
+    quote("x " * 100 + "DB_PASS=" + "a" * 150 + "@"),
+]
+
+
+@pytest.mark.parametrize("form", SECRETS + USERS_TEXT)
+@pytest.mark.parametrize("masking", [Masking(), Masking(for_operators=True)])
+def test_secrets_and_users_text_are_hidden_from_everyone(form, masking):
+    assert SECRET not in masking(form.replace("@", SECRET, 1 if "://jdoe" in form else -1))
+
+
+def test_a_private_field_of_a_users_grammar_is_masked(db, write):
+    grammar = '//! failure\nrefusal: "no answer for" tenant "who asked" asked\ntenant: WORD\n//! private\nasked: TEXT\n'
+    db.ingest(log := write("no answer for acme who asked about Jane\n"), grammars=[write(grammar, "mine.lark")])
+    assert "acme who asked <prompt>" in db.report(log) and "Jane" not in db.report(log)
+    assert "Jane" in db.report(log, mask=False)

@@ -2,10 +2,11 @@
 
 import socket
 
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.helpers import rows, run
+from tests.helpers import free_port, rows, run
 
 
 def samples_of(database):
@@ -61,3 +62,26 @@ def test_an_empty_database_a_missing_one_and_a_port_in_use(db):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         result = run("metrics", "--port", taken.getsockname()[1], "--db", db.path)
     assert result.returncode == 1 and "Address already in use" in result.stderr
+
+
+def test_a_counter_does_not_fall_when_a_later_line_takes_an_answer_back(db, write):
+    log = (
+        "INFO 03-10 09:00:00 [api_server.py:1] vLLM API server version 0.11.0\nINFO: Application startup complete.\n"
+        'INFO: 10.0.0.4:1 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
+    )
+    db.ingest(write(log))
+    db.ingest(write(log + "ERROR 03-10 09:00:09 [chat.py:1] Error in chat completion stream generator.\n"))
+    assert db.sql("SELECT outcome FROM requests").rows() == [("failed",)]
+    assert 'logscope_requests_total{family="vllm",outcome="ok"} 1.0' in db.metrics()
+    db.reparse()
+    assert 'logscope_requests_total{family="vllm",outcome="ok"} 0.0' in db.metrics()
+
+
+def test_the_port_is_served_before_the_first_ingest(db):
+    def scrape(url):
+        assert "logscope_runs" not in httpx.get(url).raise_for_status().text
+        db.ingest()
+        assert "logscope_runs" in httpx.get(url).text
+        raise KeyboardInterrupt
+
+    db.metrics(port=free_port(), on_ready=scrape)

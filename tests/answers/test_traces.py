@@ -5,7 +5,10 @@ from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from tests.helpers import LOGS, SAMPLES, free_port, rows, run, sample
@@ -19,6 +22,7 @@ class Receiver(BaseHTTPRequestHandler):
                 self.server.spans += [span for scope in resource.scope_spans for span in scope.spans]
         self.send_response(200 if self.path == "/v1/traces" else 404)
         self.end_headers()
+        self.wfile.write(self.server.answer)
 
     def log_message(self, *_):
         pass
@@ -28,6 +32,7 @@ class Receiver(BaseHTTPRequestHandler):
 def collector():
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.spans, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        server.answer = b""
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -137,3 +142,18 @@ def test_a_collector_that_is_down_or_refuses_is_a_clear_error(samples, collector
         result = run("export", "--otlp", url, "--db", samples.path)
         assert result.returncode == 1 and url in result.stderr and cause in result.stderr
     assert run("export", "--db", samples.path).returncode == 2
+
+
+def test_spans_that_the_collector_rejects_are_an_error(db, collector):
+    partial = {"rejected_spans": 3, "error_message": "too old"}
+    collector.answer = ExportTraceServiceResponse(partial_success=partial).SerializeToString()
+    db.ingest(SAMPLES / "submission-scorer-failed.txt")
+    result = run("export", "--otlp", collector.url, "--db", db.path)
+    assert result.returncode == 1 and "rejected 3 spans" in result.stderr and "too old" in result.stderr
+
+
+@pytest.mark.parametrize("options", [[], ["--no-mask"]])
+def test_traces_hide_secrets_and_keep_paths(db, collector, write, options):
+    db.ingest(write("Running pipeline stage A\nclean up pipeline due to error=Oops('/home/jdoe/m DB_PASS=hunter22')\n"))
+    run("export", "--otlp", collector.url, *options, "--db", db.path)
+    assert "/home/jdoe/m" in str(collector.spans) and ("hunter22" in str(collector.spans)) == bool(options)

@@ -96,6 +96,6 @@ def test_a_watched_crash_is_told_once(db, tmp_path, monkeypatch):
         log.write_text("".join(lines[:end]))
         alerter.after(watcher.poll())
         clock[0] += LONGEST_SETTLE_S
-        told += alerter.due()
+        alerter.tell_due(told.append)
     watcher.close()
     assert [alert.kind for alert in told] == ["oom"]

@@ -220,3 +220,9 @@ def test_a_watched_file_that_is_moved_out_of_sight_is_read_to_its_end(db, log, t
     watcher.poll()
     watcher.close()
     assert counted(logscope.open(db.path)) == ([MODEL], 12)
+
+
+def test_two_starts_that_die_before_naming_a_model_are_not_joined(db, write):
+    start = "INFO {} 14:10:13 [__init__.py:241] Automatically detected platform cuda.\nImportError: no module\n"
+    db.ingest(write(start.format("08-20"), "vllm.log.1"), write(start.format("08-27"), "vllm.log"))
+    assert db.sql("SELECT outcome FROM runs").rows() == [("failed",), ("failed",)]

@@ -8,12 +8,13 @@ import polars as pl
 from logscope.answers.digest.shares import LEAST_RUNS
 from logscope.answers.times import utc_now
 from logscope.errors import LogscopeError
-from logscope.store.schema import IS_COUNTED
+from logscope.store.schema import IS_COUNTED, IS_YEAR_DOUBTFUL
 
 _USUAL_LENGTH = timedelta(hours=24)
 _TICK = timedelta(microseconds=1)
-RUNS = """SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model, build,
-        run_id IN (SELECT run_id FROM never_ready) AS never_ready
+RUNS = f"""SELECT run_id, kind, outcome, started_at, greatest(started_at, last_line_at) AS ended_at, gpu, s.model,
+        build, run_id IN (SELECT run_id FROM never_ready) AS never_ready,
+        date_inferred AND source_id IN (SELECT source_id FROM sources WHERE {IS_YEAR_DOUBTFUL}) AS is_doubtful
     FROM unique_runs JOIN run_setups s USING (run_id) LEFT JOIN (
         SELECT run_id, max(logged_at) AS last_line_at FROM lines WHERE logged_at IS NOT NULL GROUP BY run_id
     ) USING (run_id)"""
@@ -42,7 +43,13 @@ class Window:
 
 
 def latest(runs: pl.DataFrame, failures: pl.DataFrame) -> datetime:
-    """The newest run's start; or a later failure, or the last line of a server that has run for over a day."""
+    """The newest run's start; or a later failure, or the last line of a server that has run for over a day.
+
+    A run whose year is only a guess counts only where there is no other.
+    """
+    if not runs["is_doubtful"].all():
+        runs = runs.filter(~pl.col("is_doubtful"))
+        failures = failures.join(runs, on="run_id", how="semi")
     long_lived = runs.filter(pl.col("ended_at") - pl.col("started_at") > _USUAL_LENGTH)
     moment: datetime = pl.concat([runs["started_at"], failures["at"], long_lived["ended_at"]]).sort()[-1]
     return moment

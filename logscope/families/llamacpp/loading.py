@@ -326,8 +326,8 @@ class Loading:
         self.run.set("n_predict", predict)
 
     @on("prompt")
-    def on_prompt(self, value: str) -> None:
-        self.run.config.prompt, self.run.lines["prompt"] = value, self.run.line
+    def on_prompt(self, user_text: str) -> None:
+        self.run.config.prompt, self.run.lines["prompt"] = user_text, self.run.line
 
     @on("fence")
     def on_fence(self) -> None:

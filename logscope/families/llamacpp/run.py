@@ -133,7 +133,6 @@ class LlamaRun(OpenRun):
         super().on_error(shape, cause, level, text, fields)
 
     def after_error(self, error: Error) -> None:
-        self.ollama.after_error(error)
         self.lm_studio.after_error(error)
 
     def on_http_request(self, method: str | None, path: str | None, status: int | None = None) -> None:

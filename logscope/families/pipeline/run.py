@@ -301,6 +301,7 @@ class PipelineRun(OpenRun):
             self.row.name = self.submission.submission_id or self.row.name
             self.row.model = self.submission.model_repo or self.row.model or self.submission.model_name
             self.row.started_at = self.submission.timestamp or self.row.started_at
+            self.has_own_date = self.submission.timestamp is not None
         self.rows += self.outside.steps
         for attempt in self.attempts:
             for step in attempt.steps:

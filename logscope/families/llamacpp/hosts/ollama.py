@@ -6,12 +6,12 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from logscope.diagnose.distances import NEAR
-from logscope.diagnose.observations import Error, Seen
+from logscope.diagnose.observations import Seen
 from logscope.families.llamacpp.hosts.ollama_engines import Engines
 from logscope.families.llamacpp.tables import LlamaBuffer
 from logscope.parse.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.handlers import Reply, on
-from logscope.runs.requests import Tracked, outcome_of, place_by_end, shifted
+from logscope.runs.requests import Tracked, outcome_of, place_by_end
 from logscope.tables.core import HttpRequest, Request
 from logscope.tables.define import convert
 
@@ -30,28 +30,8 @@ _REQUEST_COLUMNS = {
     "--model": "model_path",
 }
 _BUFFERS = {"model weights": "model", "kv cache": "kv", "compute graph": "compute"}
-_ZONE_STEP_S, _ZONE_SLACK_S, _LARGEST_ZONE_S = 900, 10, 14 * 3600
 _OPTION = re.compile(r"(--[a-z-]+|[A-Za-z]+)[ :]([^ -][^ }]*)")
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ "
-
-
-@dataclass(slots=True)
-class Zone:
-    seconds: float = 0  # Gin writes local time with no zone, and every other line is read as UTC
-    sure_at: datetime | None = None  # a time in UTC, until the first answer after it
-
-
-@dataclass(slots=True, eq=False, kw_only=True)
-class Answer(Tracked):
-    """A request of Ollama's. Its times are set last, since only a later line may show its time zone."""
-
-    host: "Ollama"
-    written_at: datetime | None
-
-    def finish(self) -> None:
-        Tracked.finish(self)
-        if at := self.written_at and shifted(self.written_at, -self.host.zone.seconds):
-            place_by_end(self.row, (at - (self.host.run.row.started_at or at)).total_seconds(), at)
 
 
 @dataclass(slots=True)
@@ -62,11 +42,10 @@ class Ollama:
     earlier_loads: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # by model: its line and context
     cpu_share: tuple[int, int] | None = None  # a line of `ollama ps`, and its percentage
     is_chatting: bool = False  # in `ollama run`, below its prompt
-    last_answer: Answer | None = None
+    last_answer: Tracked | None = None
     first_answer_after_death: datetime | None = None
     clients_left: int = 0  # clients that disconnected, and whose HTTP lines have not come
     is_unloaded: bool = False
-    zone: Zone = field(default_factory=Zone)
     engines: Engines = field(default_factory=Engines)
 
     @property
@@ -86,11 +65,9 @@ class Ollama:
         config, before = previous.config, previous.ollama
         if config.tool != "ollama":
             return
-        self.run.config.tool, self.zone, self.earlier_loads = "ollama", before.zone, dict(before.earlier_loads)
+        self.run.config.tool, self.earlier_loads = "ollama", dict(before.earlier_loads)
         if (host := before.engines.host) and not host.row.decided_by:
             self.engines, self.run.row.parent_run_id = before.engines, host.id
-        else:
-            self.zone = Zone(before.zone.seconds)
         if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
             self.earlier_loads[config.model_path] = (previous.row.line_no, config.n_ctx)
 
@@ -141,10 +118,10 @@ class Ollama:
         run.server.tasks.give_figures(row)
         if self.clients_left:
             row.outcome, self.clients_left = "cancelled", self.clients_left - 1
-        if self.zone.sure_at and run.at:
-            self._find_zone((run.at - self.zone.sure_at).total_seconds(), (ms or 0) / 1000)
+        if run.at:
+            place_by_end(row, (run.at - (run.row.started_at or run.at)).total_seconds(), run.at)
         incident = run.diagnosis.answered_at(run.position)
-        self.last_answer = Answer(row, incident=incident, host=self, written_at=run.at)
+        self.last_answer = Tracked(row, incident=incident)
         run.requests.answer(self.last_answer, run.position)
 
     def _answered_after_death(self, at: datetime, duration_s: float, status: int) -> None:
@@ -153,17 +130,6 @@ class Ollama:
         if status < 400 and (at - first).total_seconds() > duration_s + 1:
             self.run.saw(Seen.SERVED)
             self.first_answer_after_death = None
-
-    def _find_zone(self, later_s: float, duration_s: float) -> None:
-        """The first request to end after a load or an error overlapped it, so a larger gap is the zone's offset."""
-        self.zone.sure_at = None
-        zone_s = (later_s + 1) // _ZONE_STEP_S * _ZONE_STEP_S  # Gin drops the fraction of a second
-        if later_s - zone_s <= duration_s + _ZONE_SLACK_S < _ZONE_STEP_S and abs(zone_s) <= _LARGEST_ZONE_S:
-            self.zone.seconds = zone_s
-
-    def after_error(self, error: Error) -> None:
-        if error.has_error_level and self.run.dated_line == self.run.line:
-            self.zone.sure_at = self.run.at
 
     @on("ollama_client_left")
     def on_ollama_client_left(self) -> None:
@@ -268,7 +234,6 @@ class Ollama:
     @on("ollama_started")
     def on_ollama_started(self) -> None:
         self.on_ollama_event()
-        self.zone.sure_at = self.run.at if self.run.dated_line == self.run.line else None
         self.run.succeeded(Seen.READY)
 
     @on("ollama_words", "ollama_blamed")

@@ -64,7 +64,6 @@ class Engines:
             row = replace(latest.row, run_id=short_hash(latest.id, "host"), model=None, name="Ollama")
             self.host = host = type(latest)(row, None)
             host.is_host, host.config.tool, host.ollama.engines = True, "ollama", self
-            host.ollama.zone = latest.ollama.zone
             host.succeeded(Seen.READY)
             latest.row.parent_run_id = host.id
         self.earlier = [run for run in self.alive(latest) if run.diagnosis.is_up][-_MOST_ENGINES:]
