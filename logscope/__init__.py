@@ -22,4 +22,5 @@ def open(db: str | os.PathLike[str] | None = None) -> "Database":
     """
     from logscope.api import Database  # late, so that `logscope --help` does not wait for Polars
 
-    return Database(db or os.environ.get("LOGSCOPE_DB") or "logscope.duckdb")
+    named = db or os.environ.get("LOGSCOPE_DB")
+    return Database(named or "logscope.duckdb", is_named=bool(named))

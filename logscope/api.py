@@ -56,8 +56,8 @@ class Database:
     of a log, which is ingested first.
     """
 
-    def __init__(self, path: PathLike) -> None:
-        name = os.fspath(path)
+    def __init__(self, path: PathLike, *, is_named: bool = True) -> None:
+        name, self._is_named = os.fspath(path), is_named
         self._remove_scratch: Callable[[], object] = _silent
         if name == ":memory:":
             # Each call opens the database anew, and replay's workers are other processes, so it is a file after all.
@@ -222,6 +222,11 @@ class Database:
         _check_choice("kind", kind, *FAMILY_OF)
         return self._ask(lookup.runs, outcome, kind, moment(since))
 
+    def tables(self, name: str | None = None) -> pl.DataFrame:
+        """The tables and views, or the columns of one, with their meanings. It needs no database."""
+        with Database(":memory:") as empty:
+            return empty._ask(lookup.tables, name)
+
     def unparsed(self, *, limit: int = 50) -> pl.DataFrame:
         """Unrecognised lines grouped by shape, the most frequent first."""
         return self._ask(unparsed.unparsed, limit)
@@ -229,8 +234,12 @@ class Database:
     def explain(self, run: PathLike) -> list[explain.Explanation]:
         """One explanation for a run, or one for each run of a file, folder or fingerprint, failures first.
 
-        A log with no known program, no error and no success gives none.
+        A log with no known program, no error and no success gives none. A database that nobody named is not made
+        for this.
         """
+        if self._would_litter(run):
+            with Database(":memory:") as scratch:
+                return scratch.explain(run)
         if fingerprint := self._fingerprint(run):
             return self._ask(explain.explain, self._ask(notes.runs_of, fingerprint))
         with self._found(run, may_be_none=True) as (reader, run_ids):
@@ -242,6 +251,9 @@ class Database:
 
     def report(self, run: PathLike, *, mask: bool = True, all_runs: bool = False) -> str:
         """Markdown for a bug report. Of several runs it shows a summary and examples, unless `all_runs`."""
+        if self._would_litter(run):
+            with Database(":memory:") as scratch:
+                return scratch.report(run, mask=mask, all_runs=all_runs)
         return self._ask(report.report, self.explain(run), mask=mask, every=all_runs)
 
     def digest(self, *, since: When | None = None, until: When | None = None) -> Digest:
@@ -367,6 +379,9 @@ class Database:
         with up_to_date(self.path) as reader:
             return question(reader, *arguments, **options)
 
+    def _would_litter(self, run: PathLike) -> bool:
+        return not (self._is_named or os.path.exists(self.path)) and _is_log(os.fspath(run))
+
     def _upgrade(self) -> None:
         """Opening a database of an older format brings it up to date."""
         self._ask(_silent)
@@ -400,7 +415,7 @@ class Database:
     def _found(self, run: PathLike, *, may_be_none: bool = False) -> Iterator[tuple[Reader, list[str]]]:
         """The runs that the user means, and the reader that found them."""
         name = os.fspath(run)
-        is_log = name == "-" or os.path.exists(expanded(name)[0])
+        is_log = _is_log(name)
         source_ids, errors = None, list[str]()
         if is_log and not os.path.isdir(self.path):
             source_ids = self._store(find_logs(self.path, [name], errors), errors)
@@ -457,6 +472,10 @@ def _runs_of_log(
         _log.warning("%s: %s", printable(name), nothing_in(count, first_lines))
         return []
     raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
+
+
+def _is_log(name: str) -> bool:
+    return name == "-" or os.path.exists(expanded(name)[0])
 
 
 def _absolute(path: PathLike) -> str:

@@ -208,6 +208,8 @@ def _with_positions(frame: pl.DataFrame, streams: list[Stream]) -> pl.DataFrame:
     frame = frame.with_columns(position=is_message.cum_sum().over("key") + before)
     for key, count, line in frame.group_by("key").agg(pl.col("position", "line_no").max()).iter_rows():
         streams[key].messages, streams[key].last_line = count, line
+    for key, line in frame.select("key", "line_no").filter(frame["level"] == "DEBUG").group_by("key").min().iter_rows():
+        streams[key].debug_line = streams[key].debug_line or line
     dated = frame.select("key", "line_no", "logged_at").drop_nulls()
     for key, line, date in dated.filter(pl.col("key").is_first_distinct()).iter_rows():
         streams[key].first_date = streams[key].first_date or (line, date)

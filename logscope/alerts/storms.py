@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 
-from logscope.answers.overview import problem_name
+from logscope.answers.explain import problem_name
 from logscope.answers.times import utc_now
 from logscope.diagnose.findings import counted
 from logscope.tables.core import Finding

@@ -1,5 +1,7 @@
 """One answer for each run: its outcome, the root cause, the lines that prove it, and what to change."""
 
+import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,6 +29,19 @@ _NEXT_STEP = (
 )
 # The rules of lines that say nothing of what a run was doing.
 _NOISE = ["blank", "fence", "python_warning", "exit_noise", "json_bracket", "table_rule", "wrapper"]
+_TITLES = {
+    "oom": "out of memory",
+    "context_overflow": "the context is too small",
+    "assert": "a failed assertion",
+    "crash": "a crash",
+    "device": "the GPU or its driver",
+    "error": "an error of no known cause",
+    "bad_argument": "a wrong setting",
+    "bad_file": "an unusable file",
+    "gpu_unused": "the GPU is not used",
+    "no_simd": "a build without AVX2",
+}
+_FIRST_PROBLEMS, _FIRST_QUOTES = 3, 3
 _SEVERITIES = ("failure", "warning", "note")
 _SLOW_STAGE = Rule("slow_stage", "slow_stage", "warning", "A stage took far longer than usual.", "stage")
 
@@ -48,6 +63,7 @@ class Point:
     stage: str | None = None
     occurrences: int = 1
     note: str | None = None  # what a user put on its fingerprint
+    fix: dict[str, object] | None = None  # the settings that the first remedy with any would change
 
     @property
     def is_counted(self) -> bool:
@@ -56,15 +72,15 @@ class Point:
 
     @property
     def label(self) -> str:
-        """Its kind, with its category, scope and count."""
-        remarks = [self.category] if self.category and self.category != self.kind else []
-        if self.severity == "failure":
-            remarks.append(f"{self.scope} scope")
-        if self.occurrences > 1:
-            remarks.append(f"{self.occurrences:,} times")
-        if self.inferred:
-            remarks.append("inferred")
-        return f"{self.kind} ({', '.join(remarks)})" if remarks else self.kind
+        """In plain words: its category, how often, and whether it is inferred."""
+        name = problem_name(self.kind, self.category)
+        remarks = [f"{self.occurrences:,} times"] * (self.occurrences > 1) + ["inferred"] * self.inferred
+        return _TITLES.get(name, name.replace("_", " ")) + (f" ({', '.join(remarks)})" if remarks else "")
+
+
+def problem_name(kind: str, category: str | None) -> str:
+    """The more exact of the two. Alone, "other" would say nothing."""
+    return next((name for name in (category, kind) if name and name != "other"), "error")
 
 
 @dataclass
@@ -120,6 +136,32 @@ class Explanation(Worded):
                 notes[point.message].append(str(point.line_no))
         for message, lines in notes.items():
             yield Text(message, f"Note ({'lines' if len(lines) > 1 else 'line'} {', '.join(lines)})")
+        yield from self._course()
+        yield Section("Figures that do not add up", [*map(_mismatch, self.mismatches)])
+        if self.checks_ok:
+            checked = counted(self.checks_ok, "other figure" if self.mismatches else "figure")
+            yield Text(f"{checked} derived again and found right.")
+        yield Text(f"From {self.path}, line {self.line_no}.", wraps=False)
+
+    def first_parts(self, run: str) -> Iterator[Part]:
+        """What happened, the lines that show it, and what to do. `run` is how another command can name this run."""
+        has_failed = self.outcome == "failed"
+        yield Text(
+            f"{self.status.upper()}  {self.name}  ({self.kind} run {self.run_id})", tone=self.outcome, wraps=False
+        )
+        shown = [point for point in self.problems if point.is_counted or not has_failed][:_FIRST_PROBLEMS]
+        yield from (self.section(point, _FIRST_QUOTES) for point in shown)
+        rest: list[Part] = [*map(_mismatch, self.mismatches[:_FIRST_PROBLEMS])]
+        if not has_failed or self.engines:
+            rest = [*self._course(), *rest]
+        if left := len(self.findings) + bool(self.root_cause) - len(shown):
+            rest.append(Text(f"--all shows {counted(left, 'more finding')}."))
+        if has_failed and self.root_cause and self.model and self.root_cause.kind in FAMILY_OF[self.kind].curable:
+            rest.append(Text(f"logscope replay {shlex.quote(run)} --try-fix", "To search for a cure", wraps=False))
+        yield from [GAP, *rest] if shown and rest else rest
+
+    def _course(self) -> Iterator[Part]:
+        """How the run went, and how far it got."""
         if self.summary:
             yield Text(self.summary)
         if self.last_line:
@@ -128,14 +170,10 @@ class Explanation(Worded):
             yield Text(self.next_step, "Next")
         if self.traffic:
             yield traffic_summary.section(self.traffic)
-        yield Section("Figures that do not add up", [*map(_mismatch, self.mismatches)])
-        if self.checks_ok:
-            checked = counted(self.checks_ok, "other figure" if self.mismatches else "figure")
-            yield Text(f"{checked} derived again and found right.")
-        yield Text(f"From {self.path}, line {self.line_no}.", wraps=False)
 
-    def section(self, point: Point) -> Section:
-        parts: list[Text | Quote] = [Text(point.message), *point.evidence]
+    def section(self, point: Point, most_quotes: int | None = None) -> Section:
+        nearest = sorted(point.evidence, key=lambda quote: abs(quote.line_no - point.line_no))[:most_quotes]
+        parts: list[Text | Quote] = [Text(point.message), *sorted(nearest, key=lambda quote: quote.line_no)]
         if point.advice:
             parts.append(Text(point.advice, "Advice"))
         if point.note:
@@ -207,6 +245,7 @@ def _add_findings(reader: Reader, found: dict[str, Explanation]) -> None:
             stage=finding.subject if finding.scope == "stage" and finding.severity != "note" else None,
             occurrences=finding.occurrences,
             note=notes.get(finding.fingerprint),
+            fix=json.loads(finding.fix) if finding.fix else None,
         )
         if finding.is_root:
             found[finding.run_id].root_cause = point

@@ -1,6 +1,7 @@
 """Listings, and finding the runs that a user means."""
 
 from datetime import date
+from difflib import get_close_matches
 
 import polars as pl
 
@@ -22,6 +23,21 @@ def runs(reader: Reader, outcome: str | None, kind: str | None, since: date | No
             AND ($3::TIMESTAMP IS NULL OR started_at >= $3)
         ORDER BY started_at DESC NULLS LAST, path, generation, line_no"""
     return reader.select(query, [outcome, kind, since])
+
+
+def tables(reader: Reader, name: str | None) -> pl.DataFrame:
+    listed = reader.select("""FROM (
+        SELECT table_name AS name, 'table' AS type, comment AS meaning FROM duckdb_tables()
+        UNION ALL SELECT view_name, 'view', comment FROM duckdb_views() WHERE NOT internal
+    ) WHERE NOT starts_with(name, 'logscope_') ORDER BY type, name""")
+    if name is None:
+        return listed
+    if name.lower() not in listed["name"]:
+        close = get_close_matches(name.lower(), listed["name"].to_list())
+        raise LogscopeError(f"{name}: no such table or view; try {', '.join(close) or '`logscope tables`'}")
+    query = """SELECT column_name AS name, data_type AS type, comment AS meaning FROM duckdb_columns()
+        WHERE table_name = lower(?) AND NOT internal ORDER BY column_index"""
+    return reader.select(query, [name])
 
 
 def by_sources(reader: Reader, source_ids: list[str]) -> list[str]:

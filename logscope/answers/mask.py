@@ -32,6 +32,8 @@ _HEX = "[0-9a-f]{1,4}"
 _DOMAINS = "com|net|org|io|ai|dev|cloud|local|internal|lan|corp|edu|example|gov|app|uk|de|fr|nl|ch|eu|us|ca|jp|cn|ru|br"
 _HOMES = r"/home[0-9]?|/Users|[A-Z]:[\\/]+Users|(?<![\w.])(?:/run)?/media|/scratch[0-9]?(?:/users?|/gpfs)?"
 _HOME = re.compile(rf"""(?i)((?:{_HOMES})[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]+)""")
+# The address that a remedy gives, which holds only a program's own words.
+_SEARCH = re.compile(r"(?<=it: )(https://github\.com/[\w.-]+/[\w.-]+/issues\?q=[A-Za-z_.+-]+(?!\S))")
 _BYTES = re.compile(r'("MESSAGE" ?: ?)\[([0-9, ]+)\]?')
 _TOKEN_STARTS = (
     "sk-|hf_|gh[pousr]_|github_pat_|gl(?:pat|dt|rt|cbt|ptt|oas)-|AKIA|ASIA|AIza|ya29\\.|GOCSPX-|xox[abpr]-|eyJ"
@@ -99,6 +101,13 @@ class Masking:
         return cls(for_operators, [_loaded(row.name, row.text) for row in reader.rows(UserGrammar)])
 
     def __call__(self, text: str) -> str:
+        pieces = _SEARCH.split(text)
+        pieces[::2] = map(self._masked, pieces[::2])
+        if any(piece.endswith("<prompt>") for piece in pieces[:-1:2]):  # then the address is part of a user's text
+            return self._masked(text)
+        return "".join(pieces)
+
+    def _masked(self, text: str) -> str:
         text = _BYTES.sub(_as_text, text)
         names = dict.fromkeys(self.hosts, "<host>") | dict.fromkeys({*self.users, *home_users(text)}, "<user>")
         for prompt in self.prompts:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from logscope.answers.explain import Explanation, Point
+from logscope.answers.explain import Explanation, Point, problem_name
 from logscope.answers.notes import SHORTEST_PREFIX
 from logscope.answers.parts import GAP, Part, Table, Text, known, one_line
 from logscope.diagnose.findings import counted
@@ -39,11 +39,6 @@ class Group:
         return [sentence for sentence in said if sentence]
 
 
-def problem_name(kind: str, category: str | None) -> str:
-    """The more exact of the two. Alone, "other" would say nothing."""
-    return next((name for name in (category, kind) if name and name != "other"), "error")
-
-
 def _names(noun: str, values: list[str | None]) -> str:
     counts = Counter(values)
     if set(counts) == {None}:
@@ -65,7 +60,7 @@ def parts(found: Sequence[Explanation], asked: str, *, every: bool) -> Iterator[
         yield from map(Text, (headline(found), *group.details()))
         shown = found if every else group.members[:1]
     elif len(found) == 1:
-        yield from found[0].parts()
+        yield from found[0].parts() if every else found[0].first_parts(found[0].run_id if asked == "-" else asked)
         return
     else:
         yield Text(headline(found), tone="plain")
@@ -74,7 +69,12 @@ def parts(found: Sequence[Explanation], asked: str, *, every: bool) -> Iterator[
             yield Table(("runs", "severity", "problem", "fingerprint", "example run", "note"), [*map(_row, grouped)])
         shown = found if every else examples(found)
     for explanation in shown:
-        yield from (GAP, Text("-" * 40), *explanation.parts())
+        yield from (GAP, Text("-" * 40))
+        if every:
+            yield from explanation.parts()
+        else:
+            yield from explanation.first_parts(explanation.run_id)
+            yield Text(f"From {explanation.path}, line {explanation.line_no}.", wraps=False)
     if len(shown) < len(found):
         yield from (GAP, Text(f"{how_many(shown, found)} --all prints every run."))
 

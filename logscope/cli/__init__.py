@@ -4,11 +4,12 @@ import atexit
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
 
-from logscope.cli.output import tell
+from logscope.cli import output
 from logscope.errors import LogscopeError
 
 
@@ -16,12 +17,15 @@ def run(arguments: Sequence[str]) -> int:
     """One command, with its exit status. It leaves the process as it finds it."""
     from logscope.cli.commands import app
 
+    output.has_printed_json = False
     try:
         app(arguments, prog_name="logscope")
     except SystemExit as stop:
         return int(stop.code or 0)
     except LogscopeError as error:
-        tell(f"error: {error}")
+        output.tell(f"error: {error}")
+        if re.search(r"--format[ =]json\b", " ".join(arguments).partition(" -- ")[0]) and not output.has_printed_json:
+            output.print_json({"error": str(error)})
         return 1
     finally:
         sys.stdout.flush()

@@ -1,5 +1,6 @@
 """Commands that answer questions."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -9,8 +10,17 @@ from logscope.cli import output
 from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Kind, Mask, Rows, Text, Zone
 
 commands = typer.Typer()
-Runs = Annotated[str, typer.Argument(metavar="RUN", help=f"{RUN_HELP} Also a folder, or a failure's fingerprint.")]
-Every = Annotated[bool, typer.Option("--all", help="Of several runs, print every one, not an example of each group.")]
+Runs = Annotated[
+    str | None,
+    typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} Also a folder, or a failure's fingerprint. Default: a pipe."),
+]
+Every = Annotated[bool, typer.Option("--all", help="Print every finding, and of several runs every one.")]
+
+
+def _or_pipe(run: str | None) -> str:
+    if run is None and sys.stdin.isatty():
+        raise typer.BadParameter("give RUN, or pipe a log in.")
+    return "-" if run is None else run
 
 
 @commands.command()
@@ -22,6 +32,16 @@ def sql(
 ) -> None:
     """Run one read-only query."""
     output.print_frame(logscope.open(db).sql(query, timeout_s=timeout), form)
+
+
+@commands.command()
+def tables(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A table or view.")] = None,
+    db: Db = None,
+    form: Rows = "table",
+) -> None:
+    """List the tables and views, or the columns of one, with their meanings."""
+    output.print_frame(logscope.open(db).tables(name), form)
 
 
 @commands.command()
@@ -49,11 +69,11 @@ def unparsed(
 
 
 @commands.command()
-def explain(run: Runs, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text") -> None:
+def explain(run: Runs = None, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text") -> None:
     """Say why a run failed or where its time went."""
     from logscope.answers import overview
 
-    explanations = logscope.open(db).explain(run)
+    explanations = logscope.open(db).explain(run := _or_pipe(run))
     if form == "json":
         output.print_json(explanations)
     else:
@@ -88,8 +108,8 @@ def compare(
 
 @commands.command()
 def report(
-    run: Runs, mask: Mask = True, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text"
+    run: Runs = None, mask: Mask = True, every: Every = False, tz: Zone = None, db: Db = None, form: Text = "text"
 ) -> None:
     """Write a Markdown summary for a bug report."""
-    markdown = logscope.open(db).report(run, mask=mask, all_runs=every or form == "json")
+    markdown = logscope.open(db).report(_or_pipe(run), mask=mask, all_runs=every or form == "json")
     output.print_json({"markdown": markdown}) if form == "json" else print(markdown, end="")

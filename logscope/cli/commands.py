@@ -10,7 +10,7 @@ from logscope.cli import asking, fleet, replaying, storing
 app = typer.Typer(
     help="Parse, explain and replay the logs of language-model pipelines and llama.cpp.",
     no_args_is_help=True,
-    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _QUIET_S = 1.0
 _PLAIN_EVERY_S = 5.0
+has_printed_json = False  # then a failed gate adds no second document
 
 
 def tell(text: str) -> None:
@@ -33,6 +34,8 @@ def print_parts(parts: Iterable[Part]) -> None:
 
 
 def print_json(value: object) -> None:
+    global has_printed_json
+    has_printed_json = True
     print(json.dumps(value, indent=2, default=lambda own: own.isoformat() if isinstance(own, date) else asdict(own)))
 
 

@@ -1,7 +1,7 @@
 """What a known cause means. That is written above its rule in the grammar, beside the words that it matches:
 
     //= oom, weight=gave_up, quotes: The message.
-    //- A sentence of advice, such as to lower {n_ctx}.
+    //- if amd: A remedy, such as to lower {n_ctx}.
 
 The kind comes first, and then any other fields of ErrorRule. A line goes on in one that begins with `//    `.
 """

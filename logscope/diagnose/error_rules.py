@@ -30,12 +30,12 @@ class Rank(IntEnum):
 
 @dataclass(frozen=True)
 class ErrorRule:
-    """`advice` is sentences. One that names a {setting} which the user's program lacks is left out."""
+    """`advice` is remedies, as remedies.py describes them."""
 
     name: str
     kind: str
     message: str
-    advice: tuple[str, ...] = ("{fuller_log}",)
+    advice: tuple[str, ...] = ()
     weight: Weight = Weight.ERROR
     rank: Rank | None = Rank.KNOWN  # None leaves it to the shape
     quotes: bool = False  # its words vary: the message quotes them, and they tell two problems apart

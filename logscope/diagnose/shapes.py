@@ -5,15 +5,37 @@ from dataclasses import replace
 from logscope.diagnose.causes import CAUSES
 from logscope.diagnose.error_rules import ErrorRule, Rank, Weight, by_name
 
-_READ_ON = ("If the line names something that you can change, start there.", "{fuller_log}")
-_REPORT = ("Try a newer version; if it stays, report the line with the model and the settings.", "{fuller_log}")
+_ELSEWHERE = (
+    "if llama_swap: llama-swap only saw it end: the reason is in the upstream's own log, at /logs/stream/upstream.",
+    "if docker_runner: Update Docker Desktop and the GPU's driver; `docker model logs` has the engine's own lines.",
+)
+NO_REMEDY = (
+    *_ELSEWHERE,
+    "logscope knows no remedy for this error.",
+    "{fuller_log}",
+    "Others may have met it: {search}",
+)
+_WORK_AROUND = ("Until it is fixed, try without {features}.", "{update}")
+_BUG = (
+    *_ELSEWHERE,
+    "This is likely a bug in the engine itself; search for it: {search}",
+    *_WORK_AROUND,
+    "{fuller_log}",
+)
+# What Python raises when code is wrong, as against a setting or the machine.
+BUG_IN_PYTHON = (
+    "This is a bug in the program, or it has a library of a version that it does not expect.",
+    "Search for it: {search}",
+    "if \"Config' object\": The model's config is read by transformers, so install the version that the engine pins.",
+    *_WORK_AROUND,
+)
 
 
 def _shape(rule: str, message: str, weight: Weight = Weight.ERROR, rank: Rank = Rank.LINE) -> ErrorRule:
-    return ErrorRule(rule, "other", message, _READ_ON, weight, rank, quotes=True)
+    return ErrorRule(rule, "other", message, NO_REMEDY, weight, rank, quotes=True)
 
 
-def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _REPORT, rank: Rank = Rank.LINE) -> ErrorRule:
+def _death(rule: str, kind: str, message: str, advice: tuple[str, ...] = _BUG, rank: Rank = Rank.LINE) -> ErrorRule:
     return ErrorRule(rule, kind, message, advice, Weight.DIED, rank, quotes=True)
 
 
@@ -41,7 +63,14 @@ SHAPES = by_name(
         "segfault",
         "crash",
         "The process crashed on a memory fault.",
-        ("Try {gpu_layers:0} to rule out the GPU.", "For images, try {projector_on_cpu}.", *_REPORT),
+        (
+            *_ELSEWHERE,
+            "if has_projector: Try {projector_on_cpu}.",
+            "Try {gpu_layers:0}; if that cures it, update the GPU's driver.",
+            "if windows, not docker_runner: Install the latest Microsoft Visual C++ Redistributable.",
+            *_WORK_AROUND,
+            "{fuller_log}",
+        ),
         Weight.DIED,
         Rank.LINE,
     ),
@@ -49,13 +78,16 @@ SHAPES = by_name(
         "oom_killed",
         "oom",
         "The process was killed, most likely for its memory.",
-        ("Check the kernel log (dmesg) and any memory limit, then try freeing RAM, adding swap or a smaller model.",),
+        (
+            "if long_context: Try {n_ctx:4096}, as the cache for {long_context:,} tokens takes memory too.",
+            "Check the kernel log (dmesg) and any memory limit, then try freeing RAM, adding swap or a smaller model.",
+        ),
         Weight.DIED,
         Rank.LINE,
         inferred=True,
     ),
-    _death("aborted", "crash", "The process was aborted.", ("{fuller_log}",), Rank.FOLLOW_ON),
-    _death("uncaught", "crash", "An exception that nothing caught ended the process.", _READ_ON, Rank.THROWN),
+    _death("aborted", "crash", "The process was aborted.", (*_ELSEWHERE, "{fuller_log}"), Rank.FOLLOW_ON),
+    _death("uncaught", "crash", "An exception that nothing caught ended the process.", NO_REMEDY, Rank.THROWN),
     _death("panic", "crash", "The program panicked.", rank=Rank.THROWN),
     _death("stack_dump", "crash", "The program died and printed its stack.", rank=Rank.FOLLOW_ON),
     _shape("fatal_error", "The program gave up.", Weight.GAVE_UP),
@@ -63,7 +95,7 @@ SHAPES = by_name(
     _shape("failed_exit", "The program reported an error.", rank=Rank.THROWN),
     replace(
         _shape("exit_status", "A process ended with an error.", Weight.GAVE_UP, Rank.FOLLOW_ON),
-        advice=("{fuller_log}",),
+        advice=(*_ELSEWHERE, "{fuller_log}"),
     ),
     _shape("failed_command", "A command failed.", Weight.GAVE_UP),
     _death("windows_crash", "crash", "The process ended with one of Windows' crash statuses.", rank=Rank.FOLLOW_ON),

@@ -43,6 +43,7 @@ class Stream:
     next_starts: dict[str, int] = field(default_factory=dict)  # by kind, where the next process of its name began
     last_start: tuple[int, int] = (0, 0)  # a line, and how many runs began on it
     first_date: tuple[int, datetime] | None = None  # and its line
+    debug_line: int | None = None  # its first at that level
     host: "Stream | None" = None  # for an engine's stream
     engines: dict[str, OpenRun] = field(default_factory=dict)  # for a host's stream, by address; the oldest first
 
@@ -70,6 +71,7 @@ class Assembly:
             run.last_known = run.position = min(run.position, position)
             if not run.next_line:
                 run.position = position
+            run.is_verbose = stream.debug_line is not None and stream.debug_line <= run.line
             run.close()
             run.row.name = run.row.name or stream.source.path.replace("\\", "/").rpartition("/")[2]
             if stream.first_date and run.row.line_no == min(stream.first_lines.values()):

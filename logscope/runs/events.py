@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
 import polars as pl
 
-from logscope.diagnose.error_rules import ERROR_LEVELS, MILD_LEVELS, Weight
+from logscope.diagnose.error_rules import ERROR_LEVELS, MILD_LEVELS, Rank, Weight
 from logscope.parse.engines import Engine
 from logscope.parse.grammar import Rule
+from logscope.parse.loose import LooseMatcher
 from logscope.parse.matching import PASSES, Grammars, Matcher
 from logscope.parse.records.unwrap import Record
 from logscope.parse.routing import route
@@ -50,6 +52,16 @@ class Dispatcher:
             lambda rule, owners: "waits" in rule.marks or len(owners) < len(families), pl.Boolean
         )
         self._is_catch_all = matcher.trait(lambda rule, _: rule.grammar in matcher.catch_alls, pl.Boolean)["line"]
+        self._causes = {
+            rule: family.error_rules[rule.name]
+            for family in families
+            for grammar in cause_grammars([family])
+            for rule in grammar.rules
+            if family.error_rules[rule.name].rank != Rank.FOLLOW_ON
+        }
+        # A family with no causes of its own may be any engine, with none of that engine's other lines.
+        owned = (cause_grammars([family] if family.causes else families) for family in families)
+        self._loose = [LooseMatcher([r for g in own for r in g.rules if r in self._causes]) for own in owned]
 
     def _weight(self, rule: Rule, owners: list[int]) -> int | None:
         error_rule = self.families[owners[-1]].error_rules.get(rule.name)
@@ -136,6 +148,11 @@ class Dispatcher:
             family = self.families[number]
             shape, cause = (None if n is None else family.error_rules.get(self.matcher.rules[n].name) for n in rules)
             values = fields[rules[0], text] | fields[rules[1], text]
+            is_plain = shape.weight >= Weight.SUSPECT if shape else level in ERROR_LEVELS
+            if is_plain and not cause and (loose := self._loose[number].match(text)):
+                # It names the error, and leaves the verdict to the error's shape.
+                cause = replace(self._causes[loose[0]], weight=Weight.NONE, lasts_as=None, is_final=False)
+                values = values | loose[1]
             events.append((family, "", family.run.on_error, (shape, cause, level, text, values), True))
         return hits["place"], events
 

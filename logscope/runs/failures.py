@@ -1,29 +1,33 @@
-"""A run's incidents as findings: the line that began each, and a remedy in the words of the user's program."""
+"""A run's incidents as findings: the line that began each, and the remedies that fit, in its program's words."""
 
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from logscope.diagnose.error_rules import Rank, Weight
+from logscope.diagnose.error_rules import ErrorRule, Rank, Weight
 from logscope.diagnose.findings import Found, Rule, quote
 from logscope.diagnose.fingerprint import shape_of
 from logscope.diagnose.incidents import Incident
-from logscope.diagnose.remedies import UNKNOWN_PROGRAM, Program
+from logscope.diagnose.knowledge import looked_up
+from logscope.diagnose.remedies import UNKNOWN_PROGRAM, Program, Remedy
+from logscope.diagnose.shapes import BUG_IN_PYTHON, NO_REMEDY, SHAPES
 from logscope.runs.open_run import OpenRun
 from logscope.tables.core import Finding
 
 _MOST_EVIDENCE = 6
+_PYTHONS_OWN = re.compile(r"\b(Attribute|Name|UnboundLocal|Index|Key|Type|ZeroDivision)Error\b")
 NO_CAUSE = "The log does not hold the cause."
 STOPPED = Rule("stopped", "stopped", "note", "A run that shows no finished work ends in an orderly shutdown.")
 
 
 @dataclass
 class Answer:
-    """A cause's message and advice, which a family may change to fit the log's own figures."""
+    """A cause's message and remedies, which a family may change to fit the log's own figures."""
 
     message: str
     advice: tuple[str, ...]
     kind: str
-    fix: dict[str, object] = field(default_factory=dict)
+    facts: dict[str, object] = field(default_factory=dict)
     moot: list[str] = field(default_factory=list)  # settings that it would not help to change
 
 
@@ -35,26 +39,51 @@ def failures(
     for decision in run.diagnosis.decided.values():
         incident, severity = decision.incident, decision.severity
         rule = incident.most_specific.rule
-        answer = Answer(rule.message, rule.advice, rule.kind)
+        answer = Answer(rule.message, rule.advice, rule.kind, moot=["fuller_log"] if run.is_verbose else [])
+        if rule.name == "exception" and _PYTHONS_OWN.search(incident.most_specific.text):
+            answer.advice = BUG_IN_PYTHON
         if refine:
             refine(incident, answer)
         sentences = [answer.message, *_quotations(incident), decision.ending]
         if incident.count > 1:
             sentences.append(f"It happened {incident.count:,} times.")
-        advice = program.without(answer.moot).say(*answer.advice) or program.say("{fuller_log}")
+        remedies = [] if severity == "note" else _remedies(program, incident, answer)
+        fixes = [remedy.settings for remedy in remedies if remedy.settings and severity == "failure"]
         found = Found(
             line=incident.root.line,
             message=" ".join(filter(None, sentences)),
-            advice=None if severity == "note" else advice,
+            advice=" ".join(remedy.text for remedy in remedies) or None,
             evidence=evidence(incident),
             inferred=rule.inferred or (severity == "failure" and incident.weight < Weight.ERROR),
             signature=incident.problem[1],
             scope=decision.scope,
-            category=answer.kind,
+            category=category(replace(rule, kind=answer.kind)),
             occurrences=incident.count,
-            fix=answer.fix if severity == "failure" else None,
+            fix=fixes[0] if fixes else None,
         )
         yield Rule(rule.name, _kind(incident, severity, answer.kind), severity, rule.message).finding(run.id, found)
+
+
+def _remedies(program: Program, incident: Incident, answer: Answer) -> list[Remedy]:
+    named = incident.most_specific
+    words = [error.text for error in (named, *incident.errors)]
+    facts = replace(program.facts(), words=words).plus(**answer.facts)
+    facts = facts.plus(**looked_up(program, facts, named.words))
+    program = program.without(answer.moot)
+    return program.remedies(answer.advice, facts) or program.remedies(NO_REMEDY, facts)
+
+
+def advice_for(incident: Incident) -> str:
+    """In plain words, for a family that words its own findings."""
+    rule = incident.most_specific.rule
+    remedies = _remedies(UNKNOWN_PROGRAM, incident, Answer(rule.message, rule.advice, rule.kind, moot=["fuller_log"]))
+    return " ".join(remedy.text for remedy in remedies)
+
+
+def category(rule: ErrorRule) -> str:
+    """A known cause that is of none of the kinds goes by its own name."""
+    is_known = rule.name not in SHAPES and rule.rank != Rank.FOLLOW_ON
+    return rule.name if rule.kind == "other" and is_known else rule.kind
 
 
 def _kind(incident: Incident, severity: str, kind: str) -> str:

@@ -64,6 +64,7 @@ class Family:
     fleet: Fleet = field(default_factory=Fleet)
     findings: RuleSet = field(default_factory=RuleSet)
     checks: CheckSet = field(default_factory=CheckSet)
+    curable: tuple[str, ...] = ()  # the kinds of failure for which replay can search for a cure
     # Sentences about each of these runs, as (run id, sentence).
     summary: Callable[[Queries, list[str]], Iterable[tuple[str, str]]] = lambda *_: ()
     setup: Callable[[Queries, str], Setup] = lambda *_: Setup()

@@ -61,6 +61,7 @@ class OpenRun:
         self.is_listening = False
         self.shared_line: int | None = None  # where another server in the same stream became ready
         # Known when the run closes:
+        self.is_verbose = False  # its log is at the debug level
         self.last_known = 0  # the position of its last event
         self.next_line: int | None = None  # where the stream's next run begins
         self.restart_line: int | None = None  # where the same process starts again

@@ -164,7 +164,7 @@ def test_another_instruction_set_is_not_the_same_machine(db, write, make_tiny):
 
 
 def test_cuda_runs_or_says_how_to_get_it(db):
-    if models.inspect(None).facts.has_gpu:
+    if models.inspect(None)[0].has_gpu:
         assert db.replay(OK, device="cuda", repeats=1).device == "cuda"
     else:
         with pytest.raises(logscope.LogscopeError, match="DGGML_CUDA=on"):

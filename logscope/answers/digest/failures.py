@@ -25,7 +25,7 @@ from logscope.answers.digest.shares import (
     odds_of_hits,
 )
 from logscope.answers.digest.window import Window, common_model
-from logscope.answers.overview import problem_name
+from logscope.answers.explain import problem_name
 from logscope.diagnose.findings import counted
 from logscope.store.reader import Reader
 

@@ -33,6 +33,7 @@ FAMILY = Family(
     fleet=FLEET,
     findings=RULES,
     checks=CHECKS,
+    curable=("oom", "context_overflow", "crash", "assert", "unsupported_model"),
     summary=summary,
     setup=setup,
     compared_settings=comparison.settings,

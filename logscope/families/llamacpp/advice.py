@@ -28,17 +28,10 @@ _PARTS = {
     "vision": ("projector", "{projector}"),
     "CLIP": ("projector", "{projector}"),
 }
-# What the table's own advice changes.
-_FIXES: dict[str, dict[str, object]] = {
-    "oom_compute": {"n_ubatch": 64},
-    "device_lost": {"n_ubatch": 128},
-    "metal_timeout": {"n_ubatch": 128},
-    "quantized_v_cache": {"flash_attn": True},
-    "cache_type_unfit": {"type_k": "f16", "type_v": "f16"},
-}
 _HIDES_THE_LOAD = ("ollama", "lmstudio", "koboldcpp", "python")
 _CONTEXT_STEP = 256
 _AMPLE_FACTOR = 3
+_USUAL_HEADS, _SAFE_CONTEXT = 32, 8192
 _RESERVE_MIB = 1024  # for compute buffers and the rest of the system
 
 
@@ -49,7 +42,6 @@ def failures(run: LlamaRun) -> Iterator[Finding]:
 
 def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     cause = incident.most_specific.rule
-    answer.fix = _FIXES.get(cause.name, {})
     if refiner := _REFINERS.get(cause.name):
         refiner(run, incident, answer)
     if cause.kind in ("unsupported_model", "bad_file", "missing_file"):
@@ -61,13 +53,13 @@ def _refine(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 
 def _drop_needless_advice(run: LlamaRun, answer: Answer) -> None:
-    """Drop the advice to lower the batch size where it is that low already."""
-    config, advised = run.config, answer.fix.get("n_ubatch")
-    if config.n_ubatch and isinstance(advised, int) and "n_batch" not in answer.fix and config.n_ubatch <= advised:
-        answer.moot, answer.fix = ["n_ubatch"], {}
+    """Nothing is to be lowered that is that low already."""
+    config = run.config
+    if any(f"{{n_ubatch:{low}}}" in " ".join(answer.advice) for low in (64, 128) if (config.n_ubatch or 512) <= low):
+        answer.moot.append("n_ubatch")
     is_on_cpu = run.load.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.load.buffers)
     if config.gpu_layers == 0 or is_on_cpu:
-        answer.moot.append("gpu_layers")
+        answer.moot += ["gpu_layers", "fit_itself"]
 
 
 def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -80,18 +72,10 @@ def _name_the_part(run: LlamaRun, incident: Incident, answer: Answer) -> None:
 
 
 def _not_gguf(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    if actual := next((name for magic, name in _FILE_BY_MAGIC.items() if magic in incident.root.text), None):
+    if "-dimensional" in incident.root.text:
+        answer.message = "The model file is in an old GGML format, which this build misreads."
+    elif actual := next((name for magic, name in _FILE_BY_MAGIC.items() if magic in incident.root.text), None):
         answer.message = f"The model file is not GGUF: it looks like {actual}."
-
-
-def _quantize_error(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    if "iostream" not in incident.root.text:
-        answer.advice = ("If the line names something that you can change, start there.",)
-
-
-def _bad_argument(run: LlamaRun, incident: Incident, answer: Answer) -> None:
-    if any(flag in incident.root.text for flag in ("flash-attn", '"-fa"', "argument: on")):
-        answer.advice += ("Since build 6325 -fa takes on, off or auto; before that it stands alone.",)
 
 
 def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -99,7 +83,8 @@ def _crash(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     is_excerpt = not (run.load.markers or config.command) and (run.row.line_no < incident.root.line or run.next_line)
     shows_load = config.model_path or run.load.buffers or run.did_work or config.gpu
     if not (config.tool in _HIDES_THE_LOAD or shows_load or is_excerpt):
-        answer.advice = ("The log shows no load, so try another build or version for this system.", "{fuller_log}")
+        answer.advice = ("if not docker_runner: The log shows no load, so try another build.", *answer.advice)
+        answer.moot.append("gpu_layers")
 
 
 def _killed(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -136,7 +121,6 @@ def _longer_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     slots = 1 if is_whole else config.n_slots or 1
     needed = slots * min((tokens // _CONTEXT_STEP + 2) * _CONTEXT_STEP, config.n_ctx_train or 2**62)
     answer.advice = (f"Set {{n_ctx:{needed}}}{f' for {slots} slots' if slots > 1 else ''}, or shorten the prompt.",)
-    answer.fix = {"n_ctx": needed}
 
 
 def _larger_batch(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -145,7 +129,7 @@ def _larger_batch(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         words = program_of(run).words
         has_two = words["n_batch"] != words["n_ubatch"]
         both = f"Set {{n_batch:{needed}}}" + (f" and {{n_ubatch:{needed}}}" if has_two else "")
-        answer.advice, answer.fix = (f"{both}, or split the text.",), {"n_batch": needed, "n_ubatch": needed}
+        answer.advice = (f"{both}, or split the text.",)
 
 
 def _asked_mib(incident: Incident) -> float | None:
@@ -161,26 +145,28 @@ def _is_on_cpu(incident: Incident) -> bool:
 def _smaller_context(run: LlamaRun, incident: Incident, answer: Answer) -> None:
     """The cache grows in step with the context, so the failed size tells what another would need."""
     config, asked, on_cpu = run.config, _asked_mib(incident), _is_on_cpu(incident)
-    context = config.n_ctx or config.n_ctx_slot
+    context = config.n_ctx or config.n_ctx_slot or run.load.sequence_context
     if not asked or not context or context <= _CONTEXT_STEP:
         return
     free = config.host_free_mib if on_cpu else config.gpu_free_mib
     weights = sum(b.size_mib or 0 for b in run.load.buffers if b.purpose == "model" and b.on_gpu != on_cpu)
     room = free - weights - _RESERVE_MIB if free else None
-    per_token = asked / context
+    per_token, trained = asked / context, config.n_ctx_train or context
+    # The compute buffer holds a mask over the context and, without flash attention, each head's scores.
+    heads = 0 if config.flash_attn else config.n_head or _USUAL_HEADS
+    compute_per_token = (config.n_ubatch or 512) * (heads + 2) * 4 / 2**20
     if room is not None and 0 < room < asked:
-        length, why = min(room / per_token, config.n_ctx_train or context), f"fits the {free:,.0f} MiB that were free"
-    elif config.n_ctx_train and config.n_ctx_train < context:
-        length, why = config.n_ctx_train, "is the length the model was trained for"
+        length = min(room / (per_token + compute_per_token), trained)
+        why = f"fits the {free:,.0f} MiB that were free, with its compute buffer"
     else:
-        length, why = context / 16, "is a guess, as the log does not say how much memory was usable"
+        length = min(context / 4, trained, _SAFE_CONTEXT)
+        why = "is a cautious start, as the log does not say how much memory was usable"
     fitting = max(_CONTEXT_STEP, int(length) // _CONTEXT_STEP * _CONTEXT_STEP)
     each = fitting // (config.n_slots or 1) if config.tool == "ollama" else fitting  # Ollama's is for one request
     answer.advice = (
         f"Try {{n_ctx:{each}}}, which needs {fitting * per_token:,.0f} MiB and {why}.",
         f"A context of {context:,} asked for {asked:,.0f} MiB.",
     )
-    answer.fix = {"n_ctx": fitting}
 
 
 def _fewer_layers(run: LlamaRun, incident: Incident, answer: Answer) -> None:
@@ -194,18 +180,14 @@ def _fewer_layers(run: LlamaRun, incident: Incident, answer: Answer) -> None:
         return
     fitting = int(layers * (free - _RESERVE_MIB) / asked)
     answer.advice = (
+        "{fit_itself}",
         f"Try {{gpu_layers:{fitting}}}, or a smaller quantisation: the layers asked for {asked:,.0f} MiB, and "
         f"{free:,.0f} MiB were free.",
-        "{fit_itself}",
     )
-    answer.fix = {"gpu_layers": fitting}
 
 
 _REFINERS = {
     "not_gguf": _not_gguf,
-    "quantize_error": _quantize_error,
-    "bad_argument": _bad_argument,
-    "stray_argument": _bad_argument,
     "segfault": _crash,
     "oom_killed": _killed,
     "runner_killed": _killed,

@@ -23,6 +23,7 @@ RULES.rule("slow_for_device")(speed.slow_for_device)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5
 _SPARE_MIB = 2048
+_SPLITS_A_LAYER = 3  # experts on the CPU cost two
 
 
 def _say(run: LlamaRun, *sentences: str) -> str:
@@ -38,6 +39,11 @@ def _weights_only_on_cpu(run: LlamaRun) -> bool:
 def _is_fully_offloaded(run: LlamaRun) -> bool:
     layers = run.config.gpu_layers
     return bool(layers) and layers == run.config.gpu_layers_max and not _weights_only_on_cpu(run)
+
+
+def _spare_mib(run: LlamaRun) -> float | None:
+    used = sum(buffer.size_mib or 0 for buffer in run.load.buffers if buffer.on_gpu)
+    return run.config.gpu_free_mib - used if run.config.gpu_free_mib else None
 
 
 def _got_to_work(run: LlamaRun) -> bool:
@@ -79,8 +85,11 @@ def _gpu_refused(run: LlamaRun) -> Found | None:
         return Found(unsupported.line, message, advice, signature="unsupported")
     if failed:
         advice = (
-            "Check that the process sees the GPU (nvidia-smi, CUDA_VISIBLE_DEVICES). In a container, try restarting "
-            "it; for Docker, add native.cgroupdriver=cgroupfs to exec-opts."
+            "Check that rocm-smi sees the GPU, and that the user is in the groups video and render. A container needs "
+            "--device /dev/kfd --device /dev/dri."
+            if "ROCm" in failed.text or program_of(run).facts().get("amd")
+            else "Check that the process sees the GPU (nvidia-smi, CUDA_VISIBLE_DEVICES). After a suspend, reload the "
+            "module nvidia_uvm. Restart a container; for Docker, add native.cgroupdriver=cgroupfs to exec-opts."
         )
         return Found(
             failed.line, "The GPU runtime failed to start, so the model runs on the CPU.", advice, signature="init"
@@ -128,10 +137,17 @@ def partial_offload(run: LlamaRun) -> Iterator[Found]:
     done, total, context = config.gpu_layers, config.gpu_layers_max, config.n_ctx or config.n_ctx_slot
     advice = [f"Lower {{n_ctx}}{f' from {context:,}' if context else ''}, which takes VRAM from the layers."]
     if done and total and done < total and not _weights_only_on_cpu(run):
+        message, spare = f"Only {done} of {total} layers are on the GPU; the rest set the pace.", _spare_mib(run)
+        on_gpu = sum(buffer.size_mib or 0 for buffer in run.load.buffers if buffer.on_gpu)
+        if spare and on_gpu and spare - _SPARE_MIB / 2 > on_gpu / done * (total - done):
+            said = _say(
+                run, f"Set {{gpu_layers:{total}}}: about {spare:,.0f} MiB of VRAM are free, and all layers fit."
+            )
+            yield Found(run.line_of("gpu_layers"), message, said, fix={"gpu_layers": total})
+            return
         # A program that chooses the layers itself has already taken as many as fit.
         if not (run.load.fits_itself or config.tool == "ollama"):
             advice.append(f"If VRAM is free, try {{gpu_layers:{total}}}.")
-        message = f"Only {done} of {total} layers are on the GPU; the rest set the pace."
         yield Found(run.line_of("gpu_layers"), message, _say(run, *advice, "Or take a smaller quantisation."))
     elif run.ollama.cpu_share and 0 < run.ollama.cpu_share[1] < 100:
         line, share = run.ollama.cpu_share
@@ -146,13 +162,14 @@ def experts_on_cpu(run: LlamaRun) -> Iterator[Found]:
         return
     config, weights = run.config, [buffer for buffer in run.load.buffers if buffer.purpose == "model"]
     on_gpu = sum(buffer.size_mib or 0 for buffer in weights if buffer.on_gpu)
-    used = sum(buffer.size_mib or 0 for buffer in run.load.buffers if buffer.on_gpu)
-    spare = config.gpu_free_mib - used if config.gpu_free_mib else None
+    spare = _spare_mib(run)
     if spare is not None and spare < _SPARE_MIB:
         advice = ["The GPU is full, so only a smaller quantisation or a lower {n_ctx} makes room for more of them."]
     else:
         room = f"About {spare:,.0f} MiB of VRAM are free, so" if spare else "If VRAM is free,"
         advice = [f"{room} keep fewer experts on the CPU.", "Use {experts_on_cpu}, with as low a number as fits."]
+    if (splits := config.graph_splits or 0) > _SPLITS_A_LAYER * (config.gpu_layers or splits):
+        advice.insert(0, f"{splits} graph splits mean much copying: override only the experts, and keep layers whole.")
     yield Found(
         next(buffer.line_no for buffer in weights if not buffer.on_gpu),
         f"Experts stay on the CPU and set the pace: only {on_gpu:,.0f} MiB of weights are on the GPU. "
@@ -230,7 +247,7 @@ def attention_on_cpu(run: LlamaRun) -> Iterator[Found]:
         yield Found(
             run.line_of("graph_splits"),
             f"{config.graph_splits} graph splits with a {quantised[0]} cache suggest that attention runs on the CPU.",
-            _say(run, "Try f16 for {type_k}.", "{show_splits}"),
+            _say(run, "Try {type_k:f16}.", "{show_splits}"),
             [run.line_of("type_k")],
             inferred=True,
             fix={"type_k": "f16", "type_v": "f16"},
@@ -258,6 +275,25 @@ def model_reload(run: LlamaRun) -> Iterator[Found]:
         message = "Ollama loaded this model again after it was idle or evicted."
         advice = "Raise keep_alive if the wait matters."
         yield Found(run.line_of("n_ctx"), message, advice, evidence=[line], inferred=True, severity="note")
+
+
+@RULES.rule("partial_offload")
+def cache_off_gpu(run: LlamaRun) -> Iterator[Found]:
+    """koboldcpp keeps the KV cache in RAM."""
+    message = "The KV cache is kept off the GPU, which slows generation more as the context fills."
+    return _hinted(
+        run, "cache_off_gpu", message, "Leave lowvram out (Low VRAM), and lower {gpu_layers} if it must fit."
+    )
+
+
+@RULES.rule("unfinished_requests", scope="request")
+def stops_at_an_image(run: LlamaRun) -> Iterator[Found]:
+    """The log ends, with no error and no answer, after an image was read."""
+    if run.row.outcome == "incomplete" and not (run.diagnosis.has_served or run.requests.unfinished):
+        message = "The log stops in a prompt with an image: the program died without a word, or is still at work."
+        advice = "If it died, update the GPU's driver.", "Try {projector_on_cpu}."
+        if image := run.hints.get("image_encoded"):
+            yield Found(image.line, message, _say(run, *advice))
 
 
 @RULES.rule("debug_build")

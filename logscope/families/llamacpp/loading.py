@@ -225,6 +225,14 @@ class Loading:
         self.is_fitting = self.fits_itself = True
         return None
 
+    @on("weights_chosen")
+    def on_weights_chosen(self, chosen: str) -> Reply | None:
+        """text-generation-webui names the file before the engine opens it."""
+        if self.has_run:
+            return Reply.NEXT_RUN
+        self.run.set("model_path", chosen)
+        return None
+
     @on("fit_announced")
     def on_fit_announced(self) -> None:
         self.fits_itself = True

@@ -34,6 +34,8 @@ _HINTS = (
     "metal_overcommitted",
     "model_evicted",
     "debug_build",
+    "cache_off_gpu",
+    "image_encoded",
 )
 _SERVERS = ("server", "ollama", "lmstudio", "koboldcpp")
 

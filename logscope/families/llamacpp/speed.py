@@ -33,12 +33,12 @@ def saturated(run: LlamaRun) -> Iterator[Found]:
         f"{busy} busy for {full.seconds:,.0f} of {full.span_s:,.0f} s, up to {full.longest.seconds:,.0f} s at a "
         "stretch, so requests had to wait."
     )
-    advice = ["If memory allows, raise {n_slots}, and {n_ctx} with it; else add a server or send fewer at once."]
+    advice = ["If memory allows, raise {more_slots}.", "Else add a server, or send fewer requests at once."]
     if full.longest_wait_ms:
         message += f" A request waited up to {full.longest_wait_ms / 1000:,.1f} s for one."
     else:
         message += " This log does not show how long."
-        advice.append("With -v the server logs each arrival.")
+        advice += [] if run.is_verbose or run.is_hosted else ["With -v the server logs each arrival."]
     yield Found(full.longest.line, message, program_of(run).say(*advice), [full.longest.end_line])
 
 

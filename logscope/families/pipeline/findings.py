@@ -1,5 +1,6 @@
 """Findings of a pipeline run."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,6 +10,7 @@ from logscope.diagnose.findings import Found, RuleSet, counted, quote
 from logscope.diagnose.fingerprint import shape_of
 from logscope.diagnose.shapes import SHAPES
 from logscope.families.pipeline.run import EMPTY_ERROR, Attempt, Mention, PipelineRun
+from logscope.runs.failures import advice_for, category
 
 RULES = RuleSet(scope="stage")
 # A job's answer of 500 is not a request that this run served.
@@ -16,6 +18,7 @@ CHANGED_ERRORS = [replace(SHAPES[name], weight=Weight.NONE, is_request=False) fo
 UNACCOUNTED_SHARE = 0.3
 UNACCOUNTED_SECONDS = 30
 
+_WORKS_ON_WEIGHTS = re.compile("(?i)izer|quant|upload|download")
 _ADVICE = {
     "oom": "Submit a smaller model, or lower max_input_tokens or best_of.",
     "timeout": "Check that the service is up and answers in time, then submit again.",
@@ -52,6 +55,10 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
         incident = failed[0].incident
         cause = incident.most_specific.rule if incident else None
         advice = _ADVICE.get(cause.name) or _ADVICE.get(cause.kind) if cause else None
+        if cause and cause.kind == "oom" and (failed[0].job_failure or _WORKS_ON_WEIGHTS.search(first.name)):
+            advice = "This stage loads the whole model, whatever the request's settings: submit a smaller one."
+        elif incident and cause and cause.name not in SHAPES:
+            advice = advice or advice_for(incident)
         is_empty = EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
         if is_empty and not advice:
             message += " The error carries no cause, so this log does not hold it."
@@ -67,7 +74,7 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
             subject=first.name or None,
             signature=f"{first.name} {shape_of(first.error)}",
             severity="warning" if recovered else None,
-            category=cause.kind if cause and cause.kind != "other" else None if is_empty else "other",
+            category=category(cause) if cause and category(cause) != "other" else None if is_empty else "other",
             occurrences=len(failed),
         )
 
@@ -88,7 +95,7 @@ def stress_failed(run: PipelineRun) -> Iterator[Found]:
                 "Read the inference service's logs for a crash or a timeout; lower best_of or max_input_tokens.",
                 [request.line_no for request in unanswered] + [stage.end_line_no or unanswered[0].line_no],
                 inferred=stage.error is None,
-                category=failed[0].incident.most_specific.rule.kind if failed[0].incident else None,
+                category=category(failed[0].incident.most_specific.rule) if failed[0].incident else None,
                 subject=stage.name or None,
                 severity="warning" if recovered else None,
             )

@@ -17,13 +17,11 @@ from logscope.tables.core import Finding
 _OWN_ADVICE = {
     "device_error": (
         "Try {eager}, and another {attention_backend}.",
-        "Check that the build matches the driver and the GPU; CUDA_LAUNCH_BLOCKING=1 shows the kernel at fault.",
+        "This is often a bug in one of the engine's kernels; search for it: {search}",
+        "if amd: AMD_SERIALIZE_KERNEL=3 shows the kernel at fault.",
+        "if not amd: CUDA_LAUNCH_BLOCKING=1 shows the kernel at fault.",
     ),
     "no_cuda_kernel": ("Install a build that covers this GPU, or try another {attention_backend}.",),
-    "missing_module": (
-        "Install it where the server runs; an undefined symbol means that the package was built for another PyTorch "
-        "or CUDA, so reinstall both in a fresh environment.",
-    ),
 }
 CHANGED_ERRORS = (
     *(replace(CAUSES[name], advice=advice) for name, advice in _OWN_ADVICE.items()),
@@ -56,7 +54,9 @@ def _refine(run: ServingRun, incident: Incident, answer: Answer) -> None:
         refiner(run, incident, answer)
     if incident.most_specific.rule.name == "exception" and (place := incident.root.fields.get("raised_in")):
         answer.message = f"An exception was raised in or below {place}."
-    if run.is_script and answer.fix:
+    if "already takes all" in incident.most_specific.text:
+        answer.moot.append("more_memory")
+    if run.is_script and incident.most_specific.rule.name in _REFINERS:
         answer.advice += (_IN_A_SCRIPT,)
 
 
@@ -70,7 +70,7 @@ def _out_of_memory(run: ServingRun, incident: Incident, answer: Answer) -> None:
 def _cache_below_context(run: ServingRun, incident: Incident, answer: Answer) -> None:
     if fits := incident.figure("fits"):
         answer.message += f" It holds {fits:,} tokens."
-        answer.advice, answer.fix = (f"Set {{n_ctx:{fits}}} or less, or raise {{memory_fraction}}.",), {"n_ctx": fits}
+        answer.advice = (f"Set {{n_ctx:{fits}}} or less.", *answer.advice[1:])
 
 
 def _memory_taken(run: ServingRun, incident: Incident, answer: Answer) -> None:
@@ -81,19 +81,16 @@ def _memory_taken(run: ServingRun, incident: Incident, answer: Answer) -> None:
     share = math.floor(100 * free / total) / 100
     if share >= 0.1:
         answer.advice = (f"Stop what else uses the GPU, or set {{memory_fraction:{share}}} or less.",)
-        answer.fix = {"memory_fraction": share}
 
 
 def _no_cache_pool(run: ServingRun, incident: Incident, answer: Answer) -> None:
     share, needed = incident.figure("fraction") or run.config.memory_fraction, incident.figure("needed")
     if needed and 0 < needed < 0.98:
         share = math.floor(100 * needed + 1) / 100
-        answer.advice = (f"Set {{memory_fraction:{share}}} or more.", "Or: " + _SMALLER_WEIGHTS)
-        answer.fix = {"memory_fraction": share}
+        answer.advice = (f"Set {{memory_fraction:{share}}} or more.", "If that is too much: " + _SMALLER_WEIGHTS)
     elif share is not None and share <= 0:
         answer.message += f" The share that SGLang worked out for itself is {share:g}."
         answer.advice = ("Give the share yourself, such as {memory_fraction:0.8}.",)
-        answer.fix = {"memory_fraction": 0.8}
 
 
 def _prompt_too_long(run: ServingRun, incident: Incident, answer: Answer) -> None:
@@ -102,12 +99,12 @@ def _prompt_too_long(run: ServingRun, incident: Incident, answer: Answer) -> Non
         needed = int(tokens) + 1
         answer.message = f"A request of {int(tokens):,} tokens did not fit in the {int(limit):,} that are allowed."
         first = f"Shorten the prompt or its max_tokens, or set {{n_ctx:{needed}}} or more if the model allows it."
-        answer.advice, answer.fix = (first, *answer.advice[1:]), {"n_ctx": needed}
+        answer.advice = (first, *answer.advice[1:])
 
 
 def _context_beyond_model(run: ServingRun, incident: Incident, answer: Answer) -> None:
     if limit := incident.figure("limit"):
-        answer.advice, answer.fix = (f"Set {{n_ctx:{limit}}} or less.",), {"n_ctx": limit}
+        answer.advice = (f"Set {{n_ctx:{limit}}} or less.",)
 
 
 def _heads_not_divisible(run: ServingRun, incident: Incident, answer: Answer) -> None:
@@ -118,8 +115,7 @@ def _heads_not_divisible(run: ServingRun, incident: Incident, answer: Answer) ->
 
 def _too_few_gpus(run: ServingRun, incident: Incident, answer: Answer) -> None:
     if gpus := incident.figure("gpus"):
-        answer.advice = (f"Set {{tensor_parallel:{gpus}}}, or check CUDA_VISIBLE_DEVICES and the container's GPUs.",)
-        answer.fix = {"tensor_parallel": gpus}
+        answer.advice = (f"Set {{tensor_parallel:{gpus}}}, or check {{visible_gpus}} and the container's GPUs.",)
 
 
 _REFINERS: dict[str, Callable[[ServingRun, Incident, Answer], None]] = {

@@ -23,12 +23,12 @@ _POOR_ACCEPTANCE, _LEAST_DRAFT_SAMPLES = 0.3, 3
 _USEFUL_TOKENS_PER_STEP = 2
 # A large model takes minutes to start, and that is no fault. Compiling is one sooner, since a cache would save it.
 _DOMINANT_SHARE, _NOTABLE_S, _SLOW_S, _SLOW_COMPILE_S = 0.4, 20, 200, 60
-_MORE_CACHE = "Raise {memory_fraction} or {tensor_parallel}, or try {fp8_cache}."
+_MORE_CACHE = ("Raise {more_memory}.", "{fp8_cache}, or a higher {tensor_parallel}, makes more room too.")
 _CAPTURE = (
     "Graph capture",
     "Lower {graph_size}, and keep ~/.cache, as capture compiles kernels; {eager} skips it, and serves more slowly.",
 )
-_WEIGHTS = ("Reading the weights", "Keep the model on a local SSD, or try {fast_loader}.")
+_WEIGHTS = ("Reading the weights", "Keep the model on a local SSD.", "Or try {fast_loader}.")
 _REMEDIES = {
     "launch": (
         "Starting the processes",
@@ -38,7 +38,7 @@ _REMEDIES = {
     "distributed": ("Connecting the workers", "Run with NCCL_DEBUG=INFO, and check NCCL_SOCKET_IFNAME."),
     "download": ("The download", "Keep the hub's cache (HF_HOME) on a volume that outlives the container."),
     "weights": _WEIGHTS,
-    "load_model": ("Loading the model", "Keep the model, or the hub's cache, on a local SSD, or try {fast_loader}."),
+    "load_model": ("Loading the model", "Keep the model, or the hub's cache, on a local SSD.", "Or try {fast_loader}."),
     "load_draft": _WEIGHTS,
     "draft_weights": _WEIGHTS,
     "compile": (
@@ -54,6 +54,10 @@ _REMEDIES = {
         "It compiles kernels: keep ~/.cache on a volume that outlives the container, or lower {prefill_size}.",
     ),
     "graph_capture": _CAPTURE,
+    "prefill_graphs": (
+        "Capturing the prefill graphs",
+        "Keep ~/.cache, as capture compiles kernels; {prefill_graphs} skips it, and reads short prompts more slowly.",
+    ),
     "warm_up": ("The warm-up", "It compiles kernels: keep {compile_cache} on a volume that outlives the container."),
 }
 
@@ -65,13 +69,16 @@ def slow_start(run: ServingRun) -> Iterator[Found]:
     if not (parts and run.startup.ready_line):
         return
     name, timed = max(parts, key=lambda part: part[1].seconds)
+    prefill = dict(parts).get("prefill_graphs")
+    if name == "graph_capture" and prefill and 2 * prefill.seconds > timed.seconds:
+        name, timed = "prefill_graphs", prefill
     if timed.seconds >= max(_NOTABLE_S, _DOMINANT_SHARE * total) and total > timed.seconds:
         is_cold = name == "compile" and run.has_compiled
-        title, remedy = _REMEDIES["cached_compile" if name == "compile" and not is_cold else name]
+        title, *remedies = _REMEDIES["cached_compile" if name == "compile" and not is_cold else name]
         yield Found(
             timed.line,
             f"{title} took {timed.seconds:,.0f} s, {timed.seconds / total:.0%} of a start-up of {total:,.0f} s.",
-            run.program.say(remedy),
+            run.program.say(*remedies),
             signature=name,
             severity=None if timed.seconds >= (_SLOW_COMPILE_S if is_cold else _SLOW_S) else "note",
         )
@@ -102,15 +109,15 @@ def lasting_queue(run: ServingRun) -> Iterator[Found]:
     worst = spell.longest
     length = counted(spell.samples, "sample") if spell.seconds is None else f"{spell.seconds:,.0f} s"
     if (worst.kv_used or 0) >= 0.85:
-        remedy = "The KV cache is the limit. " + _MORE_CACHE
+        remedy = ["The KV cache is the limit.", *_MORE_CACHE]
     elif worst.running and worst.running >= (run.config.max_running or float("inf")):
-        remedy = "The cache has room, so raise {max_running}."
+        remedy = ["The cache has room, so raise {max_running}."]
     else:
-        remedy = "The cache has room: try a higher {max_running} or {prefill_size}."
+        remedy = ["The cache has room: try a higher {max_running} or {prefill_size}."]
     yield Found(
         spell.line,
         f"Requests queued for {length} on end: up to {worst.waiting:,} waited while {worst.running or 0:,} ran.",
-        run.program.say(remedy, "If the load stays this high, add replicas."),
+        run.program.say(*remedy, "If the load stays this high, add replicas."),
         [worst.line_no, spell.last_line],
         severity="note" if spell.is_burst else None,
     )
@@ -129,7 +136,7 @@ def full_kv_cache(run: ServingRun) -> Iterator[Found]:
     full = run.load.full
     if full.count >= _LEAST_FULL_SAMPLES:
         message = f"The KV cache was at least {FULL_CACHE:.0%} full in {full.count:,} of {run.load.samples:,} samples."
-        yield Found(full.line, message, run.program.say(_MORE_CACHE), [full.last_line])
+        yield Found(full.line, message, run.program.say(*_MORE_CACHE), [full.last_line])
 
 
 @RULES.rule("saturated")
@@ -141,7 +148,7 @@ def preempted_requests(run: ServingRun) -> Iterator[Found]:
             seen.line,
             f"The KV cache ran out, and at least {counted(seen.count, 'running request')} went back to the queue. "
             "Their work is done again.",
-            run.program.say(_MORE_CACHE, "Or lower {max_running}.", "Or raise {admission}."),
+            run.program.say(*_MORE_CACHE, "Or lower {max_running}.", "Or raise {admission}."),
             [seen.last_line],
             occurrences=max(1, seen.count),
         )
@@ -156,7 +163,7 @@ def small_kv_cache(run: ServingRun) -> Iterator[Found]:
         yield Found(
             run.cache_line,
             f"The KV cache holds {tokens:,} tokens, less than the context of {context:,}, so long requests cannot run.",
-            run.program.say(_MORE_CACHE, f"Or set {{n_ctx:{tokens}}}, so that clients are told the real limit."),
+            run.program.say(*_MORE_CACHE, f"Or set {{n_ctx:{tokens}}}, so that clients are told the real limit."),
             fix={"n_ctx": tokens},
         )
 
@@ -167,7 +174,7 @@ def truncated_prompts(run: ServingRun) -> Iterator[Found]:
     seen = run.load.truncated
     if seen.count:
         message = f"The server cut {counted(seen.count, 'prompt')} short."
-        yield Found(seen.line, message, run.program.say("Raise {n_ctx}.", _MORE_CACHE), occurrences=seen.count)
+        yield Found(seen.line, message, run.program.say("Raise {n_ctx}.", *_MORE_CACHE), occurrences=seen.count)
 
 
 @RULES.rule("poor_drafts")

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from logscope.diagnose.error_rules import Rank
 from logscope.diagnose.observations import Error, Seen
-from logscope.diagnose.remedies import Program
+from logscope.diagnose.remedies import Facts, Program
 from logscope.diagnose.rules import End, Rule
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import Load, Tally
@@ -29,6 +30,7 @@ _OWN_ROUTE = re.compile(r"/(score|pooling|classify|encode|invocations|transcript
 _NAMED_MODEL = re.compile(
     r"(?:configuration of|tokenizer for|repo_name':|found in|specified:|to model|OSError:) '?([\w./-]*/[\w.-]*\w)"
 )
+_ALL_MEMORY = 0.96
 _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 
 
@@ -39,7 +41,7 @@ def benchmark_failed(end: End) -> bool:
 
 
 class ServingRun(OpenRun):
-    program: ClassVar[Program]
+    engine: ClassVar[Program]
     own_rules: ClassVar[tuple[Rule, ...]] = (Rule(benchmark_failed, outcome="failed"),)
 
     def __init__(self, row: Run, previous: OpenRun | None) -> None:
@@ -59,6 +61,34 @@ class ServingRun(OpenRun):
     def set(self, **values: Any) -> None:
         """The first value wins, so a draft model's figures do not replace the main one's."""
         assign(self.config, values, overwrite=False)
+
+    @property
+    def version(self) -> str | None:
+        """As logged, or else one that has the same flags."""
+        return self.config.version
+
+    @property
+    def program(self) -> Program:
+        config, program = self.config, self.engine.at(self.version)
+        features = {
+            "speculative decoding": config.speculative,
+            "the quantised cache": (config.kv_cache_dtype or "auto") != "auto",
+            f"CUDA graphs ({program.words['eager']})": not config.eager and self.activity != "loading",
+            "the custom all-reduce (--disable-custom-all-reduce)": (config.tensor_parallel or 1) > 1,
+        }
+        given = {
+            "on_cpu": config.platform == "cpu",
+            "features": ", or ".join(name for name, is_used in features.items() if is_used) or None,
+        }
+        facts = Facts(given, clues=[*filter(None, (config.platform, config.gpu)), str(self.arguments.values())])
+        words = {"visible_gpus": "HIP_VISIBLE_DEVICES" if config.platform == "rocm" else "CUDA_VISIBLE_DEVICES"}
+        if (config.memory_fraction or self.usual_memory_fraction) < _ALL_MEMORY:
+            words["more_memory"] = program.words["memory_fraction"]
+        return replace(program, words={**program.words, **words}, facts=lambda: facts)
+
+    @property
+    def usual_memory_fraction(self) -> float:
+        return 0.9
 
     @property
     def activity(self) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from logscope.diagnose import releases
 from logscope.diagnose.observations import Seen
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import named_figures
@@ -39,24 +40,34 @@ _DEVICE_WORDS = ("cuda", "cpu", "npu", "xpu", "target")
 
 
 class SglangRun(ServingRun):
-    program = PROGRAM
+    engine = PROGRAM
 
     def __init__(self, row: Run, previous: OpenRun | None) -> None:
         super().__init__(row, previous)
-        self.has_limits = False
+        self.has_limits = self.logs_a_dict = False
         self.last_retraction = ""  # since the last load sample
         self.new_tokens = self.cached_tokens = 0  # since the last load sample
         self.fullest: LoadSample | None = None  # the prefill batch with the longest queue since then
 
+    @property
+    def version(self) -> str | None:
+        """SGLang logs none, but the names of its settings show its age, and so does logging them as a dict."""
+        flags = releases.names("sglang", "flags")
+        if self.logs_a_dict or "disable_decode_cuda_graph" in self.arguments:
+            return flags.versions[-1]
+        older = flags.versions.index(flags.having("--disable-decode-cuda-graph")[0]) - 1
+        return flags.versions[older] if "disable_cuda_graph" in self.arguments else None
+
     @on("sglang_arguments")
-    def on_arguments(self, settings: str) -> Reply | None:
+    def on_arguments(self, settings: str, text: str) -> Reply | None:
         if self.is_over or self.startup.current not in (None, LAUNCH):
             return Reply.NEXT_RUN
         if not self.arguments:
             # The lines above it are vLLM's or a library's, whose times have no year.
             self.row.started_at = self.at
             self.launched()
-        self.arguments = reprs.parsed(settings)
+        self.arguments, self.logs_a_dict = reprs.parsed(settings), "server_args={" in text
+        self.set(eager=self.arguments.get("disable_decode_cuda_graph") or None)
         self.name_model(self.arguments.get("model_path"))
         self.set(**{column: self.arguments.get(name) for name, column in _COLUMNS.items()})
         return None

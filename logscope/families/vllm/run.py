@@ -7,6 +7,7 @@ from typing import Any
 from logscope.diagnose.findings import quote
 from logscope.diagnose.incidents import Incident
 from logscope.diagnose.observations import Seen
+from logscope.diagnose.releases import order
 from logscope.diagnose.rules import End, Rule
 from logscope.families.serving import settings as reprs
 from logscope.families.serving.load import named_figures
@@ -50,7 +51,13 @@ def script_ended(incident: Incident, end: End) -> bool:
 
 
 class VllmRun(ServingRun):
-    program = PROGRAM
+    engine = PROGRAM
+
+    @property
+    def usual_memory_fraction(self) -> float:
+        takes_all = order(self.config.version or "0") >= (0, 36) and self.config.platform != "cpu"
+        return 1.0 if takes_all else 0.9
+
     own_rules = (*ServingRun.own_rules, Rule(script_ended, (Seen.END,)))
 
     def __init__(self, row: Run, previous: OpenRun | None) -> None:
@@ -128,6 +135,10 @@ class VllmRun(ServingRun):
         assign(self.config, {column: values.get(name) for name, column in _COLUMNS.items()}, overwrite=overwrite)
         if drafter := _DRAFTER.search(str(values.get("speculative_config"))):
             self.set(speculative=drafter[1])
+
+    @on("cpu_cache")
+    def on_cpu_cache(self) -> None:
+        self.set(platform="cpu")
 
     @on("platform_detected")
     def on_platform(self, platform: str | None) -> None:

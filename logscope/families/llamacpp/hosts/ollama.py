@@ -46,6 +46,7 @@ class Ollama:
     first_answer_after_death: datetime | None = None
     clients_left: int = 0  # clients that disconnected, and whose HTTP lines have not come
     is_unloaded: bool = False
+    version: str | None = None
     engines: Engines = field(default_factory=Engines)
 
     @property
@@ -66,6 +67,7 @@ class Ollama:
         if config.tool != "ollama":
             return
         self.run.config.tool, self.earlier_loads = "ollama", dict(before.earlier_loads)
+        self.version = before.version
         if (host := before.engines.host) and not host.row.decided_by:
             self.engines, self.run.row.parent_run_id = before.engines, host.id
         if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
@@ -173,7 +175,8 @@ class Ollama:
         self.is_unloaded = True
 
     @on("ollama_listening")
-    def on_ollama_listening(self) -> None:
+    def on_ollama_listening(self, version: str) -> None:
+        self.version = version
         self.on_ollama_event()
         self.run.saw(Seen.ALIVE)
 
