@@ -41,7 +41,7 @@ _TITLES = {
     "gpu_unused": "the GPU is not used",
     "no_simd": "a build without AVX2",
 }
-_FIRST_PROBLEMS, _FIRST_QUOTES = 3, 3
+_FIRST_PROBLEMS, _FIRST_QUOTES = 4, 3
 _SEVERITIES = ("failure", "warning", "note")
 _SLOW_STAGE = Rule("slow_stage", "slow_stage", "warning", "A stage took far longer than usual.", "stage")
 

@@ -96,10 +96,17 @@ class Program:
     def at(self, version: str | None) -> "Program":
         """With the words that this release takes."""
         words = {setting: _spelled(self.name or "", version, *ways) for setting, ways in self.spellings.items()}
-        return replace(self, version=version, words={**self.words, **words})
+        words = {name: word for name, word in {**self.words, **words}.items() if not _lacks(self.name, version, word)}
+        return replace(self, version=version, words=words)
 
     def without(self, settings: Collection[str]) -> "Program":
         return replace(self, words={name: word for name, word in self.words.items() if name not in settings})
+
+
+@lru_cache(maxsize=4096)
+def _lacks(program: str | None, version: str | None, word: str) -> bool:
+    is_flag = version and word.startswith("--")
+    return bool(is_flag) and releases.names(program or "", "flags").has(word.split()[0], version) is False
 
 
 @lru_cache(maxsize=1024)

@@ -104,18 +104,15 @@ def _with_zones(
     inner, outer = pl.col("logged_at"), pl.col("outer_at")
     is_inner_local, is_outer_local = pl.col("logged_at_is_local"), pl.col("outer_at_is_local")
     rows = _with_shown_offsets(rows, texts, states)
-    local = rows.filter(is_inner_local | is_outer_local)
+    has_zone = _of_chunks(rows, [source.zone is not None for source in sources], pl.Boolean())
+    local = rows.filter(is_inner_local | is_outer_local | has_zone)
     if local.is_empty():
         return rows
-    facts = local.group_by("chunk").agg(
-        pl.col("shown").drop_nulls().first(),
-        _gap(inner, outer).filter(~is_outer_local).drop_nulls().first().alias("within"),
-        outer.filter(is_outer_local).max(),
-    )
+    facts = local.group_by("chunk").agg(pl.col("shown").drop_nulls().first(), outer.filter(is_outer_local).max())
     known = {chunk: sources[chunk].zone or usual[0] for chunk in facts["chunk"]}
     facts = facts.with_columns(in_zone=_converted(facts["outer_at"], facts["chunk"].replace_strict(known)))
-    for chunk, shown, within, latest, in_zone in facts.iter_rows():
-        _choose_zone(sources[chunk], usual, within if latest is None else shown, latest, in_zone)
+    for chunk, shown, latest, in_zone in facts.iter_rows():
+        _choose_zone(sources[chunk], usual, shown, latest, in_zone)
     zone = _of_chunks(rows, [source.zone or "UTC" for source in sources], pl.String())
     is_given = _of_chunks(rows, [source.zone_from == "option" for source in sources], pl.Boolean())
     by_zone = {name: _in_order(rows, name, zone, states) for name in _TIMES}
@@ -129,7 +126,7 @@ def _with_zones(
 def _with_shown_offsets(rows: pl.DataFrame, texts: pl.Series, states: Sequence[Dating]) -> pl.DataFrame:
     """Adds `shown`: the offset that the log last showed, or else shows next.
 
-    A line shows it by a stamp with a zone inside one without, or by a stamp with an offset of its own.
+    A line shows it by one stamp with a zone and one without, or by a stamp with an offset of its own.
     """
     is_local, is_inner_local = rows["outer_at_is_local"], rows["logged_at_is_local"]
     # Reading every line's text is slow, so only those beside a stamp with no zone are read, and each chunk's last.
@@ -139,7 +136,8 @@ def _with_shown_offsets(rows: pl.DataFrame, texts: pl.Series, states: Sequence[D
     names = found["1"].replace("Z", "UTC").fill_null(found["2"])
     offsets = names.replace_strict({n: zones.offset_of(n) for n in names.drop_nulls().unique()}, default=None)
     own = pl.Series(dtype=_SPAN).extend_constant(None, len(rows)).scatter(places, offsets.cast(_SPAN))
-    paired = pl.when(is_local & ~is_inner_local).then(_gap(pl.col("outer_at"), pl.col("logged_at")))
+    gap = _gap(pl.col("outer_at"), pl.col("logged_at"))
+    paired = pl.when(is_local != is_inner_local).then(pl.when(is_local).then(gap).otherwise(-gap))
     rows = rows.with_columns(shown=pl.coalesce(paired, own))
     earlier, shown = _of_chunks(rows, [state.offset for state in states], _SPAN), pl.col("shown")
     for chunk, offset in rows.drop_nulls("shown").group_by("chunk").agg(shown.last()).iter_rows():

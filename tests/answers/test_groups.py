@@ -173,6 +173,6 @@ def test_a_server_that_went_on_leads_with_its_failed_requests(db, write, command
     path = write("".join(log))
     text = run(command, path, "--db", db.path).stdout
     assert "succeeded with failed requests" in text.splitlines()[0].lower()
-    assert text.index("Failed requests") < text.index("(request scope, 2 times)") < text.index("Warning")
+    assert text.index("Failed requests") < text.index("(2 times)") < text.index("Warning")
     root = json.loads(run("explain", path, "--format", "json", "--db", db.path).stdout)[0]["root_cause"]
     assert (root["scope"], root["occurrences"]) == ("request", 2)

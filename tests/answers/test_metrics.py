@@ -67,11 +67,12 @@ def test_an_empty_database_a_missing_one_and_a_port_in_use(db):
 def test_a_counter_does_not_fall_when_a_later_line_takes_an_answer_back(db, write):
     log = (
         "INFO 03-10 09:00:00 [api_server.py:1] vLLM API server version 0.11.0\nINFO: Application startup complete.\n"
+        "INFO 03-10 09:00:08 [async_llm.py:1] Added request chatcmpl-1.\n"
         'INFO: 10.0.0.4:1 - "POST /v1/chat/completions HTTP/1.1" 200 OK\n'
     )
     db.ingest(write(log))
-    db.ingest(write(log + "ERROR 03-10 09:00:09 [chat.py:1] Error in chat completion stream generator.\n"))
-    assert db.sql("SELECT outcome FROM requests").rows() == [("failed",)]
+    db.ingest(write(log + "INFO 03-10 09:00:09 [async_llm.py:1] Aborted request chatcmpl-1.\n"))
+    assert db.sql("SELECT outcome FROM requests").rows() == [("cancelled",)]
     assert 'logscope_requests_total{family="vllm",outcome="ok"} 1.0' in db.metrics()
     db.reparse()
     assert 'logscope_requests_total{family="vllm",outcome="ok"} 0.0' in db.metrics()

@@ -10,7 +10,7 @@ from tests.helpers import id_of, run
 def test_an_explanation_is_worded_once(samples, log):
     run_id = id_of(samples, log)
     (explanation,), report = samples.explain(run_id), samples.report(run_id, mask=False)
-    assert run("explain", run_id, "--db", samples.path).stdout == f"{explanation}\n"
+    assert run("explain", run_id, "--all", "--db", samples.path).stdout == f"{explanation}\n"
     said = [own.text for part in explanation.parts() if isinstance(part, Section) for own in part.parts]
     assert said and [text for text in said if text not in report] == []
     assert explanation.path not in report

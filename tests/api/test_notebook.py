@@ -48,6 +48,6 @@ def test_sql_joins_the_callers_frames_and_still_opens_no_file(samples):
 
 def test_answers_display_as_sentences(samples):
     (explanation,) = samples.explain(SAMPLES / "b5649-cli-oom.log")
-    assert str(explanation).startswith("FAILED  smollm2") and "\nRoot cause: oom" in str(explanation)
+    assert str(explanation).startswith("FAILED  smollm2") and "\nRoot cause: out of memory" in str(explanation)
     assert "\ntg8" in str(samples.compare(SAMPLES / "b5649-bench.json", SAMPLES / "b9222-bench.json"))
     assert " UTC: " in str(samples.digest())

@@ -75,7 +75,7 @@ def test_runs_filters(samples):
 
 def test_explain_leads_with_outcome_cause_evidence_and_advice(samples):
     text = run("explain", "example-chat_10001_v18", "--db", samples.path).stdout
-    assert re.match(r"(?s)FAILED .*?Root cause: stage_error.*?209 \| clean up.*?Advice:", text)
+    assert re.match(r"(?s)FAILED .*?Root cause: stage error.*?209 \| clean up.*?Advice:", text)
     (explanation,) = json.loads(run("explain", FAILED, "--db", samples.path, "--format", "json").stdout)
     assert explanation["root_cause"]["line_no"] == 209
 

@@ -345,7 +345,7 @@ def test_the_advised_context_fits_the_longest_prompt(answers, name, n_ctx):
         ("Ollama's client", "OLLAMA_DEBUG", " -v"),
         ("a client of Ollama", "OLLAMA_DEBUG", " -v"),
         ("Ollama's embedding", "OLLAMA_DEBUG", " -v"),
-        ("crash in an excerpt", "newer version", "no load"),
+        ("crash in an excerpt", "Update llama.cpp", "no load"),
         ("missing adapter", "--lora", "-m "),
         ("quiet lack of memory", "-c 8192", "smaller"),
         ("crash with no load", "no load", "-ngl"),

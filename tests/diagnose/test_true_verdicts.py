@@ -128,7 +128,7 @@ def test_a_cancelled_request_is_the_clients_doing():
         '[GIN] 2025/12/03 - 15:03:32 | 500 | 10s | 127.0.0.1 | POST "/api/chat"\n'
     )
     (failure,) = parsed(log)["findings"].filter(severity="failure").to_dicts()
-    assert (failure["kind"], failure["scope"]) == ("timeout", "request")
+    assert (failure["category"], failure["scope"]) == ("timeout", "request")
     assert "timeout of the client" in failure["advice"]
 
 

@@ -165,7 +165,7 @@ def test_advice_uses_the_logs_own_figures():
         "llama_context: n_ctx = 131072\nalloc: allocating 16384.00 MiB on device 0: cudaMalloc failed: out of memory\n"
         "llama_init: failed to allocate buffer for kv cache\n"
     )
-    assert parsed(text)["findings"]["advice"].item().startswith("Try -c 16384, which needs 2,048 MiB")
+    assert parsed(text)["findings"]["advice"].item().startswith("Try -c 10496, which needs 1,312 MiB")
 
 
 @pytest.mark.parametrize("retyped", [str.upper, lambda header: header.replace("_", " ").title()])

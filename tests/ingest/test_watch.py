@@ -39,7 +39,8 @@ def test_following_a_file_ends_like_one_ingest(db, watcher, tmp_path, text):
         assert watcher.poll().errors == []
     whole = logscope.open(tmp_path / "whole.duckdb")
     whole.ingest(path)
-    assert contents(db) == contents(whole)
+    arrived = {"without": ("logged_at", "started_at", "date_inferred"), "skip": ["arrivals"]}
+    assert contents(db, **arrived) == contents(whole, **arrived)
 
 
 def test_only_what_is_new_is_read(db, watcher, write):

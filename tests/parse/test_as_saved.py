@@ -29,7 +29,17 @@ NAMES = [
     "b5649-cli-oom.log",
     "logits-reference.txt",
 ]
-PLACES = ("run_id", "source_id", "line_no", "end_line_no", "evidence", "logged_at", "started_at", "stream")
+PLACES = (
+    "run_id",
+    "source_id",
+    "line_no",
+    "end_line_no",
+    "evidence",
+    "logged_at",
+    "started_at",
+    "date_inferred",
+    "stream",
+)
 
 
 def each(form):
@@ -148,7 +158,7 @@ def test_a_prefixes_time_and_level_are_kept(db, write):
     os.utime(path, (datetime(2026, 1, 5).timestamp(),) * 2)
     db.ingest(path)
     assert rows(db, "SELECT logged_at, level, clock_s FROM lines ORDER BY line_no") == [
-        (datetime(2025, 12, 31, 23), "WARNING", 1.5),
+        (datetime(2025, 12, 31, 21), "WARNING", 1.5),
         (datetime(2026, 1, 2, 1, 4, 5), "ERROR", None),
     ]
 

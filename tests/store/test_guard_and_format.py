@@ -4,6 +4,7 @@ import pytest
 
 import logscope
 from logscope.families import TABLES
+from logscope.store.private_tables import PRIVATE_TABLES
 from tests.helpers import ROOT, SAMPLES, contents, rows
 
 LOG = SAMPLES / "b5649-cli-ok.log"
@@ -55,7 +56,7 @@ def test_every_table_and_column_has_a_comment(samples):
         "OR duckdb_columns.comment IS NULL"
     )
     assert rows(samples, uncommented) == []
-    assert rows(samples, "SELECT count(*) FROM duckdb_tables()") == [(len(TABLES) + 2,)]
+    assert rows(samples, "SELECT count(*) FROM duckdb_tables()") == [(len(TABLES) + len(PRIVATE_TABLES) + 1,)]
 
 
 def test_an_export_is_plain_parquet_and_opens_read_only(samples, exported):

@@ -56,8 +56,8 @@ def stage_error(run: PipelineRun) -> Iterator[Found]:
         cause = incident.most_specific.rule if incident else None
         advice = _ADVICE.get(cause.name) or _ADVICE.get(cause.kind) if cause else None
         if cause and cause.kind == "oom" and (failed[0].job_failure or _WORKS_ON_WEIGHTS.search(first.name)):
-            advice = "This stage loads the whole model, whatever the request's settings: submit a smaller one."
-        elif incident and cause and cause.name not in SHAPES:
+            advice = "This stage loads the whole model, whatever the request's settings: submit a smaller model."
+        elif incident and cause and category(cause) != "other":
             advice = advice or advice_for(incident)
         is_empty = EMPTY_ERROR.fullmatch(first.error) or failed[0].job_failure == (first.end_line_no, first.error)
         if is_empty and not advice:

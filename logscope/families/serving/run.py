@@ -73,7 +73,7 @@ class ServingRun(OpenRun):
         features = {
             "speculative decoding": config.speculative,
             "the quantised cache": (config.kv_cache_dtype or "auto") != "auto",
-            f"CUDA graphs ({program.words['eager']})": not config.eager and self.activity != "loading",
+            f"CUDA graphs ({program.words.get('eager')})": not config.eager and self.activity != "loading",
             "the custom all-reduce (--disable-custom-all-reduce)": (config.tensor_parallel or 1) > 1,
         }
         given = {
@@ -83,7 +83,7 @@ class ServingRun(OpenRun):
         facts = Facts(given, clues=[*filter(None, (config.platform, config.gpu)), str(self.arguments.values())])
         words = {"visible_gpus": "HIP_VISIBLE_DEVICES" if config.platform == "rocm" else "CUDA_VISIBLE_DEVICES"}
         if (config.memory_fraction or self.usual_memory_fraction) < _ALL_MEMORY:
-            words["more_memory"] = program.words["memory_fraction"]
+            words["more_memory"] = self.engine.words["memory_fraction"]
         return replace(program, words={**program.words, **words}, facts=lambda: facts)
 
     @property
