@@ -22,5 +22,8 @@ def open(db: str | os.PathLike[str] | None = None) -> "Database":
     """
     from logscope.api import Database  # late, so that `logscope --help` does not wait for Polars
 
-    named = db or os.environ.get("LOGSCOPE_DB")
-    return Database(named or "logscope.duckdb", is_named=bool(named))
+    return Database(_path_of(db), is_named=bool(db or os.environ.get("LOGSCOPE_DB")))
+
+
+def _path_of(db: str | os.PathLike[str] | None) -> str:
+    return os.fspath(db or os.environ.get("LOGSCOPE_DB") or "logscope.duckdb")

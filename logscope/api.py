@@ -132,6 +132,21 @@ class Database:
         summary.errors[:0] = errors
         return summary
 
+    def run(
+        self,
+        command: Sequence[PathLike],
+        *,
+        log: PathLike | None = None,
+        on_failure: str | None = None,
+        mask: bool = True,
+    ) -> int:
+        """Run a program with its arguments, and keep and store its log. Returns its exit status."""
+        from logscope.capture import session
+
+        if isinstance(command, str) or not command:
+            raise LogscopeError("command is a list: a program and its arguments")
+        return session.run(_flattened(command), (log and os.fspath(log)) or None, self.path, on_failure, mask=mask)
+
     def ingest_bytes(self, name: str, data: bytes) -> list[str]:
         """Store a log that is no file here, under the path `<upload>/NAME`. Returns its runs' ids."""
         self._check_writable("adding a log")

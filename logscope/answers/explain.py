@@ -29,6 +29,7 @@ _NEXT_STEP = (
 )
 # The rules of lines that say nothing of what a run was doing.
 _NOISE = ["blank", "fence", "python_warning", "exit_noise", "json_bracket", "table_rule", "wrapper"]
+_NOISE += ["captured_fact", "captured_memory"]
 _TITLES = {
     "oom": "out of memory",
     "context_overflow": "the context is too small",

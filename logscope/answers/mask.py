@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 
 from logscope.families import FAMILIES
 from logscope.parse.grammar import Grammar, builtin, load
+from logscope.redact import THEN, redacted
 from logscope.runs.family import cause_grammars, line_grammars
 from logscope.safe_text import printable
 from logscope.store.reader import Reader
@@ -15,17 +16,6 @@ from logscope.tables.core import Finding, UserGrammar
 
 T = TypeVar("T", bound=Finding)
 
-# "BOS token = 1" is a vocabulary's, "#token: 7," a count, and "tokens" and "tokenizer" are no secrets.
-_SECRET = (
-    r"(?:(?:api|access|secret|private|license)[-_ ]?key|(?<!sampled )token(?![a-z_]| += \d|: \d{1,9},)|secret"
-    r"|password|passwd|passphrase|credential|authorization|account[-_ ]?id)[\w-]*"
-    r"|(?-i:(?<![A-Za-z])[A-Z0-9_]*_(?:KEYS?|PASS|PWD?|AUTH|DSN|PAT|SALT|WEBHOOK\w*))"
-    r"|(?:account|shared|master|auth|client|signing|encryption|subscription|app)[-_]?key|(?<![a-z])(?:pwd|pass)(?=['\"]?=)"
-)
-_SCHEME = "(?:Bearer|Basic|Token|ApiKey|Api-Key|Key)"
-_QUOTED = r"""(?:"(?:[^"\\]|\\.)*"?|'[^']*'?)"""
-_KEYS = r"""[^\s"',;&]+(?:,[^\s"',;&=:]+(?![^\s"',;&]))*"""  # up to the next name=value
-_THEN = r"""(?:\\?["'], ?\\?|[ \t]+|=)"""  # between an option and its value: in a command, or in a list of arguments
 _HOST_KEYS = "(?:host(?:name)?|node_?name|_HOSTNAME)"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-f]{1,4}"
@@ -35,45 +25,17 @@ _HOME = re.compile(rf"""(?i)((?:{_HOMES})[\\/]+)([^\\/'"\n]+(?=[\\/])|[^\\/\s'"]
 # The address that a remedy gives, which holds only a program's own words.
 _SEARCH = re.compile(r"(?<=it: )(https://github\.com/[\w.-]+/[\w.-]+/issues\?q=[A-Za-z_.+-]+(?!\S))")
 _BYTES = re.compile(r'("MESSAGE" ?: ?)\[([0-9, ]+)\]?')
-_TOKEN_STARTS = (
-    "sk-|hf_|gh[pousr]_|github_pat_|gl(?:pat|dt|rt|cbt|ptt|oas)-|AKIA|ASIA|AIza|ya29\\.|GOCSPX-|xox[abpr]-|eyJ"
-    "|[sr]k_live_|gsk_|r8_|xai-|nvapi-|pplx-|pypi-|npm_|dckr_pat_|wandb_v1_|dop_v1_|hvs\\.|SG\\."
-)
 # Accounts that are nobody's, and whose names a report needs for other things.
 _COMMON_ACCOUNTS = {"admin", "app", "data", "debian", "models", "root", "runner", "ubuntu", "user", "vllm"}
-# These are hidden from everyone.
-_SECRETS = {
-    r"( … )\S+": r"\1<cut>",  # the rest of a word whose start, which may have named a secret, was left out
-    rf"(?m)( (?:-p|--prompt|-sys|--system-prompt)[ =])(?:{_QUOTED}|.*?(?= --?[a-z]|$))": r"\1<prompt>",
-    r"""(\b(?:prompt|tokens|eval|last): (?=["'\[])|["'](?:prompt|content|\w+_template)["']: ?).*""": r"\1<prompt>",
-    rf"(\b(?:prompt|text)=){_QUOTED}": r"\1<prompt>",
-    r"(?m)^(\s*\d+: )?.*\S.*( \[end of text\])": r"\1<prompt>\2",
-    r"""(/[^\s'"?/]*)\?[\w.%\[\]-]+=[^\s'"]*""": r"\1?<key>",
-    r"""(://)[^/\s'"@]+@""": r"\1<key>@",
-    r"""(?i)(/(?:web)?hooks?(?:b2)?/|\.slack\.com/(?:services|workflows|triggers)/|(?<![\w/])/services/(?=T)|/bot(?=\d+:))[^\s'"]+""": r"\1<key>",  # noqa: E501
-    rf"""((?<![\w-])(?:-u|--user|--proxy-user){_THEN}["']?)[^\s:"']+:[^\s"']+""": r"\1<key>",
-    r"""(\b(?:wandb|huggingface-cli|hf auth|vault|ngc) login(?: --[a-z-]+)* |\bsshpass -p ?)[^\s"'-][^\s"']*""": r"\1<key>",  # noqa: E501
-    r"""(\b(?:docker|podman|helm registry|az) login\b.*? -p[ =]?|\bmysql\b.*? -p|\bredis-cli\b.*? -a )[^\s"']+""": r"\1<key>",  # noqa: E501
-    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?=-----END|\Z)": r"\1<key>",
-    r"(?i)(\b(?:api key|key|token) (?:provided|is|was): ?)[\w*-]{16,}": r"\1<key>",
-    # There may be several keys: llama.cpp takes them with commas, vLLM with spaces, and prints them as a list.
-    rf"""(--api[-_]key{_THEN})(?:{_QUOTED}|[^\s"']+(?: (?![-|&<>]|2>)[^\s"']+)*)""": r"\1<key>",
-    r"""(?i)(api[-_]keys?["']? *[=:] *)\[[^\]]*\]?""": r"\1<key>",
-    r"""(?i)(\bcookie["']? *: *|\bauthorization\W+(?=(?:Digest|AWS4-\S+|NTLM|Negotiate) )).+""": r"\1<key>",
-    rf"""(?i)((?:{_SECRET})\\?["']? *[=:] *\\?["']?)(?:{_SCHEME} +)?{_KEYS}""": r"\1<key>",
-    rf"""((?:--(?:hf[-_])?token|--password|-hft|Bearer){_THEN}["']?)[^\s"',;&]+""": r"\1<key>",
-    r"""(?i)([?&](?:amp;)?(?:key|sig|signature|auth|code)=)[^\s"'&]+""": r"\1<key>",
-    rf"\b(?:{_TOKEN_STARTS})[A-Za-z0-9_.-]{{12,}}|ssh-(?:rsa|ed25519) \S+": "<key>",
-}
 # These are hidden from strangers. An operator needs them.
 _NAMES = {
     r"(?i)\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\barn:aws\S+": "<id>",
     r"""\b([a-z][a-z0-9+]*://)[^/\s'"]+""": r"\1<host>",
     r"\b[\w.+-]+@[\w.-]+": "<user>@<host>",
-    rf"""((?:\b{_HOST_KEYS}\\?["']?(?:[=:] ?| : )|--host{_THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
+    rf"""((?:\b{_HOST_KEYS}\\?["']?(?:[=:] ?| : )|--host{THEN})\\?["']?)[^\s'",\\]+""": r"\1<host>",
     r"""(\b_(?:MACHINE|BOOT)_ID"? ?[=:] ?"?)[0-9a-f]+""": r"\1<id>",
     r"""(--rpc[ =]["']?)[^\s'",]+(?:,? +[\w.-]+:\d{2,5}\b)+""": r"\1<host>",
-    rf"""((?:--rpc{_THEN}|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
+    rf"""((?:--rpc{THEN}|\bRPC\d*\[|\bRPC\d* \(|_RPC=|\brpc_servers?["']? ?[=:] ?)["']?)[^\s'"\])]+""": r"\1<host>",
     r"(?i)(\bconnect(?:ed|ing|ion)? to )[\w.-]+(?=:\d{2,5}\b)|(?<![\w.<-])[a-z][\w.-]*(?=:5005\d\b)": r"\1<host>",
     r"(\bLinux )\S+( \d+\.\d+\S* #)": r"\1<host>\2",
     r"(<\d{1,3}>1 \S+ )\S+": r"\1<host>",
@@ -115,8 +77,7 @@ class Masking:
         rules = (rule for grammar in (*_built_in(), *self.grammars) for rule in grammar.rules)
         for pattern in dict.fromkeys(pattern for rule in rules for pattern in rule.private):
             text = re.sub(pattern, r"\1<prompt>", text)
-        for pattern, replacement in _SECRETS.items():
-            text = re.sub(pattern, replacement, text)
+        text = redacted(text)
         if self.for_operators:
             return text
         text = _HOME.sub(r"\1<user>", text)

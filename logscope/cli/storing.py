@@ -1,6 +1,7 @@
 """Commands that change what is stored, or copy it."""
 
 import os
+import signal
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -114,6 +115,28 @@ def ingest(
             mask=mask,
         )
     _conclude(summary, form)
+
+
+@commands.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="Any program, with its arguments.")],
+    log: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Append to this file. Default: a new one in your state folder.")
+    ] = None,
+    on_failure: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="Run it for each new failure, JSON on stdin.")
+    ] = None,
+    mask: MaskSecrets = True,
+    db: Db = None,
+) -> None:
+    """Run a program, and keep its log with what logs leave out."""
+    from logscope.capture import session  # not through the API, whose imports would delay the program
+
+    status = session.run(command, log, logscope._path_of(db), on_failure, mask=mask)
+    if status == 128 + signal.SIGTERM and "INVOCATION_ID" in os.environ:  # to systemd only the signal is a clean stop
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+    raise typer.Exit(status)
 
 
 @commands.command()

@@ -14,7 +14,7 @@ from logscope.ingest.summary import IngestSummary, Tally
 from logscope.parse import grammar, zones
 from logscope.parse.dates import OtherZone
 from logscope.parse.engines import verify
-from logscope.sources import content, files
+from logscope.sources import archives, content, files
 from logscope.store import connect
 from logscope.store.reader import Reader, reading
 from logscope.store.records import Transaction
@@ -85,6 +85,10 @@ def ingest(
     measured: dict[str, content.Content] | None = None,
 ) -> Loaded:
     """Without a `writer`, the database is opened for writing only once there is something to store."""
+    try:
+        found = list(map(archives.spooled, found))
+    except OSError as error:
+        raise LogscopeError(f"{error.filename or 'a pipe'}: {error.strerror}") from error
     with nullcontext(writer.snapshot()) if writer else reading(database) as reader:
         known = reader.known([file.label for file in found] if len(found) < _MOST_PATHS_LOOKED_UP else None)
         options = options_for(reader, engine, tz=tz)

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from time import monotonic, sleep
+from threading import Event
+from time import monotonic
 from typing import IO
 
 from logscope.errors import LogscopeError
@@ -33,13 +34,19 @@ class _Held:
     active_at: float
 
 
+@dataclass
 class Watcher:
-    def __init__(
-        self, database: str, paths: Sequence[str], engine: str, encoding: str | None = None, tz: str | None = None
-    ) -> None:
-        if files.STDIN in paths:
-            raise LogscopeError("--watch follows files and folders, not standard input; write it to a file with tee")
-        self.database, self.paths, self.engine, self.encoding, self.tz = database, paths, engine, encoding, tz
+    database: str
+    paths: Sequence[str]
+    engine: str
+    encoding: str | None = None
+    tz: str | None = None
+    poll_s: float = POLL_S
+    has_ended: Event = field(default_factory=Event)  # once it is set, one more poll is the last
+
+    def __post_init__(self) -> None:
+        if files.STDIN in self.paths:
+            raise LogscopeError("--watch follows files and folders, not standard input; use tee, or `logscope run`")
         self.line_counts: dict[str, int] | None = None  # by source, at the last poll; None before the first
         self.stamps: dict[str, str | None] = {}
         self.measured: dict[str, Content] = {}
@@ -116,17 +123,20 @@ class Watcher:
 def watch(
     watcher: Watcher, progress: local.Progress, review: Review, report: Callable[[IngestSummary], None]
 ) -> IngestSummary:
-    """Runs until interrupted, and returns the sum of all steps."""
+    """Runs until it is interrupted or ended, and returns the sum of all steps."""
     total = IngestSummary()
     try:
         while True:
+            is_last = watcher.has_ended.is_set()
             with interrupts.noticed():
                 step = watcher.poll(progress, review)
                 if step.files or step.errors:
                     report(step)
                     step.errors, step.notices = [], []
                     total.add(step)
-            sleep(POLL_S)
+            if is_last:
+                return total
+            watcher.has_ended.wait(watcher.poll_s)
     except KeyboardInterrupt:
         return total
     finally:

@@ -87,7 +87,7 @@ class Assembly:
         """Begin the stream's next run on this line. `position` is that of the message before it."""
         previous = stream.runs[family.kind]
         previous.next_line, previous.position = line, position
-        kept = previous.outliving()
+        kept = () if previous.is_followed_by_a_command else previous.outliving()
         self.close(stream, family, position, kept)
         run = _begin(stream, family, line, previous)
         run.beside = kept

@@ -15,7 +15,7 @@ from logscope.runs.handlers import Handler, handlers_of
 from logscope.runs.open_run import OpenRun
 from logscope.tables.define import Queries
 
-SHARED_GRAMMARS = ("shared/progress", "shared/http", "shared/common", "shared/waits")
+SHARED_GRAMMARS = ("shared/capture", "shared/progress", "shared/http", "shared/common", "shared/waits")
 
 
 @dataclass(frozen=True)

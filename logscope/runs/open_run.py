@@ -10,6 +10,7 @@ from logscope.diagnose.diagnosis import Diagnosis
 from logscope.diagnose.error_rules import ErrorRule
 from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.rules import RULES, End, Rule
+from logscope.runs.capture import Capture
 from logscope.runs.error_lines import ErrorLines
 from logscope.runs.handlers import CUT_MARK, Reply, on
 from logscope.runs.never_ready import Waits
@@ -34,7 +35,7 @@ class Hint:
 
 class OpenRun:
     # The attributes whose objects have handlers too, with their classes.
-    parts: ClassVar[Mapping[str, type]] = {"error_lines": ErrorLines, "waits": Waits}
+    parts: ClassVar[Mapping[str, type]] = {"error_lines": ErrorLines, "waits": Waits, "capture": Capture}
     # A family's own rules for the verdict, which are tried at the run's end before the shared ones.
     own_rules: ClassVar[tuple[Rule, ...]] = ()
 
@@ -54,7 +55,8 @@ class OpenRun:
         self.requests = Requests(self.rows)
         self.user_rules: dict[tuple[str, str], Hint] = {}  # those that make findings, by name and note
         self.stop_line: int | None = None  # of an orderly shutdown
-        self.waits = Waits(self)
+        self.waits, self.capture = Waits(self), Capture(self)
+        self.is_followed_by_a_command = False  # the next run is another process, which `logscope run` started
         self.is_host = False
         self.engine_ports: dict[str, str] = {}  # a host's, by the name of the model
         self.beside: Sequence[OpenRun] = ()  # earlier runs of its stream that are still open
@@ -160,15 +162,16 @@ class OpenRun:
 
     def judge(self, *, has_succeeded: bool, is_server: bool = False) -> None:
         """Give the run its outcome."""
+        has_ended_well = self.row.exit_status == 0 and not (self.stop_line or self.diagnosis.has_exception)
         end = End(
             self,
             self.position,
             self.diagnosis.decided.values(),
             self.last_known,
-            has_succeeded=has_succeeded or bool(self.shared_line),
+            has_succeeded=has_succeeded or bool(self.shared_line) or has_ended_well,
             has_served=self.diagnosis.has_served,
             is_server=is_server,
-            is_busy=not self.shared_line and (self.is_starting or self.requests.unfinished > 0),
+            is_busy=not (self.shared_line or has_ended_well) and (self.is_starting or self.requests.unfinished > 0),
             was_stopped=self.stop_line is not None,
             is_restarted=self.restart_line is not None,
             has_user_failure=any("failure" in note.partition(":")[0] for _, note in self.user_rules),

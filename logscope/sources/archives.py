@@ -5,17 +5,18 @@ import gzip
 import io
 import lzma
 import os
-import shutil
+import select
 import sys
 import tarfile
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from logscope.errors import LogscopeError
 from logscope.sources.files import STDIN, File, printable
@@ -35,6 +36,7 @@ READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zi
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_HEAD_BYTES = 262
+_LAST_LINES_S = 2
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"\x28\xb5\x2f\xfd": zstd.open,
@@ -110,15 +112,27 @@ def _seekable(file: File) -> IO[bytes]:
         return open(os.dup(file.handle.fileno()), "rb")
     if file.data is not None:
         return io.BytesIO(file.data)
-    if file.stamp is not None:
-        return open(file.path, "rb")
-    spool = tempfile.SpooledTemporaryFile(64 << 20)  # noqa: SIM115 - the caller closes it
-    if file.path == STDIN:
-        shutil.copyfileobj(sys.stdin.buffer, spool)
-    else:
-        with open(file.path, "rb") as pipe:
-            shutil.copyfileobj(pipe, spool)
-    return spool
+    return open(file.path, "rb")
+
+
+def spooled(file: File) -> File:
+    """A pipe is read to its end, or until Ctrl-C. That also stops its writer, whose last lines are waited for."""
+    if file.stamp is not None or file.data is not None:
+        return file
+    spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it is closed when the file is dropped
+    with nullcontext(sys.stdin.buffer) if file.path == STDIN else open(file.path, "rb") as pipe:
+        read = cast(io.BufferedReader, pipe).read1
+        try:
+            while block := read(1 << 20):
+                spool.write(block)
+        except KeyboardInterrupt:
+            deadline = time.monotonic() + _LAST_LINES_S
+            while (left := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
+                if not spool.write(read(1 << 20)):
+                    break
+            if not spool.tell():
+                raise
+    return replace(file, handle=spool)
 
 
 def _unpacked(outer: Member, allowance: Allowance, depth: int, refuse: Callable[[str], None]) -> Iterator[Member]:

@@ -83,6 +83,23 @@ class Run(Row):
     peak_rss_mib: Annotated[float | None, "From `logscope run`: the most memory that its processes held."] = None
 
 
+@table("captured_facts")
+class CapturedFact(Row):
+    """One row per fact that `logscope run` wrote down at a program's start."""
+
+    name: Annotated[str, "Such as command, environment, cpu, gpu, driver, version, cgroup_limit_mib or probe_ms."]
+    value: Annotated[str, "As text, with secrets masked."]
+
+
+@table("memory_samples")
+class MemorySample(Row):
+    """One row each time that the memory of a program under `logscope run` has changed by 5%."""
+
+    logged_at: Annotated[datetime | None, "When, UTC."]
+    rss_mib: Annotated[float | None, "Resident, of all its processes together."]
+    gpu_mib: Annotated[float | None, "On NVIDIA's GPUs."]
+
+
 @table("stages")
 class Stage(Row):
     """One row per start of a pipeline stage, or per phase of a serving engine's start-up."""
@@ -240,6 +257,8 @@ TABLES = (
     Arrival,
     Line,
     Run,
+    CapturedFact,
+    MemorySample,
     Stage,
     Step,
     HttpRequest,

@@ -120,7 +120,7 @@ def gpu_unused(run: LlamaRun) -> Iterator[Found]:
         yield Found(
             run.line_of("gpu_layers"), message, advice, shown, signature="no layers", fix={"gpu_layers": layers}
         )
-    elif config.gpu_layers and _weights_only_on_cpu(run):
+    elif config.gpu_layers and config.gpu_layers_max and _weights_only_on_cpu(run):
         message = (
             f"The log says offloaded {config.gpu_layers}/{config.gpu_layers_max}, but all weights are in CPU buffers."
         )

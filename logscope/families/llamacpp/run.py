@@ -8,6 +8,7 @@ from logscope.diagnose.error_rules import ErrorRule
 from logscope.diagnose.incidents import Incident
 from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.rules import End, Rule
+from logscope.families.llamacpp import command
 from logscope.families.llamacpp.bench import Bench
 from logscope.families.llamacpp.hosts.koboldcpp import Koboldcpp
 from logscope.families.llamacpp.hosts.lm_studio import LmStudio
@@ -159,6 +160,7 @@ class LlamaRun(OpenRun):
 
     def close(self) -> None:
         config, load = self.config, self.load
+        command.take_settings(self)
         if self.next_line and not (self.is_hosted or self.is_started_by_hand):
             self.restart_line = self.next_line
         for part in (self.lm_studio, self.python, self.server, self.requests, self.timings, load):

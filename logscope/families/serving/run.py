@@ -30,6 +30,14 @@ _OWN_ROUTE = re.compile(r"/(score|pooling|classify|encode|invocations|transcript
 _NAMED_MODEL = re.compile(
     r"(?:configuration of|tokenizer for|repo_name':|found in|specified:|to model|OSError:) '?([\w./-]*/[\w.-]*\w)"
 )
+# Of both engines, for what a captured command gives and the log does not print.
+_FLAGS = {
+    **dict.fromkeys(("--max-model-len", "--context-length"), "n_ctx"),
+    **dict.fromkeys(("--tensor-parallel-size", "-tp", "--tp-size", "--tp"), "tensor_parallel"),
+    **dict.fromkeys(("--gpu-memory-utilization", "--mem-fraction-static"), "memory_fraction"),
+    **dict.fromkeys(("--max-num-seqs", "--max-running-requests"), "max_running"),
+    **{f"--{name.replace('_', '-')}": name for name in ("dtype", "quantization", "kv_cache_dtype")},
+}
 _ALL_MEMORY = 0.96
 _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 
@@ -258,6 +266,11 @@ class ServingRun(OpenRun):
     def close(self) -> None:
         has_succeeded = self.is_ready or self._has_served_a_client
         self.traffic.close()
+        if self.capture.facts:
+            options = self.capture.options
+            self.set(**{column: options[flag] for flag, column in _FLAGS.items() if options.get(flag)})
+            self.set(gpu=self.capture.facts.get("gpu"))
+            self.name_model(options.get("--model") or options.get("--model-path"))
         if self.is_server:
             self.restart_line = self.next_line
         self.judge(has_succeeded=has_succeeded, is_server=not self.is_script)
