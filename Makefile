@@ -20,14 +20,14 @@ cd $(TYPED) && ../../$(BIN)/lint-imports --no-logo --no-cache
 cd $(TYPED) && ../../$(BIN)/mypy $(MYPY_FLAGS) --cache-dir ../../.mypy_cache -p logscope -p benchmarks -p scripts
 endef
 
-.PHONY: bench logrotate run test check lint replay docs golden browser
+.PHONY: bench logrotate run test check lint replay docs golden browser vulkan gpu-check
 
 # The first look needs only the core: llama-cpp-python compiles for minutes.
 run: .venv/core.done
 	@if [ -e "$(LOGS)" ]; then set -- "$(LOGS)"; else set -- $(LOGS); fi; \
 	exec $(BIN)/logscope dashboard --port $(PORT) "$$@"
 
-test: lint browser logrotate
+test: lint browser logrotate vulkan
 	$(BIN)/python -m tests.programs
 	$(LIGHT_TESTS)
 	$(BIN)/pytest -m heavy
@@ -60,6 +60,16 @@ BENCH ?= --megabytes 100 --rounds 2
 bench: .venv/core.done
 	$(INSTALL) drain3 py-rattler
 	$(BIN)/python -m benchmarks.ingest $(BENCH)
+
+# A software device, on which the tests run llama.cpp's GPU path.
+vulkan:
+	@ls /usr/share/vulkan/icd.d/lvp_icd* >/dev/null 2>&1 \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq --no-install-recommends mesa-vulkan-drivers; } \
+		|| echo "Install mesa-vulkan-drivers with the system's package manager, or the GPU's tests will skip."
+
+# The torch worker on a GPU: every stage of a submission, with a small proxy.
+gpu-check: .venv/replay.done
+	$(BIN)/logscope replay sample_logs/submission-scorer-interrupted.txt --device cuda --set proxy_layers=2 --budget 240 --db :memory:
 
 logrotate:
 	@command -v logrotate >/dev/null || [ -x /usr/sbin/logrotate ] \

@@ -15,7 +15,8 @@ from unittest import mock
 
 import logscope
 from benchmarks.measure import heading, row
-from logscope.replay import machine
+from logscope.capture.probe import probe_ms
+from logscope.replay import machine, session
 from logscope.replay.llamacpp import programs
 from logscope.replay.llamacpp.plans import Measured
 from logscope.replay.supervise import Ending
@@ -24,53 +25,72 @@ from tests.replay.recording import BUILDS, completion, folder, scaled
 
 # Of the prompt and of the answer: about a second's work, so that one stall of the machine is not most of a log.
 LENGTHS = ((16, 48), (32, 40), (64, 28), (24, 56), (48, 36))
-# Each copy of a log: the factor on its times, the right verdict, and the share of the logs that must get it.
+# Each copy of a log: whether it keeps the lines of `logscope run`, the factor on its times, the right verdict, and the
+# share of the logs that must get it.
 COPIES = {
-    "As recorded": (1, "confirmed", 17 / 20),
-    "Times × 2": (2, "faster", 1),
-    "Times ÷ 2": (1 / 2, "slower", 1),
-    "Times × 1.5": (1.5, "faster", 14 / 20),
-    "Times ÷ 1.5": (1 / 1.5, "slower", 14 / 20),
+    "Captured, as recorded": (True, 1, "confirmed", 17 / 20),
+    "Captured, times × 1.5": (True, 1.5, "faster", 17 / 20),
+    "Plain, as recorded": (False, 1, "confirmed", 0),
+    "Plain, times × 3": (False, 3, "faster", 1),
 }
 VERDICTS = ("confirmed", "faster", "slower", "inconclusive", "not_comparable")
-BUDGET_S = 22  # of real runs, for each log
+BUDGET_S = 8  # of real runs, for each log
 
 
 @contextmanager
 def shared_runs() -> Iterator[Callable[[], None]]:
     """A log's copies ask for the same work, so their nth repeats are one real run. It yields a rewind."""
     real, runs, turns = programs.run_once, list[tuple[Measured, Ending]](), count()
+    latest = 0
 
     def run_once(*arguments: Any) -> tuple[Measured, Ending]:
+        nonlocal latest
         if (turn := next(turns)) == len(runs):
             if sum(ending.seconds for _, ending in runs) > BUDGET_S:
                 return Measured(), replace(runs[-1][1], stopped_for="time")
             runs.append(real(*arguments))
+        latest = turn // 2  # as the real probes are, about every other run
         return runs[turn]
 
     def rewind() -> None:
         nonlocal turns
         turns = count()
 
-    with mock.patch.object(programs, "run_once", run_once):
+    probes, real_probe = dict[int, float | None](), probe_ms
+
+    def probe() -> float | None:
+        """The one that was taken after the real run that this repeat stands for."""
+        return probes[latest] if latest in probes else probes.setdefault(latest, real_probe())
+
+    with (
+        mock.patch.object(programs, "run_once", run_once),
+        mock.patch.object(session, "probe_ms", probe),
+        mock.patch.object(session, "_PROBE_EVERY_S", 0),
+    ):
         yield rewind
 
 
-def main(logs: int, *, apart: bool) -> None:
+def captured(*arguments: Any, **options: Any) -> str:
+    """A log with the two lines of `logscope run` that replay reads."""
+    return f"logscope run: command: llama\nlogscope run: probe_ms: {probe_ms()}\n{completion(*arguments, **options)}"
+
+
+def main(logs: int) -> None:
+    """All logs are recorded first, minutes before their replays."""
     model, cases = smol_gguf("Q8_0"), list(islice(product(LENGTHS, BUILDS, (machine.cores(), 1)), logs))
-    recorded = (completion(model, build=build, prompt=p, answer=a, threads=threads) for (p, a), build, threads in cases)
+    recorded = [captured(model, build=build, prompt=p, answer=a, threads=threads) for (p, a), build, threads in cases]
     verdicts, tolerances = {title: Counter[str]() for title in COPIES}, list[float]()
     with tempfile.TemporaryDirectory() as scratch:
         database = logscope.open(Path(scratch, "bench.duckdb"))
-        for number, text in enumerate(list(recorded) if apart else recorded):
+        for number, text in enumerate(recorded):
             paths = {title: Path(scratch, f"{number}-{k}.log") for k, title in enumerate(COPIES)}
             for title, path in paths.items():
-                path.write_text(scaled(text, COPIES[title][0]))
+                path.write_text(scaled(text if COPIES[title][0] else text.split("\n", 2)[2], COPIES[title][1]))
             database.ingest(*paths.values())
             options: dict[str, Any] = {"model": model, "llama_cpp": folder(cases[number][1])}
-            database.plan(paths["As recorded"], **options)  # inspects the model, which is no repeat
+            database.plan(path, **options)  # inspects the model, which is no repeat
             with shared_runs() as rewind:
-                for title, (factor, right, _) in COPIES.items():
+                for title, (_, factor, right, _) in COPIES.items():
                     rewind()
                     result = database.replay(paths[title], **options)
                     verdicts[title][result.verdict] += 1
@@ -79,7 +99,7 @@ def main(logs: int, *, apart: bool) -> None:
                     if factor == 1 or result.verdict != right:
                         print(cases[number], title, result.verdict, result.reason, file=sys.stderr)
     heading("Logs", *VERDICTS, "Target")
-    for title, (_, right, share) in COPIES.items():
+    for title, (_, _, right, share) in COPIES.items():
         counts, least = verdicts[title], round(share * len(cases))
         is_met = counts[right] >= least and not any(counts[wrong] for wrong in {"faster", "slower"} - {right})
         row(title, *(counts[name] for name in VERDICTS), f"{least} {right}: {'met' if is_met else 'missed'}")
@@ -89,5 +109,4 @@ def main(logs: int, *, apart: bool) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("logs", nargs="?", type=int, default=20)
-    parser.add_argument("--apart", action="store_true", help="record all logs first, minutes before their replays")
     main(**vars(parser.parse_args()))

@@ -10,6 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 import polars as pl
@@ -34,6 +35,7 @@ from logscope.tables.core import Run
 
 if TYPE_CHECKING:
     from logscope.alerts.storms import Alert
+    from logscope.replay.bisection import BisectResult
     from logscope.replay.failed import FailedReplays
     from logscope.replay.results import ReplayResult
     from logscope.replay.tune import TuneResult
@@ -318,7 +320,7 @@ class Database:
         """What `replay` would do with these options, as JSON data for a worker."""
         from logscope.replay import session
 
-        return session.plan(self.path, self._one_run(run), Request(**options))
+        return session.plan(self.path, self._one_run(run), _request(**options))
 
     def replay(
         self,
@@ -334,19 +336,21 @@ class Database:
         stage: str | None = None,
         model_config: PathLike | None = None,
         config: PathLike | None = None,
-        llama_cpp: PathLike | None = None,
+        llama_cpp: PathLike | Sequence[PathLike] | None = None,
+        load: float | None = None,
         progress: Callable[[str], None] = _silent,
     ) -> "ReplayResult":
         """Run the logged work again in another process, judge it and store the result.
 
-        `budget` is in seconds. Without `repeats`, the work is repeated until the verdict is clear.
+        `budget` is in seconds. Without `repeats`, the work is repeated until the verdict is clear. `try_fix` searches
+        for a cure, also among the builds in `llama_cpp` after the first. `load` sends the requests that many times as
+        densely.
         """
         from logscope.replay import session
 
         self._check_writable("replay")
-        request = Request(
-            model, endpoint, device, repeats, budget, settings, try_fix, stage, model_config, config, llama_cpp
-        )
+        common = (model, endpoint, device, repeats, budget, settings, try_fix, stage, model_config, config)
+        request = _request(*common, llama_cpp=llama_cpp, load=load)
         return session.replay(self.path, self._one_run(run), request, progress)
 
     def replay_failed(
@@ -356,7 +360,7 @@ class Database:
         from logscope.replay import failed
 
         self._check_writable("replay")
-        request, start = Request(**options), moment(since)
+        request, start = _request(**options), moment(since)
         self._upgrade()
         return failed.replay(self.path, start, request, progress)
 
@@ -369,13 +373,41 @@ class Database:
         model: PathLike | None = None,
         budget: float = 300,
         settings: Mapping[str, object] | None = None,
+        load: float | None = None,
         progress: Callable[[str], None] = _silent,
     ) -> "TuneResult":
         """Time the logged work under each combination of `tries` and each build, against the logged settings."""
         from logscope.replay import tune
 
-        request = Request(model=model, budget=budget, settings=settings)
-        return tune.tune(self.path, self._one_run(run), request, tries or {}, _flattened([llama_cpp or ()]), progress)
+        request, builds = (
+            Request(model=model, budget=budget, settings=settings, load=load),
+            _flattened([llama_cpp or ()]),
+        )
+        return self._kept("tune", tune.tune(self.path, self._one_run(run), request, tries or {}, builds, progress))
+
+    def bisect(
+        self,
+        run: PathLike,
+        *,
+        llama_cpp: Sequence[PathLike] = (),
+        builds: str | None = None,
+        model: PathLike | None = None,
+        budget: float = 300,
+        settings: Mapping[str, object] | None = None,
+        progress: Callable[[str], None] = _silent,
+    ) -> "BisectResult":
+        """Find where the failure or the speed changes: among folders, the oldest first, or `builds` as FIRST..LAST."""
+        from logscope.replay.bisection import bisect
+
+        request, folders = Request(model=model, budget=budget, settings=settings), _flattened([llama_cpp])
+        return self._kept("bisect", bisect(self.path, self._one_run(run), request, folders, builds, progress))
+
+    def _kept(self, kind: str, result: T) -> T:
+        from logscope.replay import session
+
+        if not os.path.isdir(self.path):  # a Parquet folder is read-only
+            session.store_tuning(self.path, kind, result)
+        return result
 
     def replay_result(self, file: PathLike) -> "ReplayResult":
         """Judge and store what a worker wrote on another machine."""
@@ -487,6 +519,13 @@ def _runs_of_log(
         _log.warning("%s: %s", printable(name), nothing_in(count, first_lines))
         return []
     raise LogscopeError(f"{name}: no log of it is stored") if is_log else lookup.unknown(reader, name)
+
+
+def _request(*values: Any, llama_cpp: PathLike | Sequence[PathLike] | None = None, **options: Any) -> Request:
+    first, *others = _flattened([llama_cpp or ()]) or [""]
+    if others and not Request(*values, **options).try_fix:
+        raise LogscopeError("several --llama-cpp are for --try-fix, tune and bisect")
+    return replace(Request(*values, **options), llama_cpp=first or None, other_builds=others)
 
 
 def _is_log(name: str) -> bool:

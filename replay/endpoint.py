@@ -45,6 +45,7 @@ class Call:
     joins: int | None = None  # the most in flight before it starts, where that is known
     delay_s: float = 0  # how long it waits after that
     gap_s: float = 0  # between arrivals at a steady rate
+    due_s: float | None = None  # under a load: when it is sent, whatever is in flight, and to any slot
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Server:
     def optional_keys(self, call: Call) -> dict[str, Any]:
         """Servers differ in how they are told not to stop early."""
         keys = {"ignore_eos": True, "min_tokens": call.output_tokens, "cache_prompt": call.slot is not None}
-        if self.target.own_key and call.slot is not None:
+        if self.target.own_key and call.slot is not None and call.due_s is None:
             keys["id_slot"] = call.slot
         return keys | (call.sampling or {})
 
@@ -141,6 +142,8 @@ class Server:
 
     def complete(self, call: Call) -> Answer:
         last, shared = self.prompts[call.slot], max(0, call.cached_tokens - self.extra_tokens)
+        if call.due_s is not None:  # a request to fill the cache would add to the load
+            call, shared = replace(call, cached_tokens=min(call.cached_tokens, len(last))), min(shared, len(last))
         if len(last) < shared:  # the logged prefix held an answer, or came from a request that is not replayed
             last = last + random.choices(WORDS, k=shared - len(last))
             self.post(last, replace(call, output_tokens=1))
@@ -188,10 +191,13 @@ class Server:
 
         started = time.monotonic()
         for number, call in enumerate(calls):
-            with changed:
-                changed.wait_for(partial(may_start, call, flying.values()), budget.left)
-            until_due = started + number * call.gap_s - time.monotonic()
-            time.sleep(max(0, min(max(call.delay_s, until_due), budget.left)))
+            if call.due_s is None:
+                with changed:
+                    changed.wait_for(partial(may_start, call, flying.values()), budget.left)
+                pause = max(call.delay_s, started + number * call.gap_s - time.monotonic())
+            else:
+                pause = started + call.due_s - time.monotonic()
+            time.sleep(max(0, min(pause, budget.left)))
             if budget.left <= 0:
                 break
             with changed:

@@ -1,13 +1,13 @@
-"""What an engine is. `session.ENGINES` lists them."""
+"""What an engine is. `engines.ENGINES` lists them."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from logscope.replay.plans import Plan
 from logscope.replay.request import Progress, Request
-from logscope.replay.results import Evidence, ReplayResult
+from logscope.replay.results import Evidence
 from logscope.store.reader import Reader
 from logscope.tables.core import Run
 
@@ -39,13 +39,6 @@ class Budget:
         return Budget(self.deadline, lambda text: self.progress(f"{step}: {text}"))
 
 
-@dataclass
-class Fix:
-    changes: dict[str, Any]  # as --set takes them
-    notes: list[str] = field(default_factory=list)
-    largest_n_ctx: int | None = None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Engine(Generic[L, P]):
     """`load` reads what the log says, `plan` decides the work or raises NotReplayable, and `measure` does it once."""
@@ -55,5 +48,4 @@ class Engine(Generic[L, P]):
     takes: Callable[[L, Request], bool] = lambda _, __: True
     plan: Callable[[L, Request], P]
     measure: Callable[[P, L, Budget], Evidence]
-    fix: Callable[[P, L, ReplayResult, Budget], Fix] | None = None  # given how the first replay went
-    command: Callable[[P], str] | None = None  # how a user runs with the plan's settings; `tune` needs it
+    command: Callable[[P], str] | None = None  # how a user runs with the plan's settings; tuning and cures need it

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from statistics import fmean, median
 
 from logscope.diagnose.findings import counted
+from logscope.replay.machine import Machine
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.results import Evidence, Measure, Outcome, ReplayResult, Timed
 from logscope.runs.stats import SINGLE_RUN_NOISE, Sample
@@ -15,6 +17,7 @@ LEAST_TOLERANCE = 1.25
 MOST_TOLERANCE = 1.45
 # A virtual machine's neighbours can slow it by this much for minutes, which no count inside it shows.
 _VIRTUAL_DRIFT = 1.8
+CROWDED = "other programs kept this machine busy"
 _CONFIRMING_SHARE = 0.75
 _ENOUGH_REPEATS = 15  # more would hardly narrow the tolerance
 _DIRECTIONS = ("faster", "slower")
@@ -27,12 +30,13 @@ _REASONS = {
 
 
 def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
+    as_measured, evidence = evidence, _controlled(evidence)
     outcome, here = _overall(evidence), evidence.machine or plan.machine
-    crowding = ["other programs kept this machine busy"] if evidence.was_crowded and not evidence.decisive else []
+    crowding = [CROWDED] if evidence.was_crowded and not evidence.decisive else []
     caveats = [*plan.caveats, *plan.doubts, *crowding]
     device = evidence.device or (None if plan.device == "auto" else plan.device)
-    if outcome.verdict in _DIRECTIONS and device == "cpu" and here and here.is_virtual and _may_be_drift(evidence):
-        caveats.append("this is a virtual machine, whose speed can drift by that much")
+    if outcome.verdict in _DIRECTIONS and device == "cpu" and (why := _drift(as_measured, outcome, here)):
+        outcome = Outcome("inconclusive", f"The replay is {outcome.verdict}, but {why}: {_figures(evidence.deciding)}.")
     if (plan.doubts and outcome.verdict in _DIRECTIONS) or (crowding and outcome.verdict == "slower"):
         figures = _figures(evidence.deciding)
         outcome = Outcome("inconclusive", f"The replay's own conditions may be why it is {outcome.verdict}: {figures}.")
@@ -53,17 +57,41 @@ def judge(plan: Plan, evidence: Evidence) -> ReplayResult:
         peak_mib=evidence.peak_mib,
         notes=[note for note in dict.fromkeys([*plan.notes, *evidence.notes, *said]) if note != outcome.reason],
         machine=as_data(here) or {},
+        probe_ms=median(evidence.probes_ms) if evidence.probes_ms else None,
     )
 
 
-def _may_be_drift(evidence: Evidence) -> bool:
-    ratios = (median(timed.samples) / (timed.logged or 1) for timed in evidence.deciding)
-    return all(1 / _VIRTUAL_DRIFT < ratio < _VIRTUAL_DRIFT for ratio in ratios)
+def _controlled(evidence: Evidence) -> Evidence:
+    """Where the log has a probe of its machine, the timings are as they would have been at that speed."""
+    if not (evidence.logged_probe_ms and evidence.probes_ms) or evidence.differences:
+        return evidence
+    slower = median(evidence.probes_ms) / evidence.logged_probe_ms
+    timings = [
+        replace(t, samples=[value * slower if _is_rate(t) else value / slower for value in t.samples])
+        for t in evidence.timings
+    ]
+    said = f"The probe takes {slower:.2f} times as long now as at the log's start; the timings are corrected for that."
+    return replace(evidence, timings=timings, notes=[*evidence.notes, said])
+
+
+def _drift(as_measured: Evidence, outcome: Outcome, here: Machine | None) -> str | None:
+    """Why the machine itself may be what made the replay faster or slower."""
+    ratios = [(median(t.samples) / (t.logged or 1)) ** (-1 if _is_rate(t) else 1) for t in as_measured.deciding]
+    beyond = max(ratio if outcome.verdict == "slower" else 1 / ratio for ratio in ratios)
+    if as_measured.logged_probe_ms and as_measured.probes_ms:  # the probe is noisy too, so it alone proves nothing
+        return "only by the probes of the machine" if beyond < LEAST_TOLERANCE else None
+    drift = max(as_measured.drift, _VIRTUAL_DRIFT if here and here.is_virtual else 1)
+    said = f"this machine's own speed drifts by ×{drift:.2f}, and the log has no probe of it (`logscope run` takes one)"
+    return said if beyond < drift else None
+
+
+def _is_rate(timed: Timed) -> bool:
+    return timed.name.endswith(("per_s", "throughput"))
 
 
 def is_clear(evidence: Evidence) -> bool:
     """Whether more repeats have nothing to add."""
-    verdicts = [_verdict_so_far(timed) for timed in evidence.deciding]
+    verdicts = [_verdict_so_far(timed) for timed in _controlled(evidence).deciding]
     is_open = "inconclusive" in verdicts and _agreement(verdicts) == "inconclusive"
     return not is_open or bool(evidence.decisive or evidence.gaps or evidence.other_work)
 
@@ -137,7 +165,7 @@ def timing(timed: Timed) -> Measure:
     elif not logged or logged < 0:
         verdict = "inconclusive"
     elif low > logged * tolerance or high < logged / tolerance:
-        verdict = "faster" if (centre > logged) == timed.name.endswith(("per_s", "throughput")) else "slower"
+        verdict = "faster" if (centre > logged) == _is_rate(timed) else "slower"
     else:
         verdict = (
             "confirmed" if max(centre / logged, logged / centre) <= tolerance <= MOST_TOLERANCE else "inconclusive"

@@ -128,3 +128,10 @@ def _round(baseline: Runner, runners: Sequence[Runner], budget: Budget) -> bool:
         if runner in seconds and baseline in seconds:
             runner.logs.append(math.log(seconds[runner] / seconds[baseline]))
     return baseline in seconds and budget.left > 0
+
+
+def rounds(baseline: Runner, runners: Sequence[Runner], count: int, budget: Budget) -> None:
+    """A fixed number of them, or as many as fit."""
+    for number in range(1, count + 1):
+        if not _round(baseline, runners, budget.within(f"Round {number} of {count}")):
+            return

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -40,6 +40,8 @@ class Request:
     model_config: PathLike | None = None
     config: PathLike | None = None
     llama_cpp: PathLike | None = None
+    other_builds: Sequence[PathLike] = ()  # for a cure to try
+    load: float | None = None  # how many times as densely the logged requests arrive
     fingerprint: str | None = None  # of the failure to bring back, where a run has several
 
     def __post_init__(self) -> None:
@@ -47,6 +49,8 @@ class Request:
             raise LogscopeError(f"device is auto, cpu or cuda, not {self.device!r}")
         if (self.repeats is not None and self.repeats < 1) or not self.budget > 0:
             raise LogscopeError("repeats and budget must be above 0")
+        if self.load is not None and (not 0 < self.load <= 1000 or self.try_fix):
+            raise LogscopeError("--load is above 0 and up to 1,000, and does not go with --try-fix")
         if self.endpoint and self.llama_cpp:
             raise LogscopeError("give --endpoint for a running server or --llama-cpp for programs, not both")
         if self.endpoint and not ((url := http_url(self.endpoint)) and not url.username):

@@ -1,11 +1,13 @@
 """What an engine brings back, and the result that the judge makes of it."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from logscope.answers.parts import GAP, Part, Table, Text, Worded
 from logscope.replay.machine import Machine
+from logscope.tables.core import Finding
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,23 @@ class Measure:
     verdict: str
     of: str | None = None  # the request, bench row or stage
     tolerance: float | None = None  # the factor within which a timing agrees
+    bound: float | None = None  # in place of `replayed`: a limit that was computed, and not measured
+
+
+@dataclass(frozen=True)
+class Tried:
+    settings: dict[str, Any]
+    build: str | None
+    outcome: str  # works, fails as before, fails in another way, or could not be run
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cure:
+    settings: dict[str, Any]
+    build: str | None
+    command: list[str]
+    cost: str | None
 
 
 @dataclass
@@ -38,22 +57,37 @@ class ReplayResult(Worded):
     peak_mib: int | None = None  # resident memory
     largest_n_ctx: int | None = None  # that loads, after running out of memory
     summary: str | None = None  # the reason without its caveats, where it has any
+    cure: Cure | None = None
+    tried: list[Tried] = field(default_factory=list)
+    probe_ms: float | None = None  # this machine's speed at the time
 
     def parts(self) -> Iterator[Part]:
+        if self.cure:
+            yield Text(f"FIXED  {self.fix}", tone="succeeded")
+            yield from (Text(self.summary or self.reason), Text(self.cure.cost or "It has no known cost."), GAP)
+            yield from (Text("Use:"), Text(shlex.join(self.cure.command), indent=2, wraps=False))
+        else:
+            yield from self._verdict()
+        if self.tried:
+            rows = [(" ".join(f"{k}={v}" for k, v in t.settings.items()), t.build, t.outcome) for t in self.tried]
+            yield from (GAP, Table(("tried" if self.cure else "tried, with no cure", "build", "outcome"), rows))
+        yield from listed(self.notes)
+        if self.after_fix and not self.cure:
+            yield from (GAP, Text(f"After the fix: {self.fix}", tone="plain"), *self.after_fix.parts())
+
+    def _verdict(self) -> Iterator[Part]:
         how = "; ".join(filter(None, (" on ".join(filter(None, (self.mode, self.device))), *self.caveats)))
         yield Text(f"{self.verdict.upper()}  ({how})" if how else self.verdict.upper(), tone=self.verdict)
         yield Text(self.summary or self.reason)
         if self.measures:
             header = ("measure", "of", "logged", "replayed", "95% interval", "tolerance", "verdict")
             yield from (GAP, Table(header, [*map(_row, self.measures)]))
-        yield from listed(self.notes)
-        if self.after_fix:
-            yield from (GAP, Text(f"After the fix: {self.fix}", tone="plain"), *self.after_fix.parts())
 
 
 def _row(m: Measure) -> tuple[object, ...]:
     tolerance = f"×{m.tolerance:.2f}" if m.tolerance and m.verdict != "not_comparable" else None
-    return m.name, m.of, _figure(m.logged), _figure(m.replayed), interval(m.low, m.high), tolerance, m.verdict
+    span = interval(m.low, m.high) if m.bound is None else f"computed: at least {_figure(m.bound)}"
+    return m.name, m.of, _figure(m.logged), _figure(m.replayed), span, tolerance, m.verdict
 
 
 def listed(notes: list[str]) -> list[Text]:
@@ -104,6 +138,13 @@ class Evidence:
     was_crowded: bool = False  # other programs competed for the CPUs
     peak_mib: int | None = None
     seconds: float | None = None  # what the work took, less loading; None unless all of it was done
+    tokens_per_s: float | None = None  # of generation
+    failure: Finding | None = None  # of the replay itself, by its engine's own log
+    has_died: bool = False
+    p95_s: float | None = None  # under a load, of what its clients saw
+    probes_ms: list[float] = field(default_factory=list)  # of this machine, between the repeats
+    logged_probe_ms: float | None = None
+    drift: float = 1  # the factor between the fastest and the slowest that this machine has been probed
     repeats: int = 1
     is_repeatable: bool = True
     # What was actually used, where the plan left it open.

@@ -1,47 +1,40 @@
 """One replay from start to finish: choose an engine, plan, measure, judge, store."""
 
 import json
+import math
 import time
 import uuid
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from logscope.answers.times import utc_now
+from logscope.capture.probe import probe_ms
+from logscope.capture.surroundings import cores, cpu_name
 from logscope.diagnose.findings import counted
 from logscope.errors import LogscopeError
 from logscope.families import TABLES
-from logscope.replay import load_test
-from logscope.replay.engine import Budget, Engine
-from logscope.replay.judge import is_clear, judge
-from logscope.replay.llamacpp import library, logits, programs, remote
+from logscope.replay import cure
+from logscope.replay.engine import Budget
+from logscope.replay.engines import AnyEngine, engine_for
+from logscope.replay.judge import CROWDED, is_clear, judge
+from logscope.replay.llamacpp.logged import Logged
+from logscope.replay.llamacpp.plans import LlamaPlan
 from logscope.replay.machine import CpuUse
 from logscope.replay.pipeline import execute as pipeline
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, Progress, Request
 from logscope.replay.results import Evidence, ReplayResult
+from logscope.replay.trials import Bench, failing_work
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
 from logscope.store.writer import writing
-from logscope.tables.core import Replay, Run
+from logscope.tables.core import Replay, Run, Tuning
 from logscope.tables.define import to_json
 
 _ROOM_FOR_REPEAT = 1.1  # times the last one's length
-AnyEngine = Engine[Any, Any]
-# The first that takes a run replays it.
-ENGINES: list[AnyEngine] = [each.ENGINE for each in (remote, programs, library, logits, pipeline, load_test)]
-
-
-def engine_for(database: str, run: Run, request: Request) -> tuple[AnyEngine, Any]:
-    """The engine and what it has read. The database is closed again before any work."""
-    with reading(database) as reader:
-        for engine in ENGINES:
-            if run.kind in engine.kinds and engine.takes(logged := engine.load(reader, run, request), request):
-                return engine, logged
-    raise NotReplayable(
-        f"This run is of kind {run.kind}: logscope knows its errors, but not its program or its work, and a logged "
-        "command is never run."
-    )
+_PROBE_EVERY_S = 3
 
 
 def _stamped(made: Plan | NotReplayable, run: Run, request: Request) -> Plan:
@@ -64,22 +57,55 @@ def replay(database: str, run: Run, request: Request, progress: Progress) -> Rep
     budget, planned = Budget.of(request.budget, progress), None
     try:
         engine, logged = engine_for(database, run, request)
-        planned = _stamped(engine.plan(logged, request), run, request)
-        share = budget.share(0.5) if request.try_fix else budget
-        result = judge(planned, _repeated(engine, planned, logged, request.repeats, share))
-        if request.try_fix:
-            _try_fix(engine, logged, planned, request, budget, result)
+        may_cure = request.try_fix and engine.command is not None
+        for work in _works_to_try(logged) if may_cure else [logged]:
+            planned = _stamped(engine.plan(work, request), run, request)
+            share = budget.share(0.5) if may_cure else budget
+            evidence = _repeated(engine, planned, work, request.repeats, share)
+            _add_control(database, run, evidence)
+            if (result := judge(planned, evidence)).verdict == "reproduced":
+                break
+        if may_cure and isinstance(planned, LlamaPlan):
+            cure.search(Bench(database, run, request, work), planned, evidence, result, budget)
+        elif request.try_fix:
+            result.notes.append("No fix was tried: that is for llama.cpp runs that are replayed here. Use --set.")
     except NotReplayable as reason:
         planned = planned or _stamped(reason, run, request)
         result = ReplayResult("not_replayable", str(reason), planned.mode, planned.device)
+    assert planned
     return _stored(database, planned, result)
+
+
+def _works_to_try(logged: Logged) -> list[Logged]:
+    """The failing work alone comes first, and the traffic around it only if the failure needs that."""
+    alone = failing_work(logged)
+    return [alone, logged] if logged.failure and len(alone.requests) < len(logged.requests) else [logged]
+
+
+def _add_control(database: str, run: Run, evidence: Evidence) -> None:
+    """The log's own probe of its machine, and how far this machine's stored probes lie apart."""
+    if not evidence.probes_ms:
+        return
+    logged = "SELECT try_cast(value AS DOUBLE) FROM captured_facts WHERE run_id = ? AND name = 'probe_ms'"
+    stored = """SELECT (result ->> '$.probe_ms')::DOUBLE AS ms FROM replays WHERE ms > 0 AND NOT contains(result, $1)
+        AND (result ->> '$.machine.cpu') = $2 AND (result ->> '$.machine.cores') = $3"""
+    with reading(database) as reader:
+        evidence.logged_probe_ms = next((ms for (ms,) in reader.tuples(logged, [run.run_id]) if ms and ms > 0), None)
+        earlier = [ms for (ms,) in reader.tuples(stored, [CROWDED, cpu_name(), str(cores())])]
+    probes = [*earlier, median(evidence.probes_ms)]
+    evidence.drift = max(probes) / min(probes)
 
 
 def _repeated(engine: AnyEngine, planned: Plan, logged: Any, repeats: int | None, budget: Budget) -> Evidence:
     """As often as asked, else until the verdict is clear; and only while another repeat fits the budget."""
     started, cpu_use = time.monotonic(), CpuUse.now()
     evidence: Evidence = engine.measure(planned, logged, budget.within("repeat 1"))
+    is_timed_here = isinstance(planned, LlamaPlan) and planned.device == "cpu" and not evidence.decisive
+    probed_at = -math.inf
     while evidence.deciding and evidence.is_repeatable and not evidence.gaps:
+        if is_timed_here and time.monotonic() > probed_at + _PROBE_EVERY_S:
+            evidence.probes_ms += filter(None, [probe_ms()])
+            probed_at = time.monotonic()
         least = repeats or (1 if evidence.decisive or evidence.other_work else LEAST_REPEATS)
         if evidence.repeats >= least and (repeats or is_clear(evidence)):
             break
@@ -91,22 +117,6 @@ def _repeated(engine: AnyEngine, planned: Plan, logged: Any, repeats: int | None
     # With --endpoint, the server itself would count as another program that keeps the machine busy.
     evidence.was_crowded = bool(evidence.deciding) and planned.mode != "endpoint" and cpu_use.was_crowded()
     return evidence
-
-
-def _try_fix(engine: AnyEngine, logged: Any, first: Plan, request: Request, budget: Budget, to: ReplayResult) -> None:
-    try:
-        if not engine.fix:
-            raise NotReplayable("--try-fix is for llama.cpp runs that are replayed here. Change a setting with --set.")
-        fix = engine.fix(first, logged, to, budget)
-        to.notes, to.largest_n_ctx = [*to.notes, *fix.notes], fix.largest_n_ctx
-        if not fix.changes:
-            raise NotReplayable("this run has no advice that is a setting.")
-        described = ", ".join(f"{key} = {value}" for key, value in fix.changes.items())
-        fixed = engine.plan(logged, replace(request, settings={**(request.settings or {}), **fix.changes}))
-        evidence = _repeated(engine, fixed, logged, request.repeats, budget.within(f"With {described}"))
-        to.fix, to.after_fix = described, judge(fixed, evidence)
-    except (LogscopeError, NotReplayable) as error:
-        to.notes.append(f"No fix was tried: {error}")
 
 
 def judge_file(database: str, path: str) -> ReplayResult:
@@ -139,3 +149,9 @@ def _stored(database: str, planned: Plan, result: ReplayResult) -> ReplayResult:
     with writing(database) as writer:
         writer.write(Transaction([], iter([{"replays": TABLES["replays"].frame([row])}])))
     return result
+
+
+def store_tuning(database: str, kind: str, result: Any) -> None:
+    row = Tuning(uuid.uuid4().hex[:16], result.run_id, utc_now(), kind, to_json(asdict(result)))
+    with writing(database) as writer:
+        writer.write(Transaction([], iter([{"tunings": TABLES["tunings"].frame([row])}])))

@@ -4,25 +4,24 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
-from typing import Any
+from itertools import pairwise, product
 
 from logscope.answers.parts import GAP, Part, Table, Text, Worded
 from logscope.errors import LogscopeError
 from logscope.replay import machine, race
 from logscope.replay.engine import SPENT, Budget
+from logscope.replay.engines import engine_for
+from logscope.replay.llamacpp import builds as programs
 from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Item, LlamaPlan
 from logscope.replay.llamacpp.settings import SETTINGS
 from logscope.replay.request import NotReplayable, PathLike, Progress, Request
 from logscope.replay.results import interval, listed
-from logscope.replay.session import engine_for
+from logscope.replay.trials import BUILD, Changes, described, under
 from logscope.tables.core import Run
 
-Changes = dict[str, Any]
-BUILD = "llama_cpp"  # the key, among a trial's settings, of its programs' folder
 _MOST_TRIALS = 32
-_ROUNDS_PLANNED = 12
+_ROUNDS_PLANNED, _ROUNDS_OF_TRAFFIC = 12, 7
 _LEAST_TOKENS = 16
 _BATCH_SIZES = (128, 512, 2048)
 _EFFECTS = {
@@ -47,7 +46,7 @@ class Trial:
 
     @property
     def name(self) -> str:
-        return _described(self.settings)
+        return described(self.settings)
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,11 @@ class TuneResult(Worded):
     engine: str | None
     trials: list[Trial]
     notes: list[str] = field(default_factory=list)
+    baseline: str = "the logged settings"
 
     @property
     def headline(self) -> Text:
-        return Text(_described(self.best), "FASTER", tone="faster") if self.best else Text("NO WINNER", tone="plain")
+        return Text(described(self.best), "FASTER", tone="faster") if self.best else Text("NO WINNER", tone="plain")
 
     @property
     def remarks(self) -> list[str]:
@@ -79,7 +79,7 @@ class TuneResult(Worded):
         header = ("settings", "time ratio", "95% interval", "rounds", "verdict")
         yield from (Text(self.reason), GAP, Table(header, rows))
         if self.command:
-            yield from (GAP, Text("Use:" if self.best else "The logged settings:"))
+            yield from (GAP, Text("Use:" if self.best else f"{self.baseline.capitalize()}:"))
             yield Text(self.command, indent=2, wraps=False)
         yield from listed(self.remarks)
 
@@ -99,24 +99,32 @@ def tune(
     builds: Sequence[PathLike],
     progress: Progress,
 ) -> TuneResult:
-    """The first build, with the logged settings under `request.settings`, is the baseline."""
+    """The baseline is the logged settings under `request.settings`, on the logged build or else the first."""
     if run.kind != "llamacpp":
         raise LogscopeError(f"tune is for llama.cpp runs, and {run.name} is of kind {run.kind}")
     budget, request = Budget.of(request.budget, progress), replace(request, llama_cpp=next(iter(builds), None))
-    asked = _asked(request, tries, builds[1:])
     logged = _timed_work(engine_for(database, run, request)[1])
+    builds = sorted(builds, key=lambda folder: not _is_logged_build(folder, logged))
+    is_traffic = bool(request.load) or (
+        _has_overlap(logged.requests) and bool(programs.find(request.llama_cpp, "server"))
+    )
+    request = replace(request, llama_cpp=next(iter(builds), None), load=request.load or (1 if is_traffic else None))
+    asked = [_with_context(changes, logged, request) for changes in _asked(request, tries, builds[1:])]
+    called = "the changed settings" if request.settings else "the logged settings"
 
     def entry(changes: Changes, work: Logged) -> _Entry:
-        settings = {**(request.settings or {}), **{key: value for key, value in changes.items() if key != BUILD}}
-        own = replace(request, settings=settings, llama_cpp=changes.get(BUILD, request.llama_cpp))
-        return _entry(database, run, own, work, changes)
+        return _entry(database, run, under(request, changes), work, changes)
 
     progress("Planning")
     first = entry({}, logged)
     if not first.plan:
         raise LogscopeError(f"{run.name} cannot be tuned. {first.error}")
-    wanted = asked or _worth_trying(first.plan, logged)
-    work, notes = _fitted(logged, request.budget / _ROUNDS_PLANNED / (len(wanted) + 1))
+    if is_traffic:
+        wanted = asked or [_with_context({"n_slots": count}, logged, request) for count in _slots(first.plan)]
+        work, notes = _fitted_traffic(logged, request, request.budget / _ROUNDS_OF_TRAFFIC / (len(wanted) + 1))
+    else:
+        wanted = asked or _worth_trying(first.plan, logged)
+        work, notes = _fitted(logged, request.budget / _ROUNDS_PLANNED / (len(wanted) + 1))
     baseline, entries = entry({}, work), [entry(changes, work) for changes in wanted]
     cpu_use = machine.CpuUse.now()
     race.pick(baseline, entries, budget)
@@ -125,13 +133,14 @@ def tune(
         race.pick(baseline, [entries[-1]], budget.share(0.5))
     best = race.confirm(baseline, entries, budget)
     if baseline.error:
-        raise LogscopeError(f"The logged settings do not run here, so nothing can be compared. {baseline.error}")
+        raise LogscopeError(f"{called.capitalize()} do not run here, so nothing can be compared. {baseline.error}")
     if cpu_use.was_crowded():
         notes.append("Beware: other programs kept this machine busy, which favours fewer threads.")
     return TuneResult(
         run_id=run.run_id,
         best=best.changes if best else None,
-        reason=_reason(best, entries),
+        reason=_reason(best, entries, called),
+        baseline=called,
         command=(best or baseline).command,
         engine=first.plan.machine.engine if first.plan.machine else None,
         trials=[_trial(each) for each in sorted(entries, key=lambda each: each.ratio or math.inf)],
@@ -164,6 +173,47 @@ def _timed_work(logged: Logged) -> Logged:
     )
 
 
+def _is_logged_build(folder: PathLike, logged: Logged) -> bool:
+    commit, program = logged.config.build_commit, programs.find(folder, logged.work)
+    return bool(commit and program and commit[:7] in programs.version(program).rpartition(", version")[2])
+
+
+def _has_overlap(items: Sequence[Item]) -> bool:
+    """Whether a request came while another was being served."""
+    spans = sorted((i.arrives_s, i.logged.work_ms / 1000) for i in items if i.arrives_s is not None)
+    return len(spans) == len(items) and any(start + length > later for (start, length), (later, _) in pairwise(spans))
+
+
+def _slots(plan: LlamaPlan) -> list[int]:
+    now = plan.settings.n_slots or 1
+    return [count for count in (now // 2, 2 * now, 4 * now) if 0 < count <= max(len(plan.items), 2)][-2:] or [now + 1]
+
+
+def _with_context(changes: Changes, logged: Logged, request: Request) -> Changes:
+    """Each slot gets the context that the longest request needs."""
+    if "n_slots" not in changes or "n_ctx" in changes.keys() | (request.settings or {}).keys() or not logged.requests:
+        return changes
+    return changes | {"n_ctx": changes["n_slots"] * (max(item.length for item in logged.requests) // 256 + 1) * 256}
+
+
+def _fitted_traffic(logged: Logged, request: Request, seconds: float) -> tuple[Logged, list[str]]:
+    """The longest stretch of it that fits, and in which requests still have to share the slots."""
+    items, load = sorted(logged.requests, key=lambda item: item.arrives_s or 0), request.load or 1
+    least = min(len(items), (logged.config.n_slots or 1) + 1)
+
+    def length(part: list[Item]) -> float:
+        return max(((part[-1].arrives_s or 0) - (part[0].arrives_s or 0)) / load, _seconds(part))
+
+    parts = [items[first:end] for first in range(len(items)) for end in range(first + least, len(items) + 1)]
+    parts = [part for part in parts if _has_overlap(part) or not _has_overlap(items)] or [items]
+    if not (fitting := [part for part in parts if length(part) <= seconds]):
+        needed = request.budget * min(map(length, parts)) / seconds
+        raise LogscopeError(f"overlapping requests cannot be timed in so few rounds; give --budget {needed + 10:.0f}")
+    best = max(fitting, key=len)
+    notes = [f"{len(best)} of the {len(items)} requests were sent, and the time within which 95% ended decides."]
+    return replace(logged, requests=best), notes
+
+
 def _fitted(logged: Logged, seconds: float) -> tuple[Logged, list[str]]:
     """The log's own times tell how much of its work leaves room for enough rounds."""
     items = list(logged.requests)
@@ -188,7 +238,7 @@ def _seconds(items: list[Item]) -> float:
 
 
 def _entry(database: str, run: Run, request: Request, work: Logged, changes: Changes) -> _Entry:
-    name, engine = _described(changes) or "the logged settings", engine_for(database, run, request)[0]
+    name, engine = described(changes) or "the baseline", engine_for(database, run, request)[0]
     try:
         plan = engine.plan(work, request)
     except NotReplayable as reason:
@@ -199,7 +249,7 @@ def _entry(database: str, run: Run, request: Request, work: Logged, changes: Cha
             found = engine.measure(plan, work, budget)
         except NotReplayable as reason:
             return str(reason)
-        return found.seconds or next(iter([*found.gaps, *found.other_work]), SPENT)
+        return (found.p95_s if request.load else found.seconds) or next(iter([*found.gaps, *found.other_work]), SPENT)
 
     return _Entry(name, once, changes=changes, plan=plan, command=engine.command(plan) if engine.command else None)
 
@@ -232,11 +282,6 @@ def _together(entries: list[_Entry]) -> Changes | None:
     return joined if joined and all(joined != each.changes for each in entries) else None
 
 
-def _described(changes: Changes) -> str:
-    words = {key: ("on" if value else "off") if isinstance(value, bool) else value for key, value in changes.items()}
-    return " ".join(f"{key}={value}" for key, value in words.items())
-
-
 def _trial(entry: _Entry) -> Trial:
     low, high = entry.interval or (None, None)
     effect = next((text for keys, text in _EFFECTS.items() if set(keys) & set(entry.changes)), None)
@@ -245,12 +290,12 @@ def _trial(entry: _Entry) -> Trial:
     )
 
 
-def _reason(best: _Entry | None, entries: list[_Entry]) -> str:
+def _reason(best: _Entry | None, entries: list[_Entry], baseline: str) -> str:
     if best and (ends := best.interval):
         figures = f"{best.ratio:.2f} times as long ({ends[0]:.2f} to {ends[1]:.2f})"
-        return f"{best.name} took {figures} as the logged settings, in {len(best.logs)} fresh rounds."
+        return f"{best.name} took {figures} as {baseline}, in {len(best.logs)} fresh rounds."
     if any(each.is_fresh for each in entries):
-        return "What looked faster did not prove so in fresh rounds. Keep the logged settings."
+        return f"What looked faster did not prove so in fresh rounds. Keep {baseline}."
     if any(each.looks_faster or not (each.interval or each.error) for each in entries):
         return "The budget ended before anything was proved; raise --budget or try fewer settings."
-    return "Nothing proved faster than the logged settings."
+    return f"Nothing proved faster than {baseline}."

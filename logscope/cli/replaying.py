@@ -13,6 +13,7 @@ from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Run, Text
 
 commands = typer.Typer()
 Budget = Annotated[float, typer.Option(min=1, max=1e6, metavar="SECONDS", help="Time limit.")]
+Load = Annotated[float | None, typer.Option(metavar="X", help="Send a server's requests X times as densely.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; repeatable.")]
 
 
@@ -32,9 +33,13 @@ def replay(
     endpoint: Annotated[str | None, typer.Option(metavar="URL", help="Send the requests to your own server.")] = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="auto follows the log where it can.")] = "auto",
     llama_cpp: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Your llama.cpp programs. Default: $LOGSCOPE_LLAMA_CPP, then PATH."),
+        list[str] | None,
+        typer.Option(
+            metavar="DIR",
+            help="Your llama.cpp programs; with --try-fix, others too. Default: $LOGSCOPE_LLAMA_CPP, then PATH.",
+        ),
     ] = None,
+    load: Load = None,
     repeats: Annotated[
         int | None, typer.Option(min=1, max=1000, metavar="N", help="Default: until the verdict is clear.")
     ] = None,
@@ -42,7 +47,7 @@ def replay(
     settings: Settings = None,
     failed: Annotated[bool, typer.Option("--failed", help="One run of each group of failures.")] = False,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=f"With --failed. {TIME_HELP}")] = None,
-    try_fix: Annotated[bool, typer.Option("--try-fix", help="Apply the finding's advice and replay again.")] = False,
+    try_fix: Annotated[bool, typer.Option("--try-fix", help="Search for the smallest change that cures it.")] = False,
     stage: Annotated[str | None, typer.Option(metavar="NAME", help="One stage of a pipeline.")] = None,
     model_config: Annotated[
         str | None, typer.Option(metavar="FILE", help="A config.json to build the twin from.")
@@ -65,7 +70,7 @@ def replay(
             return
     options: dict[str, Any] = {"model": model, "endpoint": endpoint, "llama_cpp": llama_cpp, "device": device}
     options |= {"repeats": repeats, "budget": budget, "settings": dict(_pairs(settings, "--set")), "try_fix": try_fix}
-    options |= {"stage": stage, "model_config": model_config, "config": config}
+    options |= {"stage": stage, "model_config": model_config, "config": config, "load": load}
     if since and not failed:
         raise typer.BadParameter("it goes with --failed", param_hint="--since")
     if failed and (run or plan or result or stage):
@@ -101,6 +106,7 @@ def tune(
     model: Annotated[str | None, typer.Option(metavar="M", help="A GGUF file.")] = None,
     budget: Budget = 300,
     settings: Settings = None,
+    load: Load = None,
     db: Db = None,
     form: Text = "text",
 ) -> None:
@@ -112,7 +118,33 @@ def tune(
         values.setdefault(key, []).extend(listed.split(","))
     options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
     with output.step_progress() as progress:
-        result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, progress=progress, **options)
+        result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, load=load, progress=progress, **options)
+    output.print_answer(result, form)
+
+
+@commands.command(context_settings={"allow_extra_args": True})
+def bisect(
+    context: typer.Context,
+    run: Run,
+    llama_cpp: Annotated[
+        list[str] | None, typer.Option(metavar="DIR...", help="Folders of llama.cpp's programs, the oldest first.")
+    ] = None,
+    builds: Annotated[
+        str | None, typer.Option(metavar="FIRST..LAST", help="Instead, conda-forge's builds; they are installed.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="M", help="A GGUF file.")] = None,
+    budget: Budget = 300,
+    settings: Settings = None,
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Find the two builds between which a failure comes or goes, or the speed changes."""
+    if context.args and len(llama_cpp or ()) != 1:
+        raise typer.BadParameter("list the folders after one --llama-cpp, or repeat it before each.")
+    options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
+    with output.step_progress() as progress:
+        folders = [*(llama_cpp or ()), *context.args]
+        result = logscope.open(db).bisect(run, llama_cpp=folders, builds=builds, progress=progress, **options)
     output.print_answer(result, form)
 
 

@@ -29,6 +29,7 @@ class Found:
     category: str | None = None
     occurrences: int = 1
     fix: Mapping[str, object] | None = None
+    other_fixes: Sequence[Mapping[str, object]] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Rule:
             category=found.category,
             occurrences=found.occurrences,
             fix=to_json(found.fix) if found.fix else None,
+            other_fixes=to_json(found.other_fixes) if found.other_fixes else None,
         )
 
 

@@ -60,6 +60,7 @@ def failures(
             category=category(replace(rule, kind=answer.kind)),
             occurrences=incident.count,
             fix=fixes[0] if fixes else None,
+            other_fixes=fixes[1:],
         )
         yield Rule(rule.name, _kind(incident, severity, answer.kind), severity, rule.message).finding(run.id, found)
 

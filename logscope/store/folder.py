@@ -25,6 +25,7 @@ from logscope.tables.define import Table
 
 MARKER = "logscope.json"
 _STAGING = "_staging"
+_KEPT = ("replays", "tunings", "notes", "grammars", "arrivals")  # when their source is parsed again
 
 
 def create(path: str) -> None:
@@ -131,9 +132,7 @@ def _drop_sources(root: Path, source_ids: list[str]) -> None:
                 gone = dropped if "source_id" in TABLES[table].columns else pl.col("run_id").is_in(run_ids)
                 for number, file in enumerate(old_files):
                     rows = pl.scan_parquet(file)
-                    (rows if table in ("replays", "notes", "grammars") else rows.filter(~gone)).sink_parquet(
-                        stage(table, number)
-                    )
+                    (rows if table in _KEPT else rows.filter(~gone)).sink_parquet(stage(table, number))
 
 
 @contextmanager

@@ -27,7 +27,7 @@ def migrate(connection: duckdb.DuckDBPyConnection, path: str) -> None:
             if any(name not in present for name in table.columns):
                 _add_columns(connection, table.name, present)
             connection.execute(";".join(schema.comments(table, "TABLE")))
-        replay_links.add(connection)
+        replay_links.add(connection, "replays")
         schema.create_views(connection)
         connection.execute(";".join(schema.format_table(needs_reparse=True)))
     connection.commit()

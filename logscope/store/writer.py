@@ -27,7 +27,7 @@ _PAUSE_S = 0.1
 # A checkpoint writes megabytes however little has changed, but every connection has to replay the write-ahead log.
 MOST_WAL_BYTES = 512 << 10
 _BY_SOURCE = ("lines", "custom_events", "runs", RESUME_POINTS, "sources")
-_NOT_DERIVED = ("replays", "notes", "grammars", "arrivals")
+_NOT_DERIVED = ("replays", "tunings", "notes", "grammars", "arrivals")
 
 
 class Writer:
@@ -80,7 +80,7 @@ class Writer:
                     FROM sources WHERE {wanted}""",
                     [source_ids, dated],
                 )
-            for name in ("replays", "arrivals", "logscope_told", "logscope_peaks"):
+            for name in ("replays", "tunings", "arrivals", "logscope_told", "logscope_peaks"):
                 self._connection.execute(f"DELETE FROM {name} WHERE {wanted}", [source_ids])
             self._delete_sources(source_ids)
             notes.follow(self._connection)
@@ -146,8 +146,8 @@ class Writer:
             self._execute(f"INSERT INTO {name} BY NAME SELECT * FROM given", rows)
         if "sources" in batch and (pairs := self._execute(versions.CANDIDATES, batch["sources"].select("source_id"))):
             self._connection.execute(versions.LINK, [list(column) for column in zip(*pairs, strict=True)])
-        if "replays" in batch:
-            replay_links.add(self._connection)
+        for name in batch.keys() & replay_links.KEYS:
+            replay_links.add(self._connection, name)
         if is_last:
             if self._changed:
                 arrivals.apply(self._connection, self._changed)

@@ -194,6 +194,7 @@ class Finding(Row):
     category: Annotated[str | None, "The error underneath, such as oom, missing_file or timeout."] = None
     occurrences: Annotated[int, "How often it happened; a follow-on error is no second time."] = 1
     fix: Annotated[Json | None, "The settings that the advice changes, by their names in the family's table."] = None
+    other_fixes: Annotated[Json | None, "Likewise for each further remedy, in their order."] = None
 
 
 @table("checks")
@@ -218,6 +219,19 @@ class Replay:
     verdict: Annotated[str, "The overall verdict; docs/replay.md lists them."]
     plan: Annotated[Json, "What the worker was told to do."]
     result: Annotated[Json, "As `replay --format json` prints it."]
+    source_id: Annotated[str | None, "The run's file."] = None
+    line_no: Annotated[int | None, "A line inside the run, by which it is found again should its id move."] = None
+
+
+@table("tunings")
+class Tuning:
+    """One row per result of `tune` or `bisect`."""
+
+    tuning_id: Annotated[str, "Random id."]
+    run_id: Annotated[str, "The run whose work was tried."]
+    tuned_at: Annotated[datetime, "When it was stored, UTC."]
+    kind: Annotated[str, "tune or bisect."]
+    result: Annotated[Json, "As the command prints it with `--format json`."]
     source_id: Annotated[str | None, "The run's file."] = None
     line_no: Annotated[int | None, "A line inside the run, by which it is found again should its id move."] = None
 
@@ -267,6 +281,7 @@ TABLES = (
     Finding,
     Check,
     Replay,
+    Tuning,
     Note,
     UserGrammar,
     CustomEvent,

@@ -7,6 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from functools import cache, cached_property
 
+from logscope.cache import folder as settings_folder
 from logscope.errors import LogscopeError
 from logscope.replay.llamacpp.plans import Settings
 from logscope.replay.plans import as_data
@@ -18,6 +19,8 @@ _PROGRAMS = {
     "server": ("llama-server",),
     "bench": ("llama-bench",),
 }
+_VERBS = {"llama-server": "serve", "llama-completion": "completion", "llama-bench": "bench"}
+SYSTEM_SETTINGS = "/etc/llama.cpp/config.ini"
 _FLAGS = {
     "n_ctx": "--ctx-size",
     "n_slots": "--parallel",
@@ -39,9 +42,16 @@ _ASK_S = 120  # a GPU build starts its driver even for --help
 class Program:
     path: str
     help: str
+    verb: str | None = None  # of the single program `llama`
+
+    @property
+    def start(self) -> list[str]:
+        return [self.path, self.verb] if self.verb else [self.path]
 
     @property
     def name(self) -> str:
+        if self.verb:
+            return next(name for name, verb in _VERBS.items() if verb == self.verb)
         return os.path.splitext(os.path.basename(self.path))[0]
 
     @cached_property
@@ -58,6 +68,7 @@ class Program:
         for key, value in as_data(settings).items():
             flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
             if key == "chat_template" or (flag not in self.flags and value is False):
+                words += self.optional(f"--no-{flag[2:]}")
                 continue
             if flag not in self.flags:
                 lacking.append(key)
@@ -82,8 +93,8 @@ class Program:
         return self.optional("--verbosity", int(info[1]) + 1) if info else []
 
 
-def at(path: str) -> Program:
-    return Program(path, _asked(path, "--help"))
+def at(path: str, verb: str | None = None) -> Program:
+    return Program(path, _asked(path, *filter(None, [verb]), "--help"), verb)
 
 
 def find(folder: PathLike | None, work: str) -> Program | None:
@@ -98,6 +109,11 @@ def find(folder: PathLike | None, work: str) -> Program | None:
             # Since llama-completion was split from it, llama-cli only chats.
             if name != "llama-cli" or "--interactive-first" in program.flags:
                 return program
+    # Other programs have this name too, and they do not know --ctx-size or --n-prompt.
+    single = shutil.which("llama", path=places)
+    program = at(os.path.abspath(single), _VERBS[_PROGRAMS[work][0]]) if single else Program("", "")
+    if program.flags.keys() & {"--ctx-size", "--n-prompt"}:
+        return program
     if named:
         source = "--llama-cpp" if folder else "$LOGSCOPE_LLAMA_CPP"
         raise LogscopeError(f"{source} {named}: this run needs {' or '.join(_PROGRAMS[work])}, which is not there")
@@ -116,28 +132,34 @@ def gpu_kind(program: Program) -> str | None:
 
 
 def environment() -> dict[str, str]:
-    """Without llama.cpp's own variables, which could set a model to download, or any flag, behind the plan's back."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+    """Without llama.cpp's own variables, which could set a model to download, or any flag, behind the plan's back.
+
+    The user's config.ini could do the same, so its folder is hidden too.
+    """
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
+    return kept | {"XDG_CONFIG_HOME": str(settings_folder() / "no-settings")}
 
 
 def _from_any(program: Program, flag: str) -> str:
     """llama-bench lacks some flags that the programs beside it have."""
     if flag in program.flags:
-        return _asked(program.path, flag)
+        return _asked(*program.start, flag)
+    if program.verb:
+        return _asked(program.path, "serve", flag)
     beside = shutil.which("llama-server", path=os.path.dirname(program.path))
     return _asked(beside, flag) if beside else ""
 
 
-def _asked(path: str, flag: str) -> str:
+def _asked(path: str, *words: str) -> str:
     try:
-        return _output(path, flag, os.stat(path).st_mtime_ns)
+        return _output(path, words, os.stat(path).st_mtime_ns)
     except (OSError, subprocess.SubprocessError) as error:
-        raise LogscopeError(f"{path} {flag}: {getattr(error, 'strerror', None) or error}") from error
+        raise LogscopeError(f"{path} {' '.join(words)}: {getattr(error, 'strerror', None) or error}") from error
 
 
 @cache
-def _output(path: str, flag: str, _built_at: int) -> str:
+def _output(path: str, words: tuple[str, ...], _built_at: int) -> str:
     done = subprocess.run(
-        [path, flag], stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASK_S, env=environment()
+        [path, *words], stdin=subprocess.DEVNULL, capture_output=True, timeout=_ASK_S, env=environment()
     )
     return (done.stderr + done.stdout).decode("utf-8", "replace").replace("\r", "")

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
+import numpy as np
+
 from logscope.families.llamacpp.shapes import rounding_of_count
 from logscope.families.llamacpp.tables import LlamaConfig
 from logscope.replay import judge
@@ -29,6 +31,7 @@ def of_run(plan: LlamaPlan, run: Logged, measured: Measured, ending: Ending, tok
     items = [replace(item, differences=[*item.differences, *differences]) for item in plan.items]
     found = of_items(items, measured, tokens_off)
     found.peak_mib, own = ending.peak_mib, log.failure if ending.code or measured.errors else None
+    found.failure, found.has_died = None if ending.stopped_for else own, bool(ending.code and not ending.stopped_for)
     if plan.failure and run.failure:
         found.outcomes.append(_failure(run.failure, own, plan, measured, ending))
     elif ending.trouble:
@@ -139,6 +142,10 @@ def of_items(planned: list[Item], measured: Measured, tokens_off: int = 0) -> Ev
     found = Evidence(differences=list(dict.fromkeys(text for item, _ in timed for text in item.differences)))
     if len(done) == len(planned):
         found.seconds = measured.seconds or sum(figures.work_ms for _, figures in done) / 1000
+    if generated := [figures for _, figures in done if figures.eval_ms and figures.eval_tokens]:
+        found.tokens_per_s = 1000 * sum(f.eval_tokens or 0 for f in generated) / sum(f.eval_ms or 0 for f in generated)
+    if measured.seen_ms:
+        return _under_load(found, len(planned), measured)
     wanted = sum(item.is_timed and item.name not in measured.errors for item in planned)
     if len(timed) < wanted:
         left_out = f"{wanted - len(timed)} of {wanted} were not measured within the budget"
@@ -149,6 +156,22 @@ def of_items(planned: list[Item], measured: Measured, tokens_off: int = 0) -> Ev
     elif timed:
         found.timings, found.facts = _timings(timed, found.notes), _counts(timed, tokens_off)
     found.other_work = [*measured.other_work, *_other_work(found.facts)]
+    return found
+
+
+def _under_load(found: Evidence, sent: int, measured: Measured) -> Evidence:
+    """What clients saw. The log has nothing to hold it against."""
+    seen = {name: np.percentile(values, (50, 95)) for name, values in measured.seen_ms.items() if values}
+    for name, values in seen.items():
+        pairs = zip(("p50", "p95"), map(float, values), strict=True)
+        found.facts += [Measure(name, None, value, None, None, "not_comparable", of) for of, value in pairs]
+    found.other_work, answered = measured.other_work, len(measured.items)
+    said = f"{answered} of {sent} requests were answered under this load"
+    if "total_ms" in seen:
+        usual, slow = (float(ms) / 1000 for ms in seen["total_ms"])
+        said += f": half within {usual:,.1f} s, and 95% within {slow:,.1f} s"
+        found.p95_s = slow if answered == sent else None
+    found.outcomes.append(Outcome("not_comparable" if found.p95_s else "inconclusive", f"{said}."))
     return found
 
 

@@ -1,11 +1,10 @@
 """The engine that replays llama.cpp runs with llama-cpp-python."""
 
-from functools import partial
 from importlib.util import find_spec
 
 from logscope.errors import LogscopeError
 from logscope.replay.engine import Budget, Engine
-from logscope.replay.llamacpp import evidence, fixes, logged, models, plan
+from logscope.replay.llamacpp import evidence, logged, models, plan
 from logscope.replay.llamacpp.plans import LlamaPlan, Measured
 from logscope.replay.plans import as_data, from_data
 from logscope.replay.request import Request
@@ -47,6 +46,5 @@ ENGINE = Engine(
     load=logged.load,
     plan=_plan,
     measure=_measure,
-    fix=partial(fixes.advised, _measure),
     command=_command,
 )

@@ -36,6 +36,7 @@ class Logged:
     requests: list[Item]
     notes: list[str]  # on what is left out
     path: str
+    memory_mib: int | None = None  # the limit that `logscope run` saw
 
     @property
     def config(self) -> LlamaConfig:
@@ -117,6 +118,10 @@ def load(reader: Reader, run: Run, request: Request) -> Logged:
         [run.source_id, failure.evidence if failure else []],
     )
     seconds = request.budget / 2 if request.try_fix else request.budget
+    if request.load:  # the requests that went well are the load
+        failure, findings = None, [finding for finding in findings if finding.kind != "empty_output"]
+    limits = """SELECT min(try_cast(value AS INTEGER)) FROM captured_facts
+        WHERE run_id = ? AND name IN ('cgroup_limit_mib', 'data_limit_mib', 'address_space_limit_mib')"""
     items, notes = traffic.requests(reader, config, failure, seconds)
     if failure and not request.fingerprint and items and not work.can_be_sent(failure):
         notes.append(f"Not replayed, as the log does not hold what was sent: {failure.message}")
@@ -131,6 +136,7 @@ def load(reader: Reader, run: Run, request: Request) -> Logged:
         requests=items,
         notes=notes,
         path=source.path,
+        memory_mib=reader.tuples(limits, [run.run_id])[0][0],
     )
 
 

@@ -12,7 +12,7 @@ from logscope.replay.engine import Budget
 from logscope.replay.llamacpp import models, work
 from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.plans import Item, LlamaPlan
-from logscope.replay.llamacpp.settings import SETTINGS, settle
+from logscope.replay.llamacpp.settings import IMPLIED, SETTINGS, settle
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, Request
 from logscope.tables.core import Finding
 
@@ -46,6 +46,8 @@ def make(
         if failure.kind not in (*_ABOUT_THE_FILE, "context_overflow") and all(item.is_timed for item in items):
             notes.append("The log gives no length for any work that failed, so a load and a short request stand in.")
         items = work.with_failure(items, failure, logged.failing_prompt_tokens(changes))
+    if request.load:
+        items = work.as_load(items, notes, is_server=is_server)
     if not items:
         raise NotReplayable("The log has no failure, and no timing block or bench row with token counts.")
     plan = LlamaPlan(
@@ -53,11 +55,12 @@ def make(
         device=device,
         model=model or "",
         repeats=request.repeats or (1 if failure else LEAST_REPEATS),
-        memory_mib=changes.pop("memory_mib", None) or _memory_mib(model),
+        memory_mib=changes.pop("memory_mib", None) or min(_memory_mib(model), logged.memory_mib or 2**31),
         # A worker stops at the first failure, whereas a server goes on.
         items=items if is_server else sorted(items, key=lambda item: not item.is_timed),
         failure=failure.kind if failure else None,
         changes=changes,
+        load=request.load,
         machine=machine.describe(facts.engine),
         notes=notes,
         extra_tokens=facts.extra_tokens,
@@ -81,12 +84,13 @@ def _check(model: str, file: models.EngineLog, logged: Logged) -> None:
     if found := models.differences(logged.config, logged.metadata, file):
         raise models.refusal(model, found)
     is_expected = logged.failure and logged.failure.kind in _ABOUT_THE_FILE
-    if file.failure and file.failure.kind != "oom" and not is_expected:
+    # A build that cannot read a whole file fails at the work, which is a result.
+    if file.failure and file.failure.kind not in ("oom", "unsupported_model") and not is_expected:
         raise LogscopeError(f"{model}: {file.failure.message}")
 
 
 def _check_failure(failure: Finding, logged: Logged, model: str | None, device: str) -> None:
-    if failure.kind == "bad_argument" or failure.rule == "port_taken":
+    if (failure.kind == "bad_argument" and failure.rule not in IMPLIED) or failure.rule == "port_taken":
         raise NotReplayable("The run failed on its command line or its port, and a logged command is never run.")
     if not work.can_be_sent(failure):
         raise NotReplayable("The log does not hold what was sent in the request that failed.")

@@ -26,6 +26,7 @@ class Settings:
     type_v: str | None = None
     flash_attn: bool | None = None
     kv_unified: bool | None = None
+    mmap: bool | None = None
     top_k: int | None = None
     repeat_last_n: int | None = None
     temp: float | None = None
@@ -70,6 +71,7 @@ class Item:
     slot: int | None = None
     joins: int | None = None  # the requests in flight when it started
     delay_s: float = 0  # since the last of them started, or any ended
+    arrives_s: float | None = None  # on the log's clock
     times_sampling: bool = False  # as a server does, which also counts the prompt's pass as the first token
     shifts_context: bool = False
     settings: Settings = Settings()
@@ -99,6 +101,8 @@ class LlamaPlan(Plan):
     seeds: list[int] | None = None  # those to try, where the logged output was empty
     twin_mib: int | None = None
     program: str | None = None  # None for llama-cpp-python
+    verb: str | None = None  # for the single program `llama`
+    load: float | None = None
     extra_tokens: int = 0  # that the tokenizer adds to a prompt
     has_gpu: bool = False  # the engine could use one
     hides_gpu: bool = False  # a GPU build must be told not to use its GPU, even with no layer on it
@@ -122,4 +126,5 @@ class Measured:
     seconds: float | None = None
     errors: dict[str, str] = field(default_factory=dict)
     overflowed: bool = False
+    seen_ms: dict[str, list[float]] = field(default_factory=dict)  # under a load: each client's waits, by their name
     other_work: list[str] = field(default_factory=list)

@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from logscope.errors import LogscopeError
 from logscope.replay import cache, endpoint, machine, supervise
 from logscope.replay.engine import Budget, Engine
-from logscope.replay.llamacpp import builds, evidence, fixes, logged, models, plan, remote
+from logscope.replay.llamacpp import builds, evidence, logged, models, plan, remote
 from logscope.replay.llamacpp.builds import Program
 from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Figures, Item, LlamaPlan, Measured, Output, Settings
 from logscope.replay.plans import from_data
@@ -47,7 +47,9 @@ def _plan(run: logged.Logged, request: Request) -> LlamaPlan:
     if refused := (lacking | _unusable(program)) & set(made.changes):
         raise LogscopeError(f"{min(refused)}: {program.path} has no flag for it")
     made.notes += [f"Not matched: {key}, for which this build has no flag." for key in sorted(lacking)]
-    return replace(made, program=program.path)
+    if os.path.exists(builds.SYSTEM_SETTINGS):
+        made.caveats.append(f"newer builds take what the plan leaves open from {builds.SYSTEM_SETTINGS}")
+    return replace(made, program=program.path, verb=program.verb)
 
 
 def _unusable(program: Program) -> set[str]:
@@ -85,7 +87,7 @@ def _probe(program: Program, model: str, _written_at: int) -> tuple[Measured, mo
 
 def _measure(planned: LlamaPlan, run: logged.Logged, budget: Budget) -> Evidence:
     plan.write_twin(planned, run, budget)
-    program = builds.at(planned.program or "")
+    program = builds.at(planned.program or "", planned.verb)
     measured, ending = run_once(program, planned, budget)
     if planned.seeds and planned.prompt and not ending.trouble:
         measured.output = _first_words(program, planned, planned.prompt, planned.seeds, budget)
@@ -121,7 +123,7 @@ def _run(
     until: Callable[[], bool] = lambda: False,
 ) -> Ending:
     """Every argument comes from a typed field. A prompt goes by file, where no text can be taken for a flag."""
-    command = [program.path, "--model", planned.model, *program.arguments(_usable(program, settings))[0], *arguments]
+    command = [*program.start, "--model", planned.model, *program.arguments(_usable(program, settings))[0], *arguments]
     command += [*program.logging(), *program.optional("--offline"), *program.optional("--fit", "off")]
     if planned.has_gpu and planned.hides_gpu:
         command += program.optional("--device", "none")
@@ -196,7 +198,11 @@ def _serve(program: Program, planned: LlamaPlan, budget: Budget) -> tuple[Measur
         port, key = probe.getsockname()[1], secrets.token_hex(16)
     target = endpoint.Target(f"http://127.0.0.1:{port}", max(1, budget.left), own_key=key)
     settings = planned.settings | planned.items[0].settings
-    batch, has_ended, sent = remote.batch_of(planned.items, settings.n_slots), threading.Event(), list[endpoint.Sent]()
+    batch, has_ended, sent = (
+        remote.batch_of(planned.items, settings.n_slots, planned.load),
+        threading.Event(),
+        list[endpoint.Sent](),
+    )
 
     def traffic() -> None:
         with closing(endpoint.Server(target)) as server:
@@ -232,10 +238,13 @@ def _after(client: threading.Thread) -> Callable[[], bool]:
 
 
 def _command(planned: LlamaPlan) -> str:
-    program = builds.at(planned.program or "")
+    program = builds.at(planned.program or "", planned.verb)
     hidden = dict.fromkeys(set(SAMPLER_KEYS) - set(planned.changes))
     arguments, _ = program.arguments(_usable(program, replace(planned.settings, **hidden)))
-    return shlex.join([program.path, "--model", planned.model if planned.mode == "model" else "MODEL.gguf", *arguments])
+    arguments += program.optional("--device", "none") if planned.has_gpu and planned.hides_gpu else []
+    return shlex.join(
+        [*program.start, "--model", planned.model if planned.mode == "model" else "MODEL.gguf", *arguments]
+    )
 
 
 ENGINE = Engine(
@@ -244,6 +253,5 @@ ENGINE = Engine(
     takes=_takes,
     plan=_plan,
     measure=_measure,
-    fix=partial(fixes.advised, _measure),
     command=_command,
 )

@@ -18,6 +18,7 @@ class RemotePlan(Plan):
     target: endpoint.Target
     items: list[Item]
     failure: str | None
+    load: float | None = None
 
 
 def _plan(run: logged.Logged, request: Request) -> RemotePlan:
@@ -31,6 +32,9 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
         items = work.with_failure(items, overflow, run.failing_prompt_tokens(changes))
     if run.failure and not overflow and request.fingerprint:
         raise NotReplayable("Of a run's failures, only a prompt that was too long can be sent to an endpoint.")
+    notes = [f"The log's build: {run.build}.", *run.notes]
+    if request.load:
+        items = work.as_load(items, notes, is_server=True)
     if not items:
         raise NotReplayable("The log has no request with token counts to send.")
     differences = _differences(run, here) if endpoint.is_this_machine(url) else []
@@ -43,7 +47,8 @@ def _plan(run: logged.Logged, request: Request) -> RemotePlan:
         items=[replace(item, differences=differences) for item in items],
         failure=overflow.kind if overflow else None,
         machine=here,
-        notes=[f"The log's build: {run.build}.", *run.notes],
+        notes=notes,
+        load=request.load,
         caveats=[endpoint.ON_TRUST, *left_out],
         tokens=sum(item.length for item in items),
     )
@@ -58,7 +63,7 @@ def _differences(run: logged.Logged, here: machine.Machine) -> list[str]:
     return found
 
 
-def batch_of(items: list[Item], slots: int | None = None) -> Batch:
+def batch_of(items: list[Item], slots: int | None = None, load: float | None = None) -> Batch:
     """A server counts the prompt's pass as its first token."""
     calls = [
         Call(
@@ -66,9 +71,10 @@ def batch_of(items: list[Item], slots: int | None = None) -> Batch:
             output_tokens=item.decodes + 1,
             concurrency=item.concurrency,
             cached_tokens=item.depth,
-            slot=item.slot % slots if slots and item.slot is not None else item.slot,
+            slot=item.slot % slots if slots and not load and item.slot is not None else item.slot,
             joins=item.joins,
             delay_s=item.delay_s,
+            due_s=((item.arrives_s or 0) - (items[0].arrives_s or 0)) / load if load else None,
         )
         for item in items
     ]
@@ -89,6 +95,8 @@ def measured(items: list[Item], batch: Batch, sent: endpoint.Sent) -> Measured:
                 eval_tokens=answer.completion_tokens and answer.completion_tokens - (0 if item.times_sampling else 1),
                 total_ms=1000 * answer.seconds,
             )
+    if batch.requests[0].due_s is not None:
+        found.seen_ms = _seen_ms([answer for answer in answers if answer.seconds])
     timed = [
         (call, answer) for item, call, answer in zip(items, batch.requests, answers, strict=False) if item.is_timed
     ]
@@ -96,8 +104,18 @@ def measured(items: list[Item], batch: Batch, sent: endpoint.Sent) -> Measured:
     return found
 
 
+def _seen_ms(answers: list[endpoint.Answer]) -> dict[str, list[float]]:
+    """What the server's own timings leave of a request's time is its wait."""
+    timed = [(1000 * (a.seconds or 0), a.prompt_ms, a.predicted_ms or 0) for a in answers if a.prompt_ms is not None]
+    return {
+        "wait_ms": [max(0, total - prompt - generation) for total, prompt, generation in timed],
+        "first_token_ms": [total - generation for total, _, generation in timed],
+        "total_ms": [1000 * (answer.seconds or 0) for answer in answers],
+    }
+
+
 def _measure(planned: RemotePlan, run: logged.Logged, budget: Budget) -> Evidence:
-    batch, url = batch_of(planned.items), planned.target.url
+    batch, url = batch_of(planned.items, load=planned.load), planned.target.url
     sent = endpoint.send(planned.target, [batch], budget)
     done = measured(planned.items, batch, sent)
     # A server is sent text, which can be a token off for each request.

@@ -21,6 +21,11 @@ _PLACES_TENSORS = re.compile(r"\s(-n?cmoe|--(n-)?cpu-moe|-ot|--override-tensor)\
 _KINDS: dict[str, type] = {key: get_args(kind)[0] for key, kind in get_type_hints(Settings).items()}
 SETTINGS: dict[str, type] = _KINDS | {"prompt": str, "prompt_tokens": int, "memory_mib": int, "timeout_s": float}
 _OFTEN_UNSHOWN = ("n_batch", "n_ubatch", "flash_attn", "type_k", "type_v")
+# What these errors show of the settings, where the log does not print them.
+IMPLIED = {
+    "quantized_v_cache": Settings(type_v="q8_0", flash_attn=False),
+    "cache_type_unfit": Settings(type_k="q8_0"),
+}
 _SAMPLERS_OFF = {"mirostat": 0, "tfs_z": 1, "dry_multiplier": 0, "xtc_probability": 0, "top_n_sigma": -1}
 
 
@@ -61,6 +66,7 @@ def _stated(plan: LlamaPlan, logged: Logged) -> Settings:
     stated = asdict(logged.config) | sampler
     usable = {key: value for key, value in stated.items() if key == "seed" or abs(convert(value, float) or 0) < 2**31}
     settings = Settings(**{key: convert(usable.get(key), kind) for key, kind in _KINDS.items()})
+    settings = IMPLIED.get(logged.failure.rule if logged.failure else "", Settings()) | settings
     is_offloaded = logged.used_gpu or (logged.wants_gpu and plan.device != "cpu")
     return replace(settings, gpu_layers=(logged.config.gpu_layers or 999) if is_offloaded else 0)
 

@@ -57,6 +57,7 @@ def _with_requests(
     if any(timing.task not in by_task for timing in timings):
         return items
     pairs = [(item, by_task[timing.task]) for item, timing in zip(items, timings, strict=True)]
+    pairs = [(replace(item, arrives_s=row.start_s), row) for item, row in pairs]
     others = [row for row in rows if row.outcome != "ok"]
     resent = [(item, row) for row in others if (item := _untimed(row, failure))][:MOST_REQUESTS]
     if len(resent) < len(others):

@@ -29,6 +29,8 @@ _BENCH_NEUTRAL = {
     "main_gpu": 0,
     "no_host": 0,
     "repack": 1,
+    "fit_target": 0,
+    "fitt": 0,
 }
 
 
@@ -58,6 +60,15 @@ def with_failure(requests: list[Item], failure: Finding, tokens: int | None) -> 
     failing = Item(name="the failing prompt", line_no=failure.line_no, prompt_tokens=usable_count(tokens))
     before = sum(item.line_no < failure.line_no for item in requests)
     return [*requests[:before], failing, *requests[before:]]
+
+
+def as_load(requests: list[Item], notes: list[str], *, is_server: bool) -> list[Item]:
+    """The answered requests, in the order of their arrival."""
+    timed = [item for item in requests if item.is_timed]
+    if not (is_server and timed) or any(item.arrives_s is None for item in timed):
+        raise NotReplayable("A load needs llama-server or an endpoint, and a log that gives each request's time.")
+    notes.append("Below -v a log shows when a slot took a request, and not when it came, so a burst is spread out.")
+    return sorted(timed, key=lambda item: item.arrives_s or 0)
 
 
 def bench_layers(row: BenchResult) -> int:

@@ -229,7 +229,7 @@ def _add_limits(plan: PipelinePlan, found: Evidence) -> None:
     ]
     for logged, least, of in bounds:
         verdict = "within_limit" if logged >= least else "under_limit"
-        found.facts.append(Measure("latency_limit_s", logged, least, None, None, verdict, of))
+        found.facts.append(Measure("latency_limit_s", logged, None, None, None, verdict, of, bound=least))
     logged, least, of = max(bounds, key=lambda bound: bound[1] / bound[0])
     under = "is under that limit: the answers were shorter, the weights smaller, or the figure is wrong"
     found.notes.append(

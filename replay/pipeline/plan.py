@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import tomllib
 from dataclasses import asdict, dataclass, replace
@@ -9,9 +10,11 @@ from datetime import date
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from logscope.capture.surroundings import gpus
 from logscope.errors import LogscopeError
 from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
 from logscope.replay import endpoint
+from logscope.replay.machine import usable_memory_mib
 from logscope.replay.pipeline import catalogue
 from logscope.replay.pipeline.plans import LENGTHS, Job, PipelinePlan, Platform, Point, Serving
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, PathLike, Request, require
@@ -57,20 +60,23 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
     if request.llama_cpp:
         raise LogscopeError("--llama-cpp is for llama.cpp runs; for a pipeline, name a running server with --endpoint")
     jobs, skipped = _jobs(logged, request)
-    gpus, stated = json.loads(header.gpu_counts or "{}"), {key: getattr(header, key) for key in LENGTHS}
+    counts, stated = json.loads(header.gpu_counts or "{}"), {key: getattr(header, key) for key in LENGTHS}
     plan = PipelinePlan(
         mode="command",
         device=None,
         repeats=request.repeats or LEAST_REPEATS,
         jobs=jobs,
         stages=[name for name in _names(logged) if _job(logged, name)],
-        logged=Platform(gpus if isinstance(gpus, dict) else {}, header.model_num_parameters, _serving(header, {}, [])),
+        logged=Platform(
+            counts if isinstance(counts, dict) else {}, header.model_num_parameters, _serving(header, {}, [])
+        ),
         changed_lengths=[key for key, value in stated.items() if value and changes.get(key, value) != value],
         notes=[f"Changed from the log: {key} = {value}." for key, value in changes.items()],
     )
     if any(job.kind != "command" for job in jobs):
         plan.serving = _serving(header, changes, plan.notes)
         try:
+            _check_gpu(logged, request, jobs)
             plan = _with_engine(plan, header, request, changes)
         except NotReplayable as reason:
             plan.jobs, skipped = [job for job in jobs if job.kind == "command"], [str(reason), *skipped]
@@ -78,12 +84,20 @@ def make(logged: Logged, request: Request) -> PipelinePlan:
         if others := [name for name in plan.stages or () if name not in _chosen(logged, request.stage)]:
             skipped.append(f"These can be replayed with --stage: {', '.join(others)}.")
         raise NotReplayable(" ".join(skipped) or "The log has no stage to replay.", stages=plan.stages)
-    if plan.mode in ("model", "twin"):
+    if plan.mode in ("model", "twin", "proxy"):
         require("torch", "transformers")
     plan.notes += [f"Not replayable: {reason}" for reason in skipped]
     requests = sum(len(job.latencies) + sum(point.batch_size for point in job.points) for job in plan.jobs)
     tokens = requests * (plan.serving.max_input_tokens + plan.serving.best_of * plan.serving.max_output_tokens)
     return replace(plan, tokens=tokens)
+
+
+def _check_gpu(logged: Logged, request: Request, jobs: list[Job]) -> None:
+    """A GPU's lack of memory cannot come back on a CPU."""
+    starved = {f.subject for f in logged.findings if f.severity == "failure" and f.category == "oom"}
+    is_gpus = any(job.name in starved and re.search("CUDA|HIP|GPU", job.error or "") for job in jobs)
+    if is_gpus and not request.endpoint and (request.device == "cpu" or (request.device == "auto" and not gpus())):
+        raise NotReplayable("The stage ran out of a GPU's memory, so its replay needs a GPU, and none is in use here.")
 
 
 def _jobs(logged: Logged, request: Request) -> tuple[list[Job], list[str]]:
@@ -175,7 +189,11 @@ def _with_engine(plan: PipelinePlan, header: Submission, request: Request, chang
     if request.model:
         return replace(plan, mode="model", model=_model(os.fspath(request.model)))
     config = _model_config(request.model_config) if request.model_config else _known_shape(header, plan.notes)
-    return replace(plan, mode="twin", model_config=config)
+    # Of a twin that is far too large, the plan says so. The worker decides the close cases, and a GPU's.
+    is_on_cpu = request.device == "cpu" or (request.device == "auto" and not gpus())
+    is_too_large = not request.model_config and 2 * catalogue.parameter_count(config) > usable_memory_mib() << 20
+    is_proxy = (is_on_cpu and is_too_large) or 0 < (plan.proxy_layers or 0) < config.get("num_hidden_layers", 0)
+    return replace(plan, mode="proxy" if is_proxy else "twin", model_config=config)
 
 
 def _known_shape(header: Submission, notes: list[str]) -> dict[str, Any]:

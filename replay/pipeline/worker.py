@@ -6,6 +6,7 @@ It needs only torch and transformers, so it can be copied to a GPU machine. It n
 from __future__ import annotations
 
 import copy
+import gc
 import inspect
 import json
 import math
@@ -233,11 +234,11 @@ class Worker:
         draft.replace(self.result_file)
 
     def usable_bytes(self) -> float:
-        if self.device == "cuda":
-            return float(0.75 * torch.cuda.mem_get_info()[0])
         free = re.search(r"MemAvailable: *(\d+)", system_file("meminfo"))
         host = int(free[1]) * 1024 if free else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2
-        return 0.5 * min(host, (self.plan.memory_mib or math.inf) * 2**20)
+        host = min(host, (self.plan.memory_mib or math.inf) * 2**20)
+        # On its way to a GPU the model passes through RAM, but its cache does not.
+        return float(min(0.75 * torch.cuda.mem_get_info()[0], 0.7 * host) if self.device == "cuda" else 0.5 * host)
 
     def fitted(self, config: Any) -> Any:
         """The config itself, or a proxy with fewer layers, as memory, the disk and the budget allow."""
@@ -312,6 +313,9 @@ class Worker:
             return float(ready - started + (answered - ready) * self.scale)
 
         self.server = None
+        if self.device == "cuda":  # the new process needs the memory that this one's model had
+            gc.collect()
+            torch.cuda.empty_cache()
         self.repeat(job.name, out.samples, cold_start)
 
     def timer(self, label: str, out: Done, requests: int, estimates: int) -> Callable[[int], float]:
@@ -382,7 +386,7 @@ def cold_start(folder: str, device: str, serving: Any) -> None:
 
 def main(plan_file: str, result_file: str) -> None:
     plan = records(text := Path(plan_file).read_text())
-    if plan.mode not in ("model", "twin") or not plan.serving:
+    if plan.mode not in ("model", "twin", "proxy") or not plan.serving:
         sys.exit(f"{plan_file}: not a plan for this worker. {plan.not_replayable or ''}")
     if parent := os.environ.get("LOGSCOPE_PARENT"):
         threading.Thread(target=leave_with_parent, args=(int(parent),), daemon=True).start()

@@ -16,7 +16,7 @@ EXPECTED = Path(__file__).parent / "expected"
 SAMPLES = Path(__file__).parents[2] / "sample_logs"
 _LONGEST_LIST = 20
 _TABLES = """SELECT table_name FROM duckdb_tables() JOIN duckdb_columns() USING (table_name)
-    WHERE column_name = 'run_id' AND table_name NOT IN ('lines', 'replays', 'notes') ORDER BY 1"""
+    WHERE column_name = 'run_id' AND table_name NOT IN ('lines', 'replays', 'tunings', 'notes') ORDER BY 1"""
 # The text of `lines` is the input itself, so only what was made of it is kept.
 _LINES = """SELECT parse_filename(path) AS log, run_id, min(line_no) AS first_line, rule, count(*) AS lines
     FROM lines JOIN sources USING (source_id) GROUP BY ALL ORDER BY first_line"""

@@ -138,7 +138,7 @@ def test_a_servers_traffic_is_replayed_whole_and_its_failed_request_is_cured(db,
     assert planned[:2] == [(60, 0), (7, 60)] and planned[4] == (600, 0) and len(planned) == 6
     result = db.replay(log, try_fix=True, **options)
     assert (result.verdict, result.after_fix.verdict) == ("reproduced", "not_reproduced")
-    counts = [(m.logged, m.replayed) for m in result.measures if m.name.endswith("_tokens")]
+    counts = [(m.logged, m.replayed) for m in db.replay(log, **options).measures if m.name.endswith("_tokens")]
     assert counts == [(139, 139), (216, 216)]
 
 

@@ -136,7 +136,7 @@ def test_a_doubt_or_a_busy_machine_rules_out_what_it_could_cause():
 def test_a_small_difference_on_a_virtual_machine_may_be_its_drift(is_virtual, logged, is_told):
     plan = Plan(mode="model", device="cpu", machine=Machine("Linux", None, 2, None, is_virtual=is_virtual))
     result = judge(plan, Evidence(timings=[Timed("eval_ms", logged, STEADY, decides=True)]))
-    assert (result.verdict, "virtual machine" in result.reason) == ("faster", is_told)
+    assert (result.verdict, "drifts by" in result.reason) == ("inconclusive" if is_told else "faster", is_told)
 
 
 @pytest.mark.parametrize(
