@@ -179,7 +179,7 @@ def moves(folder: Path) -> dict[str, Callable[..., object]]:
         r"takes -fa alone": lambda a: a.options.update({"-fa": ""}),
         r"^Give (-\S+) one of (\w+)": lambda a, flag, value: a.options.update({flag: value}),
         r"^Give (-\S+) a whole number": lambda a, flag: a.options.update({flag: "512"}),
-        r"called (\S+): give (-\S+)": lambda a, name, flag: a.options.update({flag: name}),
+        r"called (\S+): give": lambda a, name: a.options.update({"--chat-template": name}),
         r"that (\S+) is there.* give (\S+) its abs": lambda a, name, flag: a.options.update({flag: f"{folder}/{name}"}),
         r"^Give -m an absolute path|give -m the .gguf": lambda a: a.options.update({"-m": f"{folder}/models/m.gguf"}),
         r"[dD]ownload it again": lambda a: shutil.copy(model(), a.options["-m"]),

@@ -1,7 +1,6 @@
 """Find the two neighbouring builds between which a run's failure comes or goes, or its speed changes."""
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -121,7 +120,7 @@ def bisect(
         raise LogscopeError(
             "bisect takes --llama-cpp DIR twice or more, the oldest first, or else --builds FIRST..LAST"
         )
-    given: list[Build] = [*conda_builds.in_range(numbers)] if numbers else [*dict.fromkeys(map(os.fspath, folders))]
+    given: list[Build] = [*conda_builds.in_range(numbers)] if numbers else [*dict.fromkeys(map(str, folders))]
     logged = engine_for(database, run, replace(request, budget=request.budget / 30))[1]
     bench = Bench(database, run, request, failing_work(logged) if logged.failure else logged)
     search = _Bisection(bench, given, Budget.of(request.budget, progress))

@@ -134,7 +134,7 @@ def _works(attempt: Attempt) -> bool:
 
 
 def _cause(attempt: Attempt) -> str | None:
-    return attempt.evidence.failure and attempt.evidence.failure.rule
+    return attempt.evidence.failure.rule if attempt.evidence.failure else None
 
 
 def _outcome(attempt: Attempt) -> str:

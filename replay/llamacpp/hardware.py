@@ -30,6 +30,12 @@ class Hardware:
         return {name.strip() for row in self.bench for name in (row.backend or "").split(",")} - {"", "RPC"}
 
     @property
+    def used_backends(self) -> set[str]:
+        """llama-bench also lists a GPU's back end that found no device."""
+        idle = {name for name in self.bench_backends if self.config.n_gpus == 0 and _GPU_BACKENDS.match(name)}
+        return self.bench_backends - idle or ({"CPU"} if idle else set())
+
+    @property
     def gpu_backends(self) -> set[str]:
         named = [self.config.cpu_features or "", *self.bench_backends, *(buffer.device for buffer in self.buffers)]
         return {name.lower().replace("mtl", "metal") for name in _GPU_BACKENDS.findall(" ".join(named))}
@@ -37,7 +43,8 @@ class Hardware:
     @property
     def saw_gpu(self) -> bool:
         """At the default verbosity, a Vulkan build shows its GPU only as free device memory."""
-        return bool(self.config.gpu or self.config.n_gpus or self.config.gpu_free_mib or self.gpu_backends)
+        config = self.config
+        return bool(config.gpu or config.n_gpus or config.gpu_free_mib or (self.gpu_backends and config.n_gpus is None))
 
     @property
     def shows_device(self) -> bool:
@@ -69,8 +76,8 @@ def of_engine(logged: Hardware, own: Hardware, *, on_gpu: bool) -> list[str]:
             found.append(f"the log's build uses {_named(theirs)} and this one {_named(ours)}")
     elif not _same_commit(logged.config.build_commit, own.config.build_commit):
         found.append("the log does not show its instruction set, nor that it is of this build")
-    if logged.bench_backends and logged.bench_backends != (backends := own.bench_backends or {"CPU"}):
-        found.append(f"the log's back end is {_named(logged.bench_backends)} and this one {_named(backends)}")
+    if logged.used_backends and logged.used_backends != (backends := own.used_backends or {"CPU"}):
+        found.append(f"the log's back end is {_named(logged.used_backends)} and this one {_named(backends)}")
     return [*found, *_of_gpus(logged, own)] if on_gpu else found
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -126,8 +126,11 @@ def load(reader: Reader, run: Run, request: Request) -> Logged:
     if failure and not request.fingerprint and items and not work.can_be_sent(failure):
         notes.append(f"Not replayed, as the log does not hold what was sent: {failure.message}")
         failure = None
+    bench = reader.of_run(BenchResult, run.run_id)
+    if config.n_gpus == 0:  # a row names the build's back ends and the layers asked for, even with no device
+        bench = [replace(row, gpu_layers=0) for row in bench]
     return Logged(
-        hardware=Hardware(config, reader.of_run(LlamaBuffer, run.run_id), reader.of_run(BenchResult, run.run_id)),
+        hardware=Hardware(config, reader.of_run(LlamaBuffer, run.run_id), bench),
         metadata={row.key: row.value for row in reader.of_run(LlamaMetadata, run.run_id)},
         findings=findings,
         failure=failure,

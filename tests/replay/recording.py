@@ -24,7 +24,7 @@ def output_of(program, *arguments):
     command = [str(word) for word in (program, *arguments)]
     for _ in range(20):
         done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-        if re.search(rb"total time|unable to |too long|avg_ts|\nbuild: ", done.stdout):
+        if re.search(rb"total time|unable to |cannot run |too long|avg_ts|\nbuild: ", done.stdout):
             return done.stdout.decode(errors="replace")
     raise AssertionError(done.stdout)
 

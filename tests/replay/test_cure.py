@@ -128,10 +128,11 @@ def test_offload_to_a_gpu(db, write, tiny_model, vulkan, options, layers):
     assert db.plan(log, model=tiny_model, llama_cpp=folder())["settings"]["gpu_layers"] == layers
     result = db.replay(log, model=tiny_model, llama_cpp=folder(), repeats=1)
     assert result.device == "vulkan" and result.verdict != "not_comparable"
-    assert any("on Vulkan0" in note for note in result.notes)
+    assert any("on Vulkan0" in note for note in result.notes) == (layers == 3)  # one layer's buffers are under 1 MiB
 
 
-def test_a_buffer_too_large_for_the_gpu_is_cured(db, write, tiny_model, vulkan):
-    log = write(on_gpu(tiny_model, "-c", 600_000, "-ngl", 99))
-    result = db.replay(log, model=tiny_model, llama_cpp=folder(), try_fix=True)
+def test_a_buffer_too_large_for_the_gpu_is_cured(db, write, make_tiny, vulkan):
+    model = make_tiny(n_head_kv=4)
+    log = write(on_gpu(model, "-c", 400_000, "-ngl", 99))
+    result = db.replay(log, model=model, llama_cpp=folder(), try_fix=True)
     assert (result.device, result.cure.settings) == ("vulkan", {"n_ctx": 8192}) and works(result.cure.command)

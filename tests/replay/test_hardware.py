@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from logscope.capture import surroundings
 from logscope.replay import machine
 from logscope.replay.engine import Budget
 from logscope.replay.llamacpp import builds, evidence, hardware, models, programs
@@ -84,7 +85,7 @@ def test_memory_is_said_to_be_capped_only_without_a_gpu(device, has_gpu, is_capp
 
 def test_a_mac_knows_its_own_chip(monkeypatch):
     monkeypatch.setattr(platform, "system", lambda: "Darwin")
-    monkeypatch.setattr(machine, "_first_line", lambda program, *_: "Apple M2 Max" if program == "sysctl" else None)
+    monkeypatch.setattr(surroundings, "_output", lambda program, *_: "Apple M2 Max" if program == "sysctl" else "")
     monkeypatch.setattr(machine, "cores", lambda: 2)
     log = of(
         f"0.00.048.275 I device_info:\n0.00.048.299 I   - CPU     : Apple M2 Max (32768 MiB, 32768 MiB free)\n{MAC}"

@@ -55,7 +55,8 @@ def test_every_stage_of_a_twin(db, tiny):
         *(f"batch {n}" for n in (1, 3, 5, 6, 8, 10)),
     ]
     assert named(result, "latency_p90_s")[0].logged == pytest.approx(2.464219903945923)
-    assert all(m.replayed > 0 for m in result.measures)
+    assert all((m.bound or m.replayed) > 0 for m in result.measures)
+    assert all(m.replayed is None for m in named(result, "latency_limit_s"))
     notes = " ".join(result.notes)
     assert all(
         words in notes
@@ -164,14 +165,17 @@ def test_a_command_that_breaks_in_its_own_way_reproduces_nothing(db, write, code
     assert "with --stage: MKMLizer, MKMLDeployer, StressChecker, latency_curve." in db.replay(FAILED).reason
 
 
-def test_the_workers_own_lack_of_memory_is_not_the_logged_one(db, write):
+def test_a_gpus_lack_of_memory_is_not_tried_on_a_cpu(db, write):
     log = write(
         "submission_id: a_1\nmodel_architecture: MistralForCausalLM\nmodel_num_parameters: 24096691200\n"
         "Running pipeline stage StressChecker\n"
         "clean up pipeline due to error=RuntimeError('CUDA error: out of memory')\n"
     )
     result = db.replay(log, settings={"memory_mib": 1500}, device="cpu")
-    assert result.verdict == "inconclusive" and "StressChecker did not finish" in result.reason
+    assert result.verdict == "not_replayable" and "GPU" in result.reason
+    log.write_text(log.read_text().replace("RuntimeError('CUDA error: out of memory')", "MemoryError()"))
+    own = db.replay(log, settings={"memory_mib": 1500}, device="cpu")  # the worker's own lack is not the logged one
+    assert own.verdict == "inconclusive" and "StressChecker did not finish" in own.reason
 
 
 def test_the_fit_counts_the_cache_and_the_disk(tmp_path, monkeypatch):

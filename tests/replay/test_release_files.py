@@ -27,7 +27,7 @@ def result(db):
 def test_a_result_is_judged_as_the_release_judged_it(db, write, result):
     judged, then = db.replay_result(write(json.dumps(result), "result.json")), released("judged.json")
     assert (judged.mode, judged.verdict) == (then["mode"], then["verdict"])
-    ours = {(m.name, m.of): m.replayed for m in judged.measures}
+    ours = {(m.name, m.of): m.bound or m.replayed for m in judged.measures}
     assert ours == pytest.approx({(name, of): value for name, of, value in then["measures"]})
 
 

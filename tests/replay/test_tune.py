@@ -135,5 +135,5 @@ def test_with_nothing_named_it_tries_what_can_matter(db, write, tiny_model):
 @pytest.mark.heavy
 def test_settings_that_do_not_run_cannot_be_the_baseline(db, write, tiny_model):
     log = write(completion(tiny_model, build=5649))
-    with pytest.raises(logscope.LogscopeError, match="logged settings do not run here"):
+    with pytest.raises(logscope.LogscopeError, match="changed settings do not run here"):
         db.tune(log, model=tiny_model, tries={"seed": [1]}, settings={"type_v": "q8_0"})

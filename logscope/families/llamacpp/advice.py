@@ -58,7 +58,8 @@ def _drop_needless_advice(run: LlamaRun, answer: Answer) -> None:
     if any(f"{{n_ubatch:{low}}}" in " ".join(answer.advice) for low in (64, 128) if (config.n_ubatch or 512) <= low):
         answer.moot.append("n_ubatch")
     is_on_cpu = run.load.buffers and config.n_ctx and not any(buffer.on_gpu for buffer in run.load.buffers)
-    if config.gpu_layers == 0 or is_on_cpu:
+    lists_no_gpu = config.cpu and not (config.gpu or config.n_gpus or config.gpu_free_mib or config.gpu_layers)
+    if config.gpu_layers == 0 or is_on_cpu or (lists_no_gpu and "verbosity" in run.load.markers):
         answer.moot += ["gpu_layers", "fit_itself"]
 
 

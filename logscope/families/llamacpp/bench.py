@@ -122,6 +122,7 @@ class Bench:
         self.run.row.started_at = self.run.row.started_at or convert(values.get("test_time"), datetime)
         machine = {"build": "build_number", "build_commit": "build_commit", "cpu": "cpu_info", "gpu": "gpu_info"}
         assign(self.run.config, {column: values.get(key) for column, key in machine.items()}, overwrite=False)
+        self.run.set("n_gpus", 0 if values.get("gpu_info") == "" else None)
         self.run.did_work = self.run.has_finished_work = True
         self.run.load.in_draft = self.run.load.is_fitting = False
         self.run.saw(Seen.PROGRESS)  # a row is one test, and does not make up for another that gave up

@@ -189,11 +189,11 @@ class Loading:
         self.run.set("n_threads", threads)
 
     @on("gpus_found")
-    def on_gpus_found(self, number: int) -> Reply | None:
+    def on_gpus_found(self, number: int | None) -> Reply | None:
         got_far = self.run.did_work or self.buffers or self.run.diagnosis.has_given_up
         if self.has_run and got_far and not self.in_version:
             return Reply.NEXT_RUN
-        self.run.set("n_gpus", number)
+        self.run.set("n_gpus", number or 0)
         return None
 
     @on("gpu_named")
