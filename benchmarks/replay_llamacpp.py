@@ -34,7 +34,7 @@ COPIES = {
     "Plain, times × 3": (False, 3, "faster", 1),
 }
 VERDICTS = ("confirmed", "faster", "slower", "inconclusive", "not_comparable")
-BUDGET_S = 8  # of real runs, for each log
+BUDGET_S = 12  # of real runs, for each log
 
 
 @contextmanager
@@ -84,8 +84,9 @@ def main(logs: int) -> None:
         database = logscope.open(Path(scratch, "bench.duckdb"))
         for number, text in enumerate(recorded):
             paths = {title: Path(scratch, f"{number}-{k}.log") for k, title in enumerate(COPIES)}
+            plain = "\n\n" + text.split("\n", 2)[2]  # the copies' work is known by its line numbers
             for title, path in paths.items():
-                path.write_text(scaled(text if COPIES[title][0] else text.split("\n", 2)[2], COPIES[title][1]))
+                path.write_text(scaled(text if COPIES[title][0] else plain, COPIES[title][1]))
             database.ingest(*paths.values())
             options: dict[str, Any] = {"model": model, "llama_cpp": folder(cases[number][1])}
             database.plan(path, **options)  # inspects the model, which is no repeat
