@@ -46,11 +46,12 @@ def speed() -> None:
         path = Path(scratch, "week.duckdb")
         logscope.open(path).ingest(Path(scratch, "week"))
         commands = {"sql": ("sql", "FROM stage_stats"), "digest": ("digest",), "metrics": ("metrics",)}
+        commands |= {"profile": ("profile",), "profile --by gpu": ("profile", "--by", "gpu")}
         costs = interleaved(
             ROUNDS, {name: partial(cost, LOGSCOPE, *words, "--db", path) for name, words in commands.items()}
         )
     heading(f"On {LARGE:,} runs", "Time", '÷ `sql "FROM stage_stats"`')
-    for name in ("digest", "metrics"):
+    for name in list(commands)[1:]:
         row(f"`{name}`", seconds(costs[name]), ratio(costs[name], costs["sql"]))
 
 

@@ -35,6 +35,7 @@ from logscope.tables.core import Run
 
 if TYPE_CHECKING:
     from logscope.alerts.storms import Alert
+    from logscope.answers.profile import Profile
     from logscope.replay.bisection import BisectResult
     from logscope.replay.failed import FailedReplays
     from logscope.replay.results import ReplayResult
@@ -263,7 +264,7 @@ class Database:
             return explain.explain(reader, run_ids)
 
     def compare(self, a: PathLike, b: PathLike) -> compare.Comparison:
-        """How B differs from A. Runs with no timing in common are an error."""
+        """How B differs from A: in outcome, settings and timings."""
         return self._ask(compare.compare, self._one_run(a), self._one_run(b))
 
     def report(self, run: PathLike, *, mask: bool = True, all_runs: bool = False) -> str:
@@ -278,6 +279,25 @@ class Database:
         from logscope.answers.digest.gather import digest
 
         return self._ask(digest, moment(since), moment(until, "until"))
+
+    def profile(
+        self, run: PathLike | None = None, *, since: When | None = None, by: str | None = None, latency: float = 3.7
+    ) -> "Profile":
+        """Where the time went, and how much was lost: of a run, a file, a folder, or all that is stored.
+
+        `by` is gpu, model or build. By GPU it also gives the throughput at `latency` seconds.
+        """
+        from logscope.answers.profile import profile
+
+        _check_choice("by", by, "gpu", "model", "build")
+        if run is not None and self._would_litter(run):
+            with Database(":memory:") as scratch:
+                return scratch.profile(run, since=since, by=by, latency=latency)
+        recent, start = "($1::TIMESTAMP IS NULL OR started_at >= $1)", moment(since)
+        if run is None:
+            return self._ask(profile, f"FROM unique_runs WHERE {recent}", [start], by, latency)
+        with self._found(run) as (reader, run_ids):
+            return profile(reader, f"FROM ({lookup.WITH_ENGINES}) WHERE {recent}", [start, run_ids], by, latency)
 
     def hand_over(self, digest: Digest, *, mask: bool = True) -> str:
         """A digest as Markdown, masked like a report."""

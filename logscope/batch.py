@@ -6,7 +6,7 @@ from functools import cache
 
 import polars as pl
 
-from logscope.diagnose.stalls import stalls
+from logscope.diagnose.stalls import settled, stalls
 from logscope.families import FAMILIES, FAMILY_OF, TABLES
 from logscope.parse import bulk, dates, forms, order, unknown_wrappers
 from logscope.parse.engines import ENGINES
@@ -22,7 +22,7 @@ from logscope.runs.assemble import Assembly, Stream, assemble, take_finished
 from logscope.runs.events import Dispatcher
 from logscope.runs.handlers import CUT_MARK
 from logscope.runs.hosts import host_and_address
-from logscope.tables.core import Check, Finding, Source
+from logscope.tables.core import Check, Finding, Loss, Run, Source, Stage
 from logscope.tables.define import TABLE_OF, Tables
 
 _BARS_KEPT = 64
@@ -49,6 +49,7 @@ class ParserState:
     processes: Processes = field(default_factory=Processes)
     servers: Servers = field(default_factory=Servers)
     last_frames: pl.DataFrame | None = None
+    stalls: list[Loss] = field(default_factory=list)  # of the runs that are open
     dating: dates.Dating = field(default_factory=dates.Dating)
     form: Form = field(default_factory=Form)
 
@@ -98,7 +99,9 @@ def parse(chunks: Sequence[Chunk], options: Options) -> Tables:
     sources, tables = [chunk.state.source for chunk in chunks], {}
     if (bars := bulk.progress_frames(frame, dispatcher.matcher)) is not None:
         tables["progress_frames"] = bars
-        assembly.rows[Finding] += stalls(_with_earlier_frames(chunks[-1], bars))
+        for finding, loss in stalls(_with_earlier_frames(last, bars)):
+            assembly.rows[Finding].append(finding)
+            last.state.stalls.append(loss)
     tables |= _row_tables(chunks, assembly)
     if "file_line_no" in frame.columns:
         tables = order.with_file_lines(tables, frame, [source.source_id for source in sources])
@@ -122,6 +125,9 @@ def _row_tables(chunks: Sequence[Chunk], assembly: Assembly) -> Tables:
         for stream in take_finished(chunk.state.streams, chunk.state.dead, is_last=chunk.is_last):
             for kind in stream.runs:
                 assembly.close(stream, FAMILY_OF[kind], stream.messages)
+    if waiting := [loss for chunk in chunks for loss in chunk.state.stalls]:
+        lost, chunks[-1].state.stalls = settled(waiting, assembly.rows[Run], assembly.rows[Stage])
+        assembly.rows[Loss] += lost
     for family in FAMILIES:
         assembly.rows[Check] += family.checks.of_rows(assembly.rows)
     return {TABLE_OF[kind].name: TABLE_OF[kind].frame(rows) for kind, rows in assembly.rows.items() if rows}

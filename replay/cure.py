@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from logscope.replay.engine import Budget
 from logscope.replay.llamacpp.plans import LlamaPlan
 from logscope.replay.llamacpp.settings import SETTINGS
-from logscope.replay.results import Cure, Evidence, ReplayResult, Tried
-from logscope.replay.trials import BUILD, Attempt, Bench, Changes, described
+from logscope.replay.results import Cure, Evidence, ReplayResult, Tried, described
+from logscope.replay.trials import BUILD, Attempt, Bench, Changes
 from logscope.tables.core import Finding
 
 _STEP = 256  # llama.cpp rounds each slot's context up to this
@@ -164,7 +164,7 @@ def search(bench: Bench, plan: LlamaPlan, evidence: Evidence, result: ReplayResu
         found.largest_context(first)
     result.tried = [
         Tried(_settings(one), one.changes.get(BUILD), _outcome(one), one.result.summary or one.result.reason)
-        for one in found.attempts
+        for one in {described(one.changes): one for one in found.attempts}.values()
     ]
     result.notes, result.largest_n_ctx = [*result.notes, *found.notes], found.largest_n_ctx
     if cured:

@@ -69,7 +69,7 @@ class ReplayResult(Worded):
         else:
             yield from self._verdict()
         if self.tried:
-            rows = [(" ".join(f"{k}={v}" for k, v in t.settings.items()), t.build, t.outcome) for t in self.tried]
+            rows = [(described(t.settings), t.build, t.outcome) for t in self.tried]
             yield from (GAP, Table(("tried" if self.cure else "tried, with no cure", "build", "outcome"), rows))
         yield from listed(self.notes)
         if self.after_fix and not self.cure:
@@ -171,3 +171,8 @@ class Evidence:
         if repeat.gaps and not self.gaps:
             self.notes.append(f"The last repeat was cut short. {repeat.gaps[0]}")
             self.is_repeatable = False
+
+
+def described(changes: dict[str, Any], joiner: str = "=", between: str = " ") -> str:
+    words = {key: ("on" if value else "off") if isinstance(value, bool) else value for key, value in changes.items()}
+    return between.join(f"{key}{joiner}{value}" for key, value in words.items())

@@ -18,11 +18,6 @@ Changes = dict[str, Any]
 BUILD = "llama_cpp"  # the key, among a try's settings, of its programs' folder
 
 
-def described(changes: Changes, joiner: str = "=", between: str = " ") -> str:
-    words = {key: ("on" if value else "off") if isinstance(value, bool) else value for key, value in changes.items()}
-    return between.join(f"{key}{joiner}{value}" for key, value in words.items())
-
-
 def under(request: Request, changes: Changes) -> Request:
     settings = {**(request.settings or {}), **{key: value for key, value in changes.items() if key != BUILD}}
     return replace(request, settings=settings, llama_cpp=changes.get(BUILD, request.llama_cpp))

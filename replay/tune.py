@@ -16,8 +16,8 @@ from logscope.replay.llamacpp.logged import Logged
 from logscope.replay.llamacpp.plans import SAMPLER_KEYS, Item, LlamaPlan
 from logscope.replay.llamacpp.settings import SETTINGS
 from logscope.replay.request import NotReplayable, PathLike, Progress, Request
-from logscope.replay.results import interval, listed
-from logscope.replay.trials import BUILD, Changes, described, under
+from logscope.replay.results import described, interval, listed
+from logscope.replay.trials import BUILD, Changes, under
 from logscope.tables.core import Run
 
 _MOST_TRIALS = 32

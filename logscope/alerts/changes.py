@@ -53,7 +53,7 @@ def sightings(reader: Reader, source_ids: Collection[str]) -> list[Sighting]:
     query = f"""WITH found AS (
             SELECT f.*, source_id, coalesce(own_id, run_id) AS owner, name
             FROM findings f JOIN runs USING (run_id) LEFT JOIN ({OWN_IDS}) USING (run_id)
-            WHERE {_WANTED} AND severity <> 'note'
+            ANTI JOIN usual_stalls USING (run_id, fingerprint) WHERE {_WANTED} AND severity <> 'note'
             QUALIFY row_number() OVER (PARTITION BY run_id, fingerprint ORDER BY severity, f.line_no) = 1
         )
         SELECT source_id, owner, path, parts, name, note, size_bytes, told_severity, told_occurrences,

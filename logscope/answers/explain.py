@@ -12,9 +12,10 @@ from logscope.answers.loops import CrashLoop
 from logscope.answers.parts import GAP, Part, Quote, Section, Text, Worded, known, shortened
 from logscope.answers.traffic import Traffic
 from logscope.diagnose.findings import Found, Rule, counted
-from logscope.families import FAMILY_OF
+from logscope.families import FAMILIES, FAMILY_OF
 from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
+from logscope.store.schema import of_all_families
 from logscope.tables.core import Check, Finding
 
 LEAST_RUNS_TO_COMPARE = 5
@@ -227,7 +228,7 @@ def explain(reader: Reader, run_ids: Sequence[str]) -> list[Explanation]:
 def _add_findings(reader: Reader, found: dict[str, Explanation]) -> None:
     ids = [list(found)]
     source_of = dict(reader.tuples(f"SELECT run_id, source_id FROM runs WHERE {WANTED}", ids))
-    findings = [*reader.rows(Finding, WANTED, ids), *_slow_stages(reader, ids)]
+    findings = [*_with_usual_stalls(reader, ids, reader.rows(Finding, WANTED, ids)), *_slow_stages(reader, ids)]
     texts = _texts(reader, [(source_of[f.run_id], line) for f in findings for line in f.evidence])
     notes = dict(reader.tuples("SELECT fingerprint, note FROM known_failures"))
     for finding in sorted(findings, key=lambda f: (_SEVERITIES.index(f.severity), f.line_no, f.rule)):
@@ -318,12 +319,22 @@ def _texts(reader: Reader, places: list[tuple[str, int]]) -> dict[tuple[str, int
     return {(source_id, line): text.strip() for source_id, line, text in rows}
 
 
+def _with_usual_stalls(reader: Reader, ids: list[list[str]], findings: list[Finding]) -> list[Finding]:
+    """A stall that nearly every run of a model has is a matter for `profile`, and here only a note."""
+    if stalls := [finding for finding in findings if finding.rule == "stall"]:
+        query = f"SELECT run_id, fingerprint, runs, of_runs FROM usual_stalls WHERE {WANTED}"
+        usual = {(run_id, fingerprint): counts for run_id, fingerprint, *counts in reader.tuples(query, ids)}
+        for stall in stalls:
+            if counts := usual.get((stall.run_id, stall.fingerprint)):
+                stall.severity = "note"
+                stall.message += " It stalls there in {:,} of this model's {:,} runs.".format(*counts)
+    return findings
+
+
 def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
     """This depends on what else is stored, so it is worked out when asked and is no row of `findings`."""
-    by_model = [kind for kind, family in FAMILY_OF.items() if family.fleet.stages_by_model]
     query = f"""WITH placed AS (
-            SELECT s.*, if(list_contains($2::VARCHAR[], kind), kind || ' ' || model, '') AS peers
-            FROM stages s JOIN runs USING (run_id)
+            FROM stages JOIN ({of_all_families(family.fleet.peers for family in FAMILIES)}) USING (run_id)
         ), usual AS (
             SELECT name, peers, count(DISTINCT run_id) AS runs, median(duration_s) AS p50_s,
                 quantile_cont(duration_s, 0.9) AS p90_s
@@ -334,8 +345,8 @@ def _slow_stages(reader: Reader, ids: list[list[str]]) -> list[Finding]:
             AND duration_s > {UNUSUAL_FACTOR} * p50_s AND duration_s > p50_s + 1"""
     advice = "Use `logscope compare` against a usual run to see which step or setting differs."
     findings = []
-    for run_id, line, name, seconds, median, runs in reader.tuples(query, [*ids, by_model]):
-        usual = f"a median of {median:,.2f} s over {runs:,} stored runs"
+    for run_id, line, name, seconds, median, runs in reader.tuples(query, ids):
+        usual = f"a median of {median:,.2f} s over {runs:,} stored runs of its sort"
         message = f"{name} was unusually slow: {seconds:,.2f} s, against {usual}."
         found = Found(line, message, advice, subject=name, signature=name)
         findings.append(_SLOW_STAGE.finding(run_id, found))

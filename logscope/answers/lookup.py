@@ -10,6 +10,11 @@ from logscope.runs.summaries import WANTED
 from logscope.store.reader import Reader
 
 _MOST_CANDIDATES = 10
+# The runs $2 and their engines. Copies count once, unless only copies are asked for.
+WITH_ENGINES = """WITH asked AS (
+        FROM runs WHERE run_id IN (SELECT unnest($2)) OR parent_run_id IN (SELECT unnest($2))
+    ), once AS (FROM asked SEMI JOIN unique_runs USING (run_id))
+    FROM once UNION ALL FROM asked WHERE NOT EXISTS (FROM once)"""
 
 
 def runs(reader: Reader, outcome: str | None, kind: str | None, since: date | None) -> pl.DataFrame:

@@ -1,7 +1,7 @@
 """A summary of a server's requests: how they ended, how long they took, and what the log cannot show."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import Any
 
@@ -13,6 +13,7 @@ OUTCOMES = ("ok", "refused", "failed", "cancelled", "unfinished")
 _MOST_REASONS = 5
 _MOST_SLOWEST = 3
 _LEAST_FOR_STEPS = 10
+_NOTABLE_SHARE = 0.2
 # In a query that begins with this, an engine's requests are its host's. Only dates can put them on the host's clock.
 _AS_THEIR_HOSTS = """WITH requests AS (
     SELECT q.* REPLACE (host AS run_id, start_s + later_s AS start_s, end_s + later_s AS end_s, NULL::DOUBLE AS full_ms)
@@ -48,6 +49,26 @@ class Slow:
     queue_ms: float | None
     input_tokens: int | None
     output_tokens: int | None
+    prompt_ms: float | None
+    generation_ms: float | None
+    likely_queue_ms: float | None
+    load_ms: float | None
+    held_ms: float | None
+    held_by_tokens: int | None
+    reason: str | None = None
+
+    def explained(self) -> "Slow":
+        """With each delay that is a good part of its time, or else the phase that is most of it."""
+        least, guess = _NOTABLE_SHARE * self.total_ms, self.likely_queue_ms
+        delays = (
+            (self.load_ms, "its model was being loaded"),
+            (self.queue_ms or guess, f"it {'likely ' * (not self.queue_ms)}waited for a slot"),
+            (self.held_ms, f"another request's prompt of {self.held_by_tokens or 0:,} tokens held it up"),
+        )
+        phases = ((self.prompt_ms, "its prompt was read"), (self.generation_ms, "its answer was generated"))
+        found = [(ms, what) for ms, what in delays if ms and ms >= least]
+        found = found or [(ms, what) for ms, what in phases if ms and 2 * ms >= self.total_ms - (self.queue_ms or 0)]
+        return replace(self, reason="; ".join(f"{what} for {ms / 1000:,.1f} s" for ms, what in found) or None)
 
 
 @dataclass(frozen=True)
@@ -114,10 +135,11 @@ def _of_runs(reader: Reader, run_ids: Sequence[str], scope: str) -> dict[str, Tr
         ORDER BY requests DESC, line_no"""
     for run_id, *row in reader.tuples(query):
         found[run_id].reasons.append(Reason(*row))
-    query = f"""{scope} SELECT run_id, unnest(max_by(row({_columns(Slow)}), total_ms, {_MOST_SLOWEST}))
+    logged = _columns(Slow).removesuffix(", reason")
+    query = f"""{scope} SELECT run_id, unnest(max_by(row({logged}), total_ms, {_MOST_SLOWEST}))
         FROM requests WHERE {_among(served)} AND total_ms >= $1 GROUP BY 1"""
     for run_id, row in reader.tuples(query, [min(map(_least_slow_ms, found.values()))]):
-        found[run_id].slowest.append(Slow(*row))
+        found[run_id].slowest.append(Slow(*row).explained())
     if busy := [run_id for run_id, traffic in found.items() if traffic.requests >= _LEAST_FOR_STEPS]:
         query = f"""{scope} SELECT run_id, {_columns(Step)} FROM {with_copies("request_steps")}
             WHERE {_among(busy)} ORDER BY start_s"""

@@ -92,7 +92,7 @@ def _slow(request: Slow) -> tuple[str, ...]:
         details.append(f"{request.output_tokens:,} out")
     ends_later = request.end_line_no not in (None, request.line_no)
     place = f"lines {request.line_no} to {request.end_line_no}" if ends_later else f"line {request.line_no}"
-    return span(request.total_ms), place, ", ".join(details)
+    return span(request.total_ms), place, ", ".join(details) + (f": {request.reason}" if request.reason else "")
 
 
 def _steps(traffic: Traffic) -> Iterator[Text]:

@@ -99,11 +99,14 @@ def compare(
     if fail_if_slower is None:
         return
     if slower := comparison.regressions(fail_if_slower):
-        raise logscope.LogscopeError("slower than allowed: " + "; ".join(f"{c.name} {c.percent:+.1f}%" for c in slower))
+        said = (f"{c.name}: {c.note}" if c.fails_more else f"{c.name} {c.percent:+.1f}%" for c in slower)
+        raise logscope.LogscopeError(f"slower than allowed: {'; '.join(said)}")
     if comparison.b.outcome == "failed" and comparison.a.outcome != "failed":
         raise logscope.LogscopeError("B failed and A did not")
     if comparison.b.outcome != "succeeded" and comparison.only_in_a:
         raise logscope.LogscopeError(f"B stopped before it timed {', '.join(comparison.only_in_a)}")
+    if not comparison.changes:
+        raise logscope.LogscopeError("the runs have no timing in common, so the gate cannot pass B")
 
 
 @commands.command()

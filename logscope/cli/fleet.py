@@ -6,7 +6,7 @@ import typer
 
 import logscope
 from logscope.cli import output
-from logscope.cli.options import TIME_HELP, Db, Mask, Text
+from logscope.cli.options import RUN_HELP, TIME_HELP, Db, Mask, Text, Zone
 
 commands = typer.Typer()
 _LINES_OF_ITEMS = 20  # with the headline and remarks, a screenful
@@ -48,6 +48,24 @@ def digest(
         f"{changes.count(change):,} {change}" for change in CHANGES if change in gates and change in changes
     ]:
         raise logscope.LogscopeError(f"the digest has {', '.join(tripped)}")
+
+
+@commands.command()
+def profile(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help=f"{RUN_HELP} Also a folder. Default: all that is stored.")
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"Started then or later. {TIME_HELP}")] = None,
+    by: Annotated[Literal["gpu", "model", "build"] | None, typer.Option(help="A row for each of these.")] = None,
+    latency: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="With --by gpu, give the throughput at this latency.")
+    ] = 3.7,
+    tz: Zone = None,
+    db: Db = None,
+    form: Text = "text",
+) -> None:
+    """Say where the time went, and what could be saved."""
+    output.print_answer(logscope.open(db).profile(run, since=since, by=by, latency=latency), form)
 
 
 @commands.command()

@@ -195,6 +195,7 @@ def _begin(stream: Stream, family: Family, line: int, previous: OpenRun | None) 
     run = stream.runs[family.kind] = family.run(row, previous)
     if (host := stream.host) and (place := host_and_address(stream.name)):
         row.parent_run_id = host.current.id if host.current else None
+        run.is_started_again = bool(host.current and place[1] == host.current.port_started_again)
         host.engines.pop(place[1], None)
         host.engines = dict([*host.engines.items(), (place[1], run)][-MOST_ENGINES:])
     return run

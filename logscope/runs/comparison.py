@@ -1,8 +1,9 @@
 """How one timing changed between two runs."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from logscope.runs.stats import SINGLE_RUN_NOISE, Sample, difference_margin
@@ -12,6 +13,9 @@ from logscope.tables.define import Queries
 _LAST_DIGIT = 0.0101
 # No change: under this, unless the noise is above that of single runs; or an interval within twice this.
 _SMALL_PERCENT = 5
+_LEAST_TOGETHER = 3
+_LEAST_COST_SHARE = 0.01
+_LEAST_MORE_FAILED = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,8 @@ class Change:
     note: str | None = None
     line_a: int | None = None  # of a bench row
     line_b: int | None = None
-    is_gated: bool = True  # False where a cache or the network decides the time
+    is_gated: bool = True  # False where a cache or the network decides the time, or the change costs next to nothing
+    fails_more: bool = False  # a larger share of B's requests got no answer
 
 
 def change(
@@ -42,7 +47,7 @@ def change(
         margin = difference_margin(a, b)
 
     def as_percent(figure: float) -> float:
-        return 100 * ((a.mean / max(figure, 1e-9) if is_rate else figure / a.mean) - 1)
+        return 100 * ((a.mean / max(figure, 1e-9) if is_rate else max(figure, 0) / a.mean) - 1)
 
     percent, low, high = as_percent(b.mean), None, None
     if margin is not None:
@@ -68,6 +73,41 @@ def unpaired(unit: str, a: dict[str, list[float]], b: dict[str, list[float]]) ->
     for name in a:
         if a[name] and b.get(name):
             yield from change(name, unit, Sample.of(a[name]), Sample.of(b[name]))
+
+
+def together(name: str, changes: Sequence[Change]) -> Iterator[Change]:
+    """Single figures as one. Each may be within its noise, but chance does not move them all alike."""
+    ratios = [math.log(c.b / c.a) for c in changes if c.b > 0]
+    if len(ratios) >= _LEAST_TOGETHER:
+        a, b = (Sample(sum(side) / len(changes)) for side in zip(*((c.a, c.b) for c in changes), strict=True))
+        margin = b.mean * max(Sample.of(ratios).margin, _SMALL_PERCENT / 100)
+        yield from change(name, changes[0].unit, a, b, margin, f"the mean of {len(changes)}, judged as one")
+
+
+def weighed(changes: Iterable[Change], whole_s: float) -> Iterator[Change]:
+    """A stage's change counts for the gate by what it adds to the whole run."""
+    for found in changes:
+        if found.verdict == "slower" and (cost := found.b - found.a) < _LEAST_COST_SHARE * whole_s:
+            found = replace(found, is_gated=False, note=f"costs {cost:,.2f} s of {whole_s:,.0f} s")
+        yield found
+
+
+def of_requests(name: str, a: Sequence[float | None], b: Sequence[float | None]) -> Iterator[Change]:
+    """Seconds, with None for no answer. That took at least as long as the slowest answer."""
+    slowest = max(filter(None, (*a, *b)), default=0)
+    if not (a and b and slowest):
+        return
+    more = b.count(None) / len(b) - a.count(None) / len(a)
+    counts = (f"{s.count(None):,} of {letter}'s {len(s):,}" for letter, s in (("A", a), ("B", b)) if None in s)
+    of_a, of_b = (Sample.of([seconds or slowest for seconds in side]) for side in (a, b))
+    for found in change(name, "s", of_a, of_b):
+        if unanswered := " and ".join(counts):
+            # The side with the unanswered requests may be slower than it seems, and never faster.
+            is_sure = None not in (a if found.verdict == "slower" else b) and found.verdict in ("slower", "faster")
+            found = replace(
+                found, note=f"{unanswered} got no answer", verdict=found.verdict if is_sure else "inconclusive"
+            )
+        yield replace(found, verdict="slower", fails_more=True) if more >= _LEAST_MORE_FAILED else found
 
 
 def stage_seconds(reader: Queries, run_id: str) -> dict[str, list[float]]:

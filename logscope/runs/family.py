@@ -35,13 +35,20 @@ class Fleet:
     value, workload and optionally logged_at; a value is compared only with those of the same model, GPU and workload.
     `own_ids` gives run_id and own_id, for a family whose runs are jobs with ids: those with one id count once, and are
     not restarts of each other. `loads` gives run_id and a server's sampled load, for the metrics.
+    `peers` gives run_id and peers, a name for the runs beside which its stages can be called slow.
+
+    For `profile`, `jobs` gives run_id and gpus, a count; `rates` and `curves` are like the views step_rates and
+    latency_segments.
     """
 
     setups: str | None = None
     speeds: str | None = None
     own_ids: str | None = None
     loads: str | None = None
-    stages_by_model: bool = False  # a stage is unusually slow only beside runs of the same model
+    peers: str | None = None
+    jobs: str | None = None
+    rates: str | None = None
+    curves: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +76,7 @@ class Family:
     summary: Callable[[Queries, list[str]], Iterable[tuple[str, str]]] = lambda *_: ()
     setup: Callable[[Queries, str], Setup] = lambda *_: Setup()
     compared_settings: Callable[[Queries, str], Mapping[str, object]] = lambda *_: {}
+    culprits: tuple[str, ...] = ()  # the settings that most often make a run fail or slow, the likeliest first
     compared_timings: Callable[[Queries, tuple[str, str]], Iterable[Change]] = lambda *_: ()
 
     @cached_property

@@ -53,12 +53,15 @@ class OpenRun:
         self.diagnosis = Diagnosis()
         self.error_lines = ErrorLines(self)
         self.requests = Requests(self.rows)
+        self.ledger = self.requests.ledger
         self.user_rules: dict[tuple[str, str], Hint] = {}  # those that make findings, by name and note
         self.stop_line: int | None = None  # of an orderly shutdown
         self.waits, self.capture = Waits(self), Capture(self)
         self.is_followed_by_a_command = False  # the next run is another process, which `logscope run` started
         self.is_host = False
         self.engine_ports: dict[str, str] = {}  # a host's, by the name of the model
+        self.port_started_again: str | None = None  # a host's latest engine for a model that it has had before
+        self.is_started_again = False
         self.beside: Sequence[OpenRun] = ()  # earlier runs of its stream that are still open
         self.is_listening = False
         self.shared_line: int | None = None  # where another server in the same stream became ready

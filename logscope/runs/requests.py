@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from logscope.diagnose.findings import quote
 from logscope.diagnose.incidents import Incident
 from logscope.runs.durations import Durations
+from logscope.runs.ledger import Ledger
 from logscope.tables.core import Request
 
 MOST_OPEN = 4096
@@ -55,6 +56,7 @@ class Requests:
     unfinished: int = 0  # in flight where the run ends
     unfinished_lines: list[int] = field(default_factory=list)
     durations: Durations = field(default_factory=Durations)
+    ledger: Ledger = field(default_factory=Ledger)
 
     def find(self, key: Hashable) -> Tracked | None:
         return self.open.get(key) or self.ended.get(key)
@@ -89,6 +91,7 @@ class Requests:
         tracked.finish()
         if tracked.is_row:
             self.rows.append(row := tracked.row)
+            self.ledger.request(row)
             if row.total_ms is not None:
                 self.durations.add(row.end_line_no or row.line_no, row.total_ms)
 

@@ -64,6 +64,23 @@ GROUP BY s.name;
 CREATE VIEW run_setups AS
 SELECT run_id, model, gpu, build FROM runs LEFT JOIN ({setups}) USING (run_id);
 
+-- One row per stall that is usual for its model: of five or more runs with a progress bar, four in five stall at that place.
+--   run_id: The run.
+--   line_no: The line of its finding.
+--   fingerprint: The place.
+--   runs: Runs of the model that stall there.
+--   of_runs: Runs of the model with a progress bar.
+CREATE VIEW usual_stalls AS
+WITH stalls AS (
+    SELECT run_id, f.line_no, fingerprint, model FROM findings f JOIN runs USING (run_id) WHERE rule = 'stall'
+), places AS (
+    SELECT model, fingerprint, count(DISTINCT run_id) AS runs FROM stalls GROUP BY ALL
+), models AS (
+    SELECT model, count(*) AS of_runs FROM runs SEMI JOIN progress_frames USING (run_id) GROUP BY ALL
+)
+SELECT run_id, line_no, fingerprint, runs, of_runs FROM stalls JOIN places USING (model, fingerprint) JOIN models USING (model)
+WHERE of_runs >= 5 AND runs >= 0.8 * of_runs;
+
 -- The text that users put on each fingerprint. Where groups have merged, it holds all their notes.
 --   fingerprint: The group of failures.
 --   note: Its notes, the oldest first, one to a line.

@@ -111,6 +111,7 @@ class Stage(Row):
     retries: Annotated[int, "Retries inside this attempt."] = 0
     error: Annotated[str | None, "A dead job's exception, else the pipeline's error."] = None
     end_line_no: Annotated[int | None, "The line of its end, error or signal."] = None
+    least_s: Annotated[float | None, "With no duration: what its jobs, steps and requests logged."] = None
 
 
 @table("steps")
@@ -159,6 +160,10 @@ class Request(Row):
     task: Annotated[int | None, "The server's task id."] = None
     route: Annotated[str | None, "The HTTP path, where the log ties one to it."] = None
     end_line_no: Annotated[int | None, "The line of its timings, error or end."] = None
+    likely_queue_ms: Annotated[float | None, "An estimate of the wait for a slot, where it is not logged."] = None
+    load_ms: Annotated[float | None, "The part of total_ms in which its model was being loaded."] = None
+    held_ms: Annotated[float | None, "The part of generation_ms in which others' prompts were read."] = None
+    held_by_tokens: Annotated[int | None, "The longest of those prompts."] = None
 
 
 @table("progress_frames")
@@ -195,6 +200,29 @@ class Finding(Row):
     occurrences: Annotated[int, "How often it happened; a follow-on error is no second time."] = 1
     fix: Annotated[Json | None, "The settings that the advice changes, by their names in the family's table."] = None
     other_fixes: Annotated[Json | None, "Likewise for each further remedy, in their order."] = None
+
+
+@table("time_spent")
+class TimeSpent(Row):
+    """One row per sort of work that is in no stage. Requests that overlap each count their own time."""
+
+    name: Annotated[str, "start-up, reloads, waiting, prompts, generation, or requests where no phases are logged."]
+    seconds: Annotated[float, "In the whole run."] = 0
+    occurrences: Annotated[int, "How often it was done."] = 0
+    untimed: Annotated[int, "How many of those the log gives no time for."] = 0
+
+
+@table("losses")
+class Loss(Row):
+    """One row per reason for which a run lost time, at its dearest instance. No second is in two rows."""
+
+    cause: Annotated[str, "queue, held_up, cache_miss, reload, discarded, retry, stall or unaccounted."]
+    seconds: Annotated[float | None, "NULL where the log does not give the time."]
+    is_estimate: Annotated[bool, "True where the time is worked out, and not logged."]
+    reason: Annotated[str, "What happened."]
+    advice: Annotated[str | None, "What would save it."] = None
+    occurrences: Annotated[int, "How often."] = 1
+    tokens: Annotated[int | None, "For a cache miss, the tokens that were read again."] = None
 
 
 @table("checks")
@@ -279,6 +307,8 @@ TABLES = (
     Request,
     ProgressFrame,
     Finding,
+    TimeSpent,
+    Loss,
     Check,
     Replay,
     Tuning,

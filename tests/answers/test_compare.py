@@ -140,3 +140,63 @@ def test_settings_that_differ_and_runs_with_nothing_in_common(samples):
     ]
     with pytest.raises(logscope.LogscopeError, match="in common"):
         samples.compare(failed, SAMPLES / "b5649-cli-ok.log")
+
+
+DEPLOY = sample("submission-scorer-interrupted.txt")
+
+
+def test_the_gate_judges_a_curve_as_one_and_weighs_a_stage_by_its_cost(compared):
+    slower = re.sub(r"(?<='latency_mean': )[\d.]+", lambda found: str(1.3 * float(found[0])), DEPLOY)
+    assert [found.name for found in compared(DEPLOY, slower).regressions(10)] == ["latency curve"]
+
+
+def test_a_change_that_costs_nothing_passes_the_gate(compared):
+    comparison = compared(DEPLOY, re.sub(r"(?<=MKMLTemplater completed in )[\d.]+", "0.90", DEPLOY))
+    assert "slower" in [found.verdict for found in comparison.changes] and not comparison.regressions(5)
+
+
+def stress(*answers):
+    lines = (
+        f"Received healthy response to inference request in {seconds}s\n"
+        if seconds
+        else "Received unhealthy response to inference request!\n"
+        for seconds in answers
+    )
+    return f"Running pipeline stage StressChecker\n{''.join(lines)}Pipeline stage StressChecker completed in 20s\n"
+
+
+def test_requests_with_no_answer_are_not_dropped(compared):
+    (found,) = compared(stress(3, 3.1, 3.2, 3.1, 3), stress(2, 2.1, None, None, None)).regressions(50)
+    assert (found.name, found.note) == ("stress request", "3 of B's 5 got no answer")
+
+
+def test_an_interval_ends_at_no_time_at_all():
+    assert next(change("request", "s", Sample(10), Sample(2), 30)).low == -100
+
+
+def test_benchmarks_of_two_models_differ_in_the_model(compared):
+    a, b = (
+        f"| model | backend | test | t/s |\n| {name} | CPU | tg8 | 10.0 ± 0.1 |\n"
+        for name in ("a 1B Q4_0", "b 7B Q8_0")
+    )
+    assert (setting := compared(a, b).settings[0]).name == "model" and setting.b == "b 7B Q8_0"
+
+
+def test_a_failed_run_beside_a_good_one_shows_the_culprit_first(samples):
+    comparison = samples.compare(SAMPLES / "b9222-cli-ok.log", SAMPLES / "b9222-cli-oom.log")
+    assert comparison.settings[0].name == "n_ctx" and list(comparison.root_causes) == ["B"]
+
+
+def test_ollamas_requests_are_compared(compared):
+    def log(seconds):
+        return "".join(
+            f'[GIN] 2026/03/01 - 10:{n:02}:00 | 200 | {seconds + n / 100}s | 127.0.0.1 | POST "/api/chat"\n'
+            for n in range(5)
+        )
+
+    assert [(found.name, found.verdict) for found in compared(log(2), log(3)).changes] == [("whole request", "slower")]
+
+
+def test_across_builds_it_gives_the_command_that_settles_it(samples):
+    comparison = samples.compare(SAMPLES / "b5649-bench.json", SAMPLES / "b9222-bench.json")
+    assert f"logscope tune {comparison.a.run_id} --llama-cpp" in str(comparison)

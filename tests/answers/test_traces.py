@@ -97,7 +97,7 @@ def test_requests_are_spans_with_their_times_tokens_and_errors(db, write, collec
         assert seconds(span) == pytest.approx(end_s - start_s, abs=1e-5)
         assert (found["logscope.times_inferred"], found["logscope.date_inferred"], span.status.code) == (False, True, 0)
     assert (refused.status.code, attributes(refused)["http.response.status_code"]) == (Status.STATUS_CODE_UNSET, 400)
-    assert "exceeds the available context" in refused.status.message
+    assert attributes(refused)["logscope.outcome"] == "refused"
 
 
 def test_logged_times_are_kept(db, write, collector):

@@ -48,7 +48,7 @@ def test_the_steps_add_up_to_the_whole(killed):
 
 
 def test_explain_and_report_say_what_happened_and_what_the_log_cannot_show(killed):
-    for printed in (run("explain", LOG, "--db", killed.path).stdout, killed.report(LOG)):
+    for printed in (run("explain", LOG, "--all", "--db", killed.path).stdout, killed.report(LOG)):
         for words in (
             "25 requests: 19 ok, 2 refused, 1 failed, 1 cancelled, 2 unfinished.",
             "refused 401  line 337  Invalid API Key",

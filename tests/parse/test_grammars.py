@@ -106,7 +106,7 @@ def test_generated_stage_lines(name, seconds):
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.kind)
 def test_every_meaning_has_a_rule(family):
     rules = {rule.name for grammar in (*shape_grammars([family]), *cause_grammars([family])) for rule in grammar.rules}
-    assert set(family.error_rules) <= rules
+    assert set(family.error_rules) - rules == {"killed"}  # which `logscope run` gives to an exit status
 
 
 @pytest.mark.parametrize(

@@ -37,5 +37,6 @@ FAMILY = Family(
     summary=summary,
     setup=setup,
     compared_settings=comparison.settings,
+    culprits=comparison.CULPRITS,
     compared_timings=comparison.timings,
 )

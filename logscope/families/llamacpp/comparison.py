@@ -14,6 +14,10 @@ from logscope.runs.stats import Sample
 from logscope.tables.define import TABLE_OF, Queries
 
 BENCH_DEFAULT_REPETITIONS = 5
+CULPRITS = (
+    "model_type", "architecture", "file_type", "gpu_layers", "n_gpu_layers", "n_ctx", "gpu", "build", "build_commit",
+    "flash_attn", "type_k", "type_v", "n_slots", "n_threads", "n_ubatch", "n_batch", "cpu_features",
+)  # fmt: skip
 _PAIRED_SHARE = 0.75
 _MOST_REQUESTS = 100_000
 _NOT_SETTINGS = {"run_id", "line_no", "host_free_mib", "gpu_free_mib", "test_time", "n_prompt", "n_gen", "n_depth"}
@@ -23,7 +27,7 @@ _FOLLOW_FROM_OTHERS = {"build_commit", "build_number", "model_size", "model_n_pa
 def settings(reader: Queries, run_id: str) -> dict[str, Any]:
     (config,) = reader.of_run(LlamaConfig, run_id)
     values = flattened({name: getattr(config, name) for name in TABLE_OF[LlamaConfig].columns}, "sampler")
-    rows = [json.loads(row.settings or "{}") for row in reader.of_run(BenchResult, run_id)]
+    rows = [{"model_type": row.model} | json.loads(row.settings or "{}") for row in reader.of_run(BenchResult, run_id)]
     for name in {name: None for row in rows for name in row}:
         values[name] = ", ".join(dict.fromkeys(str(row[name]) for row in rows if name in row))
     values.pop("build_number", None)  # a bench row's word for `build`

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from logscope.diagnose.findings import Found, RuleSet, quote
-from logscope.families.llamacpp import speed
+from logscope.families.llamacpp import load_times, speed
 from logscope.families.llamacpp.advice import failures
 from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.run import LlamaRun
+from logscope.runs.ledger import PROMPTS
 from logscope.runs.never_ready import ended_unready, never_ready
 from logscope.runs.request_findings import died_silently, shared_log, unfinished_requests
 
@@ -23,6 +24,9 @@ RULES.rule("slow_for_device")(speed.slow_for_device)
 _TEMPLATE_MARKS = re.compile(r"\[INST\]|<\|[a-z_]+\|>|<start_of_turn>|<｜|### ")
 _USUAL_SPLITS_FACTOR = 5
 _SPARE_MIB = 2048
+_NOTABLE_SHARE = 0.1
+# A GPU reads a prompt 20 to 60 times as fast as it generates.
+_PROMPT_FACTOR, _SLOW_TOKENS_PER_S = 150, 10
 _SPLITS_A_LAYER = 3  # experts on the CPU cost two
 
 
@@ -219,8 +223,14 @@ def single_thread(run: LlamaRun) -> Iterator[Found]:
 
 @RULES.rule("prompt_cache_miss")
 def prompt_cache_miss(run: LlamaRun) -> Iterator[Found]:
-    """The server could not rewind its cache and read the whole prompt again."""
-    return _hinted(
+    """Prompts were read again: the server says so, or their lengths show it and it cost a tenth of the reading."""
+    lost = [(reason, loss) for reason, loss in run.ledger.losses.items() if reason.cause == "cache_miss"]
+    reason, loss = max(lost, key=lambda pair: pair[1].seconds or 0, default=(None, None))
+    if reason and loss and (loss.seconds or 0) >= _NOTABLE_SHARE * run.ledger.spent[PROMPTS].seconds:
+        message = f"About {loss.tokens:,} tokens were read again, in {loss.seconds:,.1f} s. {reason.text}"
+        yield Found(loss.line_no, message, _say(run, *reason.remedies), inferred=True, occurrences=loss.occurrences)
+        return
+    yield from _hinted(
         run,
         "prompt_reprocessed",
         "The prompt cache could not be reused, so the whole prompt was read again.",
@@ -237,13 +247,34 @@ def context_truncated(run: LlamaRun) -> Iterator[Found]:
     return _hinted(run, "prompt_truncated", "A prompt did not fit the context, and part of it was dropped.", advice)
 
 
+def _has_many_splits(run: LlamaRun) -> bool:
+    """Far above the usual two for each GPU, though all is on the GPU by the log's own account."""
+    gpus = max(run.config.n_gpus or 1, len({buffer.device for buffer in run.load.buffers if buffer.on_gpu}))
+    is_many = (run.config.graph_splits or 0) > _USUAL_SPLITS_FACTOR * 2 * gpus
+    return is_many and _is_fully_offloaded(run) and not (run.load.has_experts_on_cpu or _cache_in_ram(run))
+
+
+def _quantised_caches(run: LlamaRun) -> list[str]:
+    return [t for t in (run.config.type_k, run.config.type_v) if t and t not in ("f16", "f32", "bf16")]
+
+
+@RULES.rule("graph_splits")
+def graph_splits(run: LlamaRun) -> Iterator[Found]:
+    """A full offload, and graph splits far above the usual two for each GPU."""
+    if _has_many_splits(run) and _got_to_work(run) and not _quantised_caches(run):
+        yield Found(
+            run.line_of("graph_splits"),
+            f"{run.config.graph_splits} graph splits suggest that some operations fall back on the CPU.",
+            _say(run, "{update}", "Try it with {flash_attn} switched the other way.", "{show_splits}"),
+            inferred=True,
+        )
+
+
 @RULES.rule("attention_on_cpu")
 def attention_on_cpu(run: LlamaRun) -> Iterator[Found]:
-    """A quantised cache, a full offload, and graph splits far above the usual two for each GPU."""
+    """The same with a quantised cache."""
     config = run.config
-    quantised = [t for t in (config.type_k, config.type_v) if t and t not in ("f16", "f32", "bf16")]
-    has_many_splits = (config.graph_splits or 0) > _USUAL_SPLITS_FACTOR * 2 * (config.n_gpus or 1)
-    if quantised and _is_fully_offloaded(run) and has_many_splits and not run.load.has_experts_on_cpu:
+    if (quantised := _quantised_caches(run)) and _has_many_splits(run):
         yield Found(
             run.line_of("graph_splits"),
             f"{config.graph_splits} graph splits with a {quantised[0]} cache suggest that attention runs on the CPU.",
@@ -263,27 +294,50 @@ def gpu_memory_overcommit(run: LlamaRun) -> Iterator[Found]:
 
 @RULES.rule("model_reload")
 def model_reload(run: LlamaRun) -> Iterator[Found]:
-    """Ollama loaded a model again. It is only a note where the context stayed the same."""
-    advice = "Use one num_ctx in every client; keep_alive of -1 only prevents unloading when idle."
-    line, context = run.ollama.earlier_loads.get(run.config.model_path or "", (None, None))
-    if line is None or not run.has_finished_work:
+    """A host loaded a model again. It is only a note where its settings stayed the same."""
+    if not (run.loaded and (reason := load_times.reload_reason(run))):
+        advice = "Use one num_ctx in every client; keep_alive of -1 only prevents unloading when idle."
         yield from _hinted(run, "model_evicted", "Ollama unloaded a model to make room for another.", advice)
-    elif context != run.config.n_ctx:
-        message = f"Ollama loaded this model again because the context changed from {context} to {run.config.n_ctx}."
-        yield Found(run.line_of("n_ctx"), message, advice, inferred=True)
-    else:
-        message = "Ollama loaded this model again after it was idle or evicted."
-        advice = "Raise keep_alive if the wait matters."
-        yield Found(run.line_of("n_ctx"), message, advice, evidence=[line], inferred=True, severity="note")
+        return
+    line, options = run.ollama.earlier_loads.get(run.ollama.model_path or "", (run.row.line_no, run.ollama.options))
+    took = f" That took about {run.loaded[1]:,.1f} s." if run.loaded[1] else ""
+    is_same = all(run.ollama.options.get(name, value) == value for name, value in options.items())
+    advice, severity = _say(run, *reason.remedies), "note" if is_same else None
+    yield Found(run.line_of("n_ctx"), reason.text + took, advice, [line], inferred=True, severity=severity)
 
 
 @RULES.rule("partial_offload")
 def cache_off_gpu(run: LlamaRun) -> Iterator[Found]:
-    """koboldcpp keeps the KV cache in RAM."""
+    """The KV cache is in RAM though all layers are on the GPU, or koboldcpp says so."""
     message = "The KV cache is kept off the GPU, which slows generation more as the context fills."
-    return _hinted(
-        run, "cache_off_gpu", message, "Leave lowvram out (Low VRAM), and lower {gpu_layers} if it must fit."
-    )
+    if "cache_off_gpu" in run.hints:
+        advice = "Leave lowvram out (Low VRAM), and lower {gpu_layers} if it must fit."
+        yield from _hinted(run, "cache_off_gpu", message, advice)
+    elif line := _cache_in_ram(run):
+        yield Found(line, message, _say(run, "Leave {cache_on_cpu} out.", "If it does not fit, lower {n_ctx}."))
+
+
+def _cache_in_ram(run: LlamaRun) -> int | None:
+    caches = [buffer for buffer in run.load.buffers if buffer.purpose == "kv" and buffer.size_mib]
+    is_off = caches and _is_fully_offloaded(run) and not any(buffer.on_gpu for buffer in caches)
+    return caches[0].line_no if is_off and _got_to_work(run) else None
+
+
+@RULES.rule("slow_generation")
+def slow_generation(run: LlamaRun) -> Iterator[Found]:
+    """Under 10 tokens a second, and 150 times slower than the prompt, with nothing known to be on the CPU."""
+    block, config = run.timings.fastest, run.config
+    is_explained = run.load.has_experts_on_cpu or _cache_in_ram(run) or _has_many_splits(run)
+    if not block or is_explained or (config.gpu_layers is not None and not _is_fully_offloaded(run)):
+        return
+    rate, prompt_rate = block.eval_tokens_per_s or 0, block.prompt_tokens_per_s or 0
+    if rate < _SLOW_TOKENS_PER_S and prompt_rate > _PROMPT_FACTOR * rate:
+        message = (
+            f"Generation, at {rate:,.1f} tokens/s, is far slower than the prompt, at {prompt_rate:,.0f}. "
+            "That is usual where part of the model is read from RAM or from disk for each token."
+        )
+        advice = _say(run, "Lower {n_ctx} or take a smaller quantisation, and see whether the speed jumps.")
+        yield Found(block.eval_line_no, message, advice, [block.line_no], inferred=True)
 
 
 @RULES.rule("unfinished_requests", scope="request")

@@ -3,11 +3,14 @@
 import re
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from logscope.diagnose import releases
 from logscope.diagnose.remedies import PLAIN_WORDS, Facts, Program
-from logscope.families.llamacpp.run import LlamaRun
 from logscope.parse.grammar import builtin
+
+if TYPE_CHECKING:
+    from logscope.families.llamacpp.run import LlamaRun
 
 # From this build on, -fa takes a value.
 _FLASH_ATTENTION_VALUE = 6325
@@ -53,6 +56,8 @@ _LLAMA_CPP = _PLAIN | {
     "show_splits": "GGML_SCHED_DEBUG=2 with -v lists what runs where.",
     "embeddings": "--embedding",
     "full_window": "--swa-full",
+    "prompt_cache": "--cache-ram",
+    "cache_on_cpu": "-nkvo",
     "checkpoints": "--ctx-checkpoints",
     "stretch": "--rope-scaling yarn and --rope-scale",
     "port": "--port",
@@ -69,6 +74,7 @@ _IN_OLDER_BUILDS = {
     "keep_experts": "-ot exps=CPU",
     "experts_on_cpu": "-ot for only some layers' experts",
     "checkpoints": "",
+    "prompt_cache": "",
     "full_window": "",
     "projector_on_cpu": "",
 }
@@ -165,7 +171,7 @@ _FORKS = {"ik_fork": "ikawrakow/ik_llama.cpp", "llamafile": "mozilla-ai/llamafil
 _USUAL_CONTEXT = 8192
 
 
-def program_of(run: LlamaRun) -> Program:
+def program_of(run: "LlamaRun") -> Program:
     """The library's lines alone do not tell which program the user runs, and then the words are plain."""
     config = run.config
     errors = [error.text for found in run.diagnosis.decided.values() for error in found.incident.errors]
@@ -180,7 +186,7 @@ def program_of(run: LlamaRun) -> Program:
     return replace(program, facts=partial(_facts, run))
 
 
-def _by_its_lines(run: LlamaRun, errors: list[str]) -> Program:
+def _by_its_lines(run: "LlamaRun", errors: list[str]) -> Program:
     config = run.config
     is_its_own = run.load.markers or config.tool or config.build or config.n_cpus
     is_its_own = is_its_own or any(_shows("own_program", text) for text in errors)
@@ -206,7 +212,7 @@ def words_of_build(build: str | None) -> dict[str, str]:
     return {setting: word for setting, word in (_LLAMA_CPP | older).items() if word}
 
 
-def _facts(run: LlamaRun) -> Facts:
+def _facts(run: "LlamaRun") -> Facts:
     config, context = run.config, run.config.n_ctx or run.config.n_ctx_slot or run.load.sequence_context or 0
     is_quantised = any(kind and kind not in ("f16", "f32", "bf16") for kind in (config.type_k, config.type_v))
     features = {
@@ -235,7 +241,7 @@ def _shows(program: str, text: str) -> bool:
     return bool(re.match(builtin("llamacpp/programs").regex(program), text))
 
 
-def _of_this_run(run: LlamaRun) -> dict[str, str]:
+def _of_this_run(run: "LlamaRun") -> dict[str, str]:
     config, words = run.config, {}
     build = config.build if (config.build or 0) >= _LEAST_REAL_BUILD else None
     if run.load.fits_itself or "verbosity" in run.load.markers or (build and build >= _FLASH_ATTENTION_VALUE):

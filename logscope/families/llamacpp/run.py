@@ -8,7 +8,7 @@ from logscope.diagnose.error_rules import ErrorRule
 from logscope.diagnose.incidents import Incident
 from logscope.diagnose.observations import Error, Seen
 from logscope.diagnose.rules import End, Rule
-from logscope.families.llamacpp import command
+from logscope.families.llamacpp import command, load_times
 from logscope.families.llamacpp.bench import Bench
 from logscope.families.llamacpp.hosts.koboldcpp import Koboldcpp
 from logscope.families.llamacpp.hosts.lm_studio import LmStudio
@@ -16,6 +16,7 @@ from logscope.families.llamacpp.hosts.ollama import Ollama
 from logscope.families.llamacpp.hosts.ollama_engines import is_of_an_engine
 from logscope.families.llamacpp.hosts.python_server import PythonServer
 from logscope.families.llamacpp.loading import Loading
+from logscope.families.llamacpp.programs import program_of
 from logscope.families.llamacpp.server import Server
 from logscope.families.llamacpp.tables import LlamaConfig, model_name
 from logscope.families.llamacpp.timings import Timings
@@ -30,7 +31,6 @@ _HINTS = (
     "gpu_driver_old",
     "gpu_unsupported",
     "tensors_on_cpu",
-    "prompt_reprocessed",
     "prompt_truncated",
     "metal_overcommitted",
     "model_evicted",
@@ -68,6 +68,8 @@ class LlamaRun(OpenRun):
         self.lines: dict[str, int] = {}  # where each column of the config was logged
         self.hints: dict[str, Hint] = {}
         self.longest_cut_prompt = 0
+        self.load_began_s: float | None = None
+        self.loaded: tuple[int, float | None] | None = None  # a server's: the line, and the seconds that it took
         self.did_work = self.has_finished_work = False
         self.is_generating = False  # between a prompt and its timings
         self.is_started_by_hand = False  # the next run is a command that somebody typed, or another paste
@@ -86,6 +88,12 @@ class LlamaRun(OpenRun):
 
     def line_of(self, column: str) -> int:
         return self.lines.get(column, self.row.line_no)
+
+    @property
+    def seconds_so_far(self) -> float | None:
+        """Since a server began to load its model."""
+        began_s, now_s = self.load_began_s, self.now_s
+        return None if began_s is None or now_s is None or now_s < began_s else now_s - began_s
 
     @property
     def is_hosted(self) -> bool:
@@ -178,6 +186,8 @@ class LlamaRun(OpenRun):
             self.row.model = (is_blob and config.model_name) or model_name(config.model_path)
         self.row.model = self.row.model or config.model_name
         self.row.name = self.row.name or self.row.model
+        load_times.count(self)
+        self.rows += self.ledger.rows(self.id, lambda *remedies: program_of(self).say(*remedies))
 
     def _complete_config(self) -> None:
         assign(self.config, self.ollama.requested, overwrite=False)

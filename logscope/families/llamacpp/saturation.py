@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from logscope.tables.core import Request
 
 # A slot that is taken again this soon was never free to a client.
-_HANDOVER_S = 0.25
+HANDOVER_S = 0.25
 _LEAST_HANDOVERS = 2
 _LEAST_S = 10
 _LEAST_SHARE = 0.05
@@ -46,7 +46,7 @@ class Saturation:
             return
         self.filler, self.filled_s = request, now_s
         self.longest_wait_ms = max(self.longest_wait_ms, request.queue_ms or 0)
-        if self.stretch and 0 <= now_s - self.stretch.end_s <= _HANDOVER_S:
+        if self.stretch and 0 <= now_s - self.stretch.end_s <= HANDOVER_S:
             self.stretch.handovers += 1
             self.stretch.waited += int(has_waited)
         else:

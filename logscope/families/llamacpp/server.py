@@ -4,11 +4,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from logscope.diagnose.observations import Seen
+from logscope.families.llamacpp.load_times import WOKE
 from logscope.families.llamacpp.tables import Timing
-from logscope.families.llamacpp.tasks import Tasks
+from logscope.families.llamacpp.tasks import Task, Tasks
 from logscope.families.llamacpp.timings import request_ids
 from logscope.parse.records.values import key_values
 from logscope.runs.handlers import Reply, on
+from logscope.runs.ledger import RELOADS
 from logscope.runs.requests import MOST_OPEN, shifted
 from logscope.tables.define import assign, convert
 
@@ -38,7 +40,7 @@ class Server:
         if self.run.load.once_per_process("server loading"):
             return Reply.NEXT_RUN
         self.run.set("tool", "server")
-        self.run.config.model_path = path
+        self.run.config.model_path, self.run.load_began_s = path, self.run.now_s
         self.run.saw(Seen.PROGRESS)
         return None
 
@@ -49,6 +51,8 @@ class Server:
             self.tasks.idle()
         if "idle" not in text and not self.run.is_hosted:
             self.run.listens()
+            if not (self.run.loaded or self.run.did_work):
+                self.run.loaded = (self.run.line, self.run.seconds_so_far)
         self.run.succeeded(Seen.READY)
 
     @on("server_waking")
@@ -57,11 +61,16 @@ class Server:
         self.run.set("tool", "server")
         self.run.did_work = self.run.has_finished_work = True
         self.run.load.is_waking = self.run.load.is_later_load = True
+        self.run.load_began_s = self.run.now_s
 
     @on("slots")
     def on_slots(self, number: int, size: int | None, unified: str | None) -> None:
         if not self.run.load.is_waking:  # every slot's task can end before the first is released
             self.run.requests.most_held += min(number, MOST_OPEN)
+        else:
+            seconds = self.run.seconds_so_far
+            self.run.ledger.spend(RELOADS, self.run.line, seconds)
+            self.run.ledger.lose(WOKE, self.run.line, seconds)
         self.run.config.n_slots, self.run.load.is_waking = number, False
         self.run.set("n_ctx_slot", size)
         if size and unified:
@@ -107,6 +116,12 @@ class Server:
             self.run.set("tool", "server")
             self.tasks.at_work(task, slot)
         return block
+
+    @on("prompt_reprocessed")
+    def on_prompt_reprocessed(self, task: int, text: str) -> None:
+        self.run.on_hint("prompt_reprocessed", text)
+        if isinstance(found := self.run.requests.find(task), Task):
+            found.was_not_rewound = True
 
     @on("timings_follow")
     def on_timings_follow(self, slot: int, task: int) -> None:
@@ -176,6 +191,8 @@ class Server:
     @on("instance_spawned", "request_proxied")
     def on_instance(self, rule: str, name: str, port: str) -> None:
         self.on_router_line()
+        if self.run.engine_ports.get(name, port) != port:
+            self.run.port_started_again = port
         self.run.engine_ports[name] = port
         self.run.succeeded(Seen.ANSWERED if rule == "request_proxied" else Seen.READY)
 

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 
 from logscope.diagnose.distances import FAR, NEXT_TO
 from logscope.diagnose.findings import quote
+from logscope.families.llamacpp.rereads import Rereads
 from logscope.families.llamacpp.saturation import Saturation
 from logscope.families.llamacpp.tables import Timing
+from logscope.families.llamacpp.waits import Arrivals, LongPrompts
+from logscope.runs.ledger import Reason
 from logscope.runs.requests import Now, Tracked, outcome_of
 from logscope.tables.core import Request
 
@@ -18,6 +21,11 @@ if TYPE_CHECKING:
 _WAIT_MS = 1000
 _LEAST_STEPS = 8
 _FIGURES = ("slot", "task", "prompt_ms", "generation_ms", "input_tokens", "cached_tokens", "output_tokens", "truncated")
+_HELD_UP = Reason(
+    "held_up",
+    "Generation stood still while another request's prompt was read.",
+    ("Lower {n_batch}, so that answers get a turn more often, or give long prompts a server of their own.",),
+)
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -25,6 +33,8 @@ class Task(Tracked):
     run: "LlamaRun"
     block: Timing | None = None
     progress: tuple[int, float, str] | None = None  # its last progress line, the seconds so far, and its phase
+    slot_s: float | None = None  # when a slot took it
+    was_not_rewound: bool = False
 
     @property
     def is_timed(self) -> bool:
@@ -41,6 +51,19 @@ class Task(Tracked):
             self.add_figures()
             if self.run.server.tasks.has_answers and self.row.outcome in ("ok", "cancelled"):
                 self.row.status = self.row.status or 200
+            self._count_losses()
+
+    def _count_losses(self) -> None:
+        run, row = self.run, self.row
+        if self.slot_s is not None and row.outcome == "ok" and self.block and (self.block.concurrency or 1) > 1:
+            run.server.tasks.long_prompts.hold_up(row, self.slot_s)
+        if row.held_ms:
+            run.ledger.lose(_HELD_UP, row.line_no, row.held_ms / 1000, is_estimate=True)
+        self.count_rereads(row)
+
+    def count_rereads(self, row: Request) -> None:
+        slots = self.run.config.n_slots or 1
+        self.run.server.tasks.rereads.add(row, self.run.ledger, slots, was_not_rewound=self.was_not_rewound)
 
     def add_figures(self) -> None:
         request, block = self.row, self.block
@@ -71,6 +94,9 @@ class Tasks:
     in_slot: dict[int, Task] = field(default_factory=dict)
     last_in_slot: dict[int, Task] = field(default_factory=dict)
     saturation: Saturation = field(default_factory=Saturation)
+    arrivals: Arrivals = field(default_factory=Arrivals)
+    long_prompts: LongPrompts = field(default_factory=LongPrompts)
+    rereads: Rereads = field(default_factory=Rereads)
     stamp: tuple[int, datetime | None] = (0, None)  # the last line with a `timestamp=`, and its date
     has_tasks: bool = False
     has_answers: bool = False
@@ -116,10 +142,13 @@ class Tasks:
         if row.line_no != now.line and row.start_s is not None and now_s is not None and now_s >= row.start_s:
             row.queue_ms, row.total_has_wait = round((now_s - row.start_s) * 1000, 3), True
         row.slot, task.block, task.is_row = slot, block, not is_child
-        self.in_slot[slot] = task
+        self.in_slot[slot], task.slot_s = task, now_s
         if now_s is not None and (slots := self.run.config.n_slots):
             has_waited, free = _has_waited(row, self.last_in_slot.get(slot)), slots - len(self.in_slot)
             self.saturation.taken(row, now.line, now_s, free=free, slots=slots, has_waited=has_waited)
+            wait_s = self.arrivals.wait_s(block.task or 0, slot, now_s, is_beside_another=len(self.in_slot) > 1)
+            if wait_s and row.queue_ms is None and not is_child:
+                row.likely_queue_ms = round(wait_s * 1000, 3)
         self.last_in_slot[slot] = task
 
     def at_work(self, number: int, slot: int) -> Task:
@@ -133,6 +162,8 @@ class Tasks:
     def timed(self, block: Timing) -> None:
         task = self._task(block.task)
         task.block, task.row.slot = block, block.slot
+        if task.slot_s is not None:
+            self.long_prompts.add(task.slot_s, block)
         self._end(task, "ok")
 
     def released(self, slot: int, block: Timing, *, logs_cancels: bool) -> None:
@@ -140,6 +171,8 @@ class Tasks:
         task.block, task.row.slot = block, slot
         if self.in_slot.pop(slot, None) and (now_s := self.now.seconds) is not None:
             self.saturation.freed(self.run.line, now_s)
+            if task.slot_s is not None:
+                self.arrivals.worked(slot, task.slot_s, now_s, block, self.run.config.n_batch)
         # Servers that log no cancellation print their timings first, so tokens without them were cut short.
         has_generated = (block.context_tokens or 0) > (block.full_prompt_tokens or block.context_tokens or 0)
         self._end(task, "cancelled" if has_generated and not logs_cancels else "ok")
@@ -202,6 +235,7 @@ class Tasks:
             answer.outcome = task.row.outcome
         if answer.outcome != "ok":
             answer.error = task.row.error
+        task.count_rereads(answer)
 
     def idle(self) -> None:
         for task in list(self.in_slot.values()):

@@ -7,6 +7,7 @@ from logscope.diagnose.observations import Seen
 from logscope.families.llamacpp.tables import Timing
 from logscope.parse.records.values import key_values
 from logscope.runs.handlers import on
+from logscope.runs.ledger import GENERATION, PROMPTS, START_UP
 from logscope.tables.define import convert
 
 if TYPE_CHECKING:
@@ -130,7 +131,7 @@ class Timings:
 
     def _end_report(self) -> None:
         if self.report:
-            self.run.rows.append(self.report)
+            self._keep(self.report)
 
     def _named(self, column: str, slot: int | None, task: int | None, attributes: str | None) -> Timing:
         return self.block_for(column, *(request_ids(key_values(attributes)) if attributes else (slot, task)))
@@ -178,7 +179,17 @@ class Timings:
                 full = block.context_tokens + 1 - block.eval_tokens  # the last token never enters the context
             if full is not None and full >= block.prompt_tokens and not block.truncated:
                 block.cached_tokens = full - block.prompt_tokens
-        self.run.rows.append(block)
+        self._keep(block)
+
+    def _keep(self, block: Timing) -> None:
+        """A server's time is counted by its requests. The load that a program repeats in each block is counted once."""
+        run = self.run
+        run.rows.append(block)
+        if not run.requests.count:
+            load_ms = None if START_UP in run.ledger.spent or run.loaded else block.load_ms
+            for name, ms in ((START_UP, load_ms), (PROMPTS, block.prompt_ms), (GENERATION, block.eval_ms)):
+                if ms:
+                    run.ledger.spend(name, block.line_no, ms / 1000)
 
     def close(self) -> None:
         for block in self.open.values():

@@ -21,11 +21,20 @@ FAMILY = Family(
     records={"submission_id": "submission_record"},
     tables=(tables.Submission, tables.LatencyPoint, tables.StressRequest, tables.StatusChange),
     views=__name__,
-    fleet=Fleet(setups=_SETUPS, own_ids="SELECT run_id, submission_id AS own_id FROM submissions"),
+    fleet=Fleet(
+        setups=_SETUPS,
+        own_ids="SELECT run_id, submission_id AS own_id FROM submissions",
+        peers="""SELECT run_id, coalesce(size, '') AS peers FROM runs LEFT JOIN submission_sizes USING (run_id)
+            WHERE kind = 'pipeline'""",
+        jobs="SELECT run_id, gpus FROM submission_sizes",
+        rates="FROM step_rates",
+        curves="FROM latency_segments",
+    ),
     findings=RULES,
     checks=CHECKS,
     summary=summaries.stages,
     setup=setup,
     compared_settings=comparison.settings,
+    culprits=("model_num_parameters", "gpu_counts", "model_architecture", "best_of", "max_input_tokens"),
     compared_timings=comparison.timings,
 )

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
-from logscope.runs.comparison import Change, flattened, stage_seconds, unpaired
+from logscope.runs.comparison import Change, flattened, of_requests, stage_seconds, together, unpaired, weighed
 from logscope.tables.define import Queries
 
 _SETTINGS = (
     "model_repo", "model_architecture", "model_num_parameters", "submission_type", "best_of", "max_input_tokens",
     "max_output_tokens", "reward_model", "gpu_counts", "generation_params", "formatter",
 )  # fmt: skip
+_LONG_SHARE = 0.01
 
 
 def settings(reader: Queries, run_id: str) -> dict[str, Any]:
@@ -19,10 +20,15 @@ def settings(reader: Queries, run_id: str) -> dict[str, Any]:
 
 
 def timings(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
-    def figures(run_id: str) -> dict[str, list[float]]:
-        found = stage_seconds(reader, run_id)
-        found["stress request"] = [r.latency_s for r in reader.of_run(StressRequest, run_id) if r.latency_s]
-        points = reader.of_run(LatencyPoint, run_id)
-        return found | {f"latency at batch {p.batch_size}": [p.latency_mean_s] for p in points if p.latency_mean_s}
-
-    return unpaired("s", *map(figures, ids))
+    a, b = (stage_seconds(reader, run_id) for run_id in ids)
+    whole_s = sum(seconds for name, (seconds,) in a.items() if " / " not in name)
+    yield from weighed(stages := list(unpaired("s", a, b)), whole_s)
+    yield from together("long stages", [c for c in stages if " / " not in c.name and c.a >= _LONG_SHARE * whole_s])
+    answers = ([r.latency_s if r.ok else None for r in reader.of_run(StressRequest, run_id)] for run_id in ids)
+    yield from of_requests("stress request", *answers)
+    curves = (
+        {f"latency at batch {p.batch_size}": [p.latency_mean_s] for p in points if p.latency_mean_s}
+        for points in (reader.of_run(LatencyPoint, run_id) for run_id in ids)
+    )
+    yield from (points := list(unpaired("s", *curves)))
+    yield from together("latency curve", points)

@@ -10,6 +10,7 @@ from logscope.diagnose.diagnosis import Diagnosis
 from logscope.diagnose.error_rules import Rank, Weight
 from logscope.diagnose.incidents import Incident
 from logscope.diagnose.rules import End, Rule, is_fatal
+from logscope.families.pipeline import losses
 from logscope.families.pipeline.header import Header, header_rows
 from logscope.families.pipeline.tables import LatencyPoint, StatusChange, StressRequest, Submission
 from logscope.runs.handlers import CUT_MARK, Reply, on
@@ -95,6 +96,7 @@ class PipelineRun(OpenRun):
         self.outside = Attempt(Stage(self.id, self.line, "", 0))
         self.in_body = self.awaits_stage = False
         self.round_count = 0
+        self.deployed_line: int | None = None
         self.job_steps: list[Step] = []  # since the last "Processed model"
         self.processed: list[tuple[int, float, list[Step]]] = []
         self.job_names: list[str] = []
@@ -231,6 +233,7 @@ class PipelineRun(OpenRun):
         else:
             self.row.name = self.row.name or name
             self.rows.append(StatusChange(self.id, self.line, status, reason))
+            self.deployed_line = self.deployed_line or (self.line if status == "deployed" else None)
 
     @on("stress_count", "stress_failed_count")
     def on_stress_count(self, rule: str, number: int) -> None:
@@ -306,7 +309,11 @@ class PipelineRun(OpenRun):
         for attempt in self.attempts:
             for step in attempt.steps:
                 step.stage, step.attempt = attempt.stage.name, attempt.stage.attempt
+            if attempt.stage.duration_s is None:
+                attempt.stage.least_s = losses.logged_inside(attempt)
             self.rows += [attempt.stage, *attempt.steps]
+        losses.count(self)
+        self.rows += self.ledger.rows(self.id, lambda *remedies: " ".join(remedies))
         self.diagnosis = Diagnosis()  # every error is now a stage's, or was passed by one
         self.judge(has_succeeded=self.last_outcomes == {"succeeded"} and not self.awaits_stage)
 

@@ -36,7 +36,12 @@ _OUT_OF_MEMORY = {
     "allocating": ("The GPU ran out of memory for the KV cache.", ("Lower {memory_fraction}, or free the GPU.",)),
     "preparing": (
         "The GPU ran out of memory after the weights were loaded, in compiling, profiling or capturing graphs.",
-        (_SMALLER_BATCH, "Try {eager}, or a lower {graph_size}.", "If the weights nearly fill it: " + _SMALLER_WEIGHTS),
+        (
+            _SMALLER_BATCH,
+            "Try {eager}.",
+            "Or lower {graph_size}.",
+            "If the weights nearly fill it: " + _SMALLER_WEIGHTS,
+        ),
     ),
     "serving": ("The GPU ran out of memory while it served requests.", (_SMALLER_BATCH,)),
     None: ("The GPU ran out of memory.", (_SMALLER_BATCH, "If it was in loading the weights: " + _SMALLER_WEIGHTS)),

@@ -8,7 +8,7 @@ from typing import Any
 
 from logscope.families.serving.startup import UNACCOUNTED
 from logscope.families.serving.tables import LoadTest, ServingConfig
-from logscope.runs.comparison import Change, stage_seconds, unpaired
+from logscope.runs.comparison import Change, stage_seconds, unpaired, weighed
 from logscope.tables.define import TABLE_OF, Queries
 
 _NOT_SETTINGS = ("run_id", "line_no", "arguments", "draft_acceptance")
@@ -40,10 +40,13 @@ def timings(reader: Queries, ids: tuple[str, str]) -> list[Change]:
 
 
 def _start_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
-    for found in unpaired("s", *(stage_seconds(reader, run_id) for run_id in ids)):
+    a, b = (stage_seconds(reader, run_id) for run_id in ids)
+    for found in weighed(unpaired("s", a, b), sum(seconds for name, (seconds,) in a.items() if " / " not in name)):
         if not found.name.endswith(UNACCOUNTED):
             verdict = "no_change" if abs(found.a - found.b) < _CLOCK_NOISE_S else found.verdict
-            yield replace(found, verdict=verdict, is_gated=not found.name.startswith(_SET_BY_THE_DISK))
+            yield replace(
+                found, verdict=verdict, is_gated=found.is_gated and not found.name.startswith(_SET_BY_THE_DISK)
+            )
 
 
 def _load_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:

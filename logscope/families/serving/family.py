@@ -28,6 +28,7 @@ def serving_family(kind: str, run: type[ServingRun], shapes: tuple[str, ...] = (
         summary=summary,
         setup=setup,
         compared_settings=comparison.settings,
+        culprits=("version", "tensor_parallel", "n_ctx", "memory_fraction", "quantization", "dtype", "max_running"),
         compared_timings=comparison.timings,
     )
 
@@ -36,7 +37,7 @@ def _fleet(kind: str) -> Fleet:
     """A server's rate depends on how many requests run, so only samples of a like and steady load are compared."""
     own = f"(SELECT run_id, model FROM runs WHERE kind = '{kind}')"
     return Fleet(
-        stages_by_model=True,
+        peers=f"SELECT run_id, '{kind} ' || model AS peers FROM {own}",
         loads=f"FROM load_samples SEMI JOIN {own} USING (run_id)",
         setups=f"SELECT run_id, gpu, version AS build FROM serving_configs JOIN {own} USING (run_id)",
         speeds=f"""

@@ -61,10 +61,16 @@ class Load:
     accepted: float = 0
     drafted: float = 0
     weighted_lengths: float = 0
+    # Requests times seconds, between the samples of each engine:
+    running_s: float = 0
+    waiting_s: float = 0
+    latest: dict[int | None, tuple[LoadSample, float]] = field(default_factory=dict)
     disabled_line: int | None = None  # says that no load is logged
 
     def add(self, sample: LoadSample, now_s: float | None) -> None:
         self.samples += 1
+        if now_s is not None:
+            self._integrate(sample, now_s)
         if (sample.kv_used or 0) >= FULL_CACHE:
             self.full.add(sample.line_no)
         spell = self.spells.pop(sample.engine, None)
@@ -79,6 +85,14 @@ class Load:
         spell.last_waiting = sample.waiting
         self.spells[sample.engine] = spell
         self.longest_spell = max(self.longest_spell or spell, spell, key=lambda one: (one.seconds or 0, one.samples))
+
+    def _integrate(self, sample: LoadSample, now_s: float) -> None:
+        """By the lower of two samples, since an idle server logs none."""
+        before, before_s = self.latest.get(sample.engine, (sample, now_s))
+        self.latest[sample.engine] = (sample, now_s)
+        if 0 < (seconds := now_s - before_s) <= _LONGEST_SILENCE_S:
+            self.running_s += seconds * min(before.running or 0, sample.running or 0)
+            self.waiting_s += seconds * min(before.waiting or 0, sample.waiting or 0)
 
     def add_drafts(self, line: int, accepted: float, drafted: float, length: float | None) -> None:
         """`length` is the tokens that one step of the main model gave, its own included."""

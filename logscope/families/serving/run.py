@@ -16,8 +16,9 @@ from logscope.families.serving.startup import LAUNCH, LOAD, Startup
 from logscope.families.serving.tables import LoadSample, ServingConfig
 from logscope.families.serving.traffic import Traffic
 from logscope.runs.handlers import Reply, on
+from logscope.runs.ledger import FAILED_START, QUEUE, REQUESTS, WAITING, Reason
 from logscope.runs.open_run import OpenRun
-from logscope.tables.core import HttpRequest, Run, Stage
+from logscope.tables.core import HttpRequest, Run, Stage, TimeSpent
 from logscope.tables.define import assign, to_json
 
 _ACTIVITIES = {
@@ -39,6 +40,12 @@ _FLAGS = {
     **{f"--{name.replace('_', '-')}": name for name in ("dtype", "quantization", "kv_cache_dtype")},
 }
 _ALL_MEMORY = 0.96
+_QUEUE = replace(QUEUE, remedies=("If the KV cache has room, raise {max_running}; else add replicas.",))
+_PREEMPTED = Reason(
+    "discarded",
+    "The KV cache ran out, and running requests began again.",
+    ("Raise {more_memory}.", "Lower {max_running}."),
+)
 _PREPARING_STAGES = ("init_engine", "graph_capture", "warm_up")
 
 
@@ -284,7 +291,27 @@ class ServingRun(OpenRun):
         for stage in phases:
             if isinstance(stage, Stage) and stage.outcome == "failed" and fatal:
                 stage.error, stage.end_line_no = fatal.root.text, fatal.root.line
+        self._count_time([stage for stage in phases if isinstance(stage, Stage)])
         self.rows += [self.config, *phases, *self.load_tests.tests]
+        self.rows += self.ledger.rows(self.id, lambda *remedies: self.program.say(*remedies))
+
+    def _count_time(self, stages: list[Stage]) -> None:
+        """Where requests have no times of their own, the samples of load stand in."""
+        load, ledger, line = self.load, self.ledger, self.row.line_no
+        if stages and self.row.outcome == "failed" and not self.is_ready:
+            ledger.lose(FAILED_START, line, sum(stage.duration_s or stage.least_s or 0 for stage in stages) or None)
+        waiting_s, requests = load.waiting_s, ledger.spent.get(REQUESTS)
+        if requests and requests.seconds:  # their totals hold the wait
+            wasted_s = sum(loss.seconds or 0 for loss in ledger.losses.values())
+            waiting_s = max(0, min(waiting_s, requests.seconds - wasted_s))
+            requests.seconds -= waiting_s
+        elif load.running_s:
+            ledger.spent[REQUESTS] = TimeSpent(self.id, line, REQUESTS, load.running_s, self.requests.count)
+        if waiting_s and load.longest_spell:
+            ledger.spend(WAITING, load.longest_spell.line, waiting_s)
+            ledger.lose(_QUEUE, load.longest_spell.line, waiting_s, is_estimate=True)
+        if load.preempted.line:
+            ledger.lose(_PREEMPTED, load.preempted.line, None)
 
 
 def _short_name(model: str) -> str:

@@ -108,7 +108,10 @@ class Startup:
             has_ended = phase.end_line is not None
             outcome = "succeeded" if has_ended else "failed" if has_failed else "incomplete"
             duration = None if phase.duration_s is None else round(phase.duration_s, 6)
-            yield Stage(run_id, phase.line, name, 1, outcome, duration, end_line_no=phase.end_line)
+            least = None if duration is not None else round(sum(step.seconds for step in phase.steps.values()), 6)
+            yield Stage(
+                run_id, phase.line, name, 1, outcome, duration, end_line_no=phase.end_line, least_s=least or None
+            )
             for step, timed in phase.steps.items():
                 yield Step(run_id, timed.line, name, 1, step, round(timed.seconds, 6), within_job=False)
             rest = (duration or 0) - sum(timed.seconds for timed in phase.steps.values())

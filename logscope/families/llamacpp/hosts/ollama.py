@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from logscope.diagnose.distances import NEAR
 from logscope.diagnose.observations import Seen
 from logscope.families.llamacpp.hosts.ollama_engines import Engines
+from logscope.families.llamacpp.load_times import OPTIONS
 from logscope.families.llamacpp.tables import LlamaBuffer
+from logscope.families.llamacpp.waits import Turns, whole_load_s
 from logscope.parse.records.values import go_duration_ms, key_values, size_mib
 from logscope.runs.handlers import Reply, on
 from logscope.runs.requests import Tracked, outcome_of, place_by_end
@@ -39,19 +41,28 @@ class Ollama:
     run: "LlamaRun"
     requested: dict[str, Any] = field(default_factory=dict)  # settings; the engine's own figures win
     planned_buffers: dict[tuple[str, str], LlamaBuffer] = field(default_factory=dict)
-    earlier_loads: dict[str, tuple[int, int | None]] = field(default_factory=dict)  # by model: its line and context
+    # By model, the latest last: its line and options.
+    earlier_loads: dict[str, tuple[int, dict[str, str]]] = field(default_factory=dict)
+    turns: Turns = field(default_factory=Turns)
     cpu_share: tuple[int, int] | None = None  # a line of `ollama ps`, and its percentage
     is_chatting: bool = False  # in `ollama run`, below its prompt
     last_answer: Tracked | None = None
     first_answer_after_death: datetime | None = None
     clients_left: int = 0  # clients that disconnected, and whose HTTP lines have not come
     is_unloaded: bool = False
+    ready_s: float | None = None  # until its first answer
+    is_load_estimated: bool = False
     version: str | None = None
     engines: Engines = field(default_factory=Engines)
 
     @property
     def model_path(self) -> str | None:
         return self.run.config.model_path or self.requested.get("model_path")
+
+    @property
+    def options(self) -> dict[str, str]:
+        values = {name: self.requested.get(name) or getattr(self.run.config, name) for name in OPTIONS}
+        return {name: str(value) for name, value in values.items() if value}
 
     @property
     def has_begun_load(self) -> bool:
@@ -70,8 +81,9 @@ class Ollama:
         self.version = before.version
         if (host := before.engines.host) and not host.row.decided_by:
             self.engines, self.run.row.parent_run_id = before.engines, host.id
-        if config.model_path and previous.has_finished_work and previous.row.outcome != "failed":
-            self.earlier_loads[config.model_path] = (previous.row.line_no, config.n_ctx)
+        if before.model_path and previous.has_finished_work and previous.row.outcome != "failed":
+            self.earlier_loads.pop(before.model_path, None)
+            self.earlier_loads[before.model_path] = (previous.row.line_no, before.options)
 
     @on("ollama_event", "ollama_detail")
     def on_ollama_event(self) -> None:
@@ -122,9 +134,21 @@ class Ollama:
             row.outcome, self.clients_left = "cancelled", self.clients_left - 1
         if run.at:
             place_by_end(row, (run.at - (run.row.started_at or run.at)).total_seconds(), run.at)
+            self._add_waits(row)
         incident = run.diagnosis.answered_at(run.position)
         self.last_answer = Tracked(row, incident=incident)
         run.requests.answer(self.last_answer, run.position)
+
+    def _add_waits(self, row: Request) -> None:
+        """The first answer of an engine waited for its load. A host's own requests may be any engine's."""
+        run = self.run
+        if row.start_s is None or row.end_s is None or row.outcome == "refused" or run.is_host:
+            return
+        (line, logged_s), ready_s, self.ready_s = run.loaded or (0, None), self.ready_s, None
+        if logged_s and ready_s is not None and (seconds := whole_load_s(ready_s, logged_s, row)):
+            run.loaded, row.load_ms, self.is_load_estimated = (line, seconds), round(1000 * seconds, 3), True
+        if slots := convert(self.options.get("n_slots"), int):
+            row.likely_queue_ms = round(1000 * self.turns.wait_s(row.start_s, row.end_s, slots), 3) or None
 
     def _answered_after_death(self, at: datetime, duration_s: float, status: int) -> None:
         """A stream that broke off has the status 200 too, so only a request that began later shows a working server."""
@@ -235,8 +259,10 @@ class Ollama:
         )
 
     @on("ollama_started")
-    def on_ollama_started(self) -> None:
+    def on_ollama_started(self, seconds: float | None) -> None:
         self.on_ollama_event()
+        if not self.run.loaded:
+            self.run.loaded, self.ready_s = (self.run.line, seconds), self.run.dated_s
         self.run.succeeded(Seen.READY)
 
     @on("ollama_words", "ollama_blamed")
