@@ -107,6 +107,26 @@ def test_the_reasons_for_reading_a_prompt_again():
     assert reread([(500, 0), (560, 0), (620, 0), (680, 0), (740, 0)]) == {}
 
 
+@pytest.mark.parametrize(
+    ("shared", "is_timed", "expected"), [(600, True, [(600, 2.4)]), (600, False, [(600, None)]), (3, True, [])]
+)
+def test_a_logged_rewind_costs_what_the_prompts_shared(db, write, shared, is_timed, expected):
+    task = "slot update_slots: id  0 | task 7 |"
+    timings = """slot print_timing: id  0 | task 7 |
+prompt eval time = 4000.00 ms / 1000 tokens ( 4.00 ms per token, 250.00 tokens per second)
+       eval time = 1000.00 ms / 10 tokens ( 100.00 ms per token, 10.00 tokens per second)
+      total time = 5000.00 ms / 1010 tokens
+slot      release: id  0 | task 7 | stop processing: n_tokens = 1009, truncated = 0
+"""
+    log = f"""slot launch_slot_: id  0 | task 7 | processing task
+{task} new prompt, n_ctx_slot = 4096, n_keep = 0, task.n_tokens = 1000
+{task} n_past = {shared}, slot.prompt.tokens.size() = 1030, seq_id = 0, pos_min = 1029, n_swa = 1
+{task} forcing full prompt re-processing due to lack of cache data
+"""
+    db.ingest(write(log + timings * is_timed))
+    assert rows(db, "SELECT tokens, round(seconds, 2) FROM losses WHERE cause = 'cache_miss'") == expected
+
+
 def test_unrelated_prompts_behind_one_system_prompt_seldom_seem_read_again():
     found = (reread([(rng.randrange(300, 500), 24) for _ in range(100)]) for rng in map(random.Random, range(200)))
     assert sum(map(bool, found)) <= 10

@@ -226,7 +226,7 @@ def prompt_cache_miss(run: LlamaRun) -> Iterator[Found]:
     """Prompts were read again: the server says so, or their lengths show it and it cost a tenth of the reading."""
     lost = [(reason, loss) for reason, loss in run.ledger.losses.items() if reason.cause == "cache_miss"]
     reason, loss = max(lost, key=lambda pair: pair[1].seconds or 0, default=(None, None))
-    if reason and loss and (loss.seconds or 0) >= _NOTABLE_SHARE * run.ledger.spent[PROMPTS].seconds:
+    if reason and loss and loss.seconds and loss.seconds >= _NOTABLE_SHARE * run.ledger.spent[PROMPTS].seconds:
         message = f"About {loss.tokens:,} tokens were read again, in {loss.seconds:,.1f} s. {reason.text}"
         yield Found(loss.line_no, message, _say(run, *reason.remedies), inferred=True, occurrences=loss.occurrences)
         return

@@ -74,15 +74,21 @@ class Rereads:
     recent: deque[Prompt] = field(default_factory=lambda: deque(maxlen=16))  # the newest first
     streaks: list[Streak] = field(default_factory=lambda: [Streak(n + 1) for n in range(_MOST_CONVERSATIONS)])
 
-    def add(self, row: Request, ledger: Ledger, slots: int, *, was_not_rewound: bool) -> None:
+    def add(self, row: Request, ledger: Ledger, slots: int, shared: int | None = None, *, was_not_rewound: bool) -> None:
+        """`shared` is how much of it the slot had read before, where the log says so."""
+        if shared is not None:
+            _lose_logged(ledger, row, shared - (0 if was_not_rewound else row.cached_tokens or shared))
+        elif was_not_rewound and not self.recent:
+            ledger.lose(_NO_REWIND, row.line_no, None)
         if row.outcome != "ok" or row.cached_tokens is None or (row.input_tokens or 0) < _LEAST_TOKENS:
             return
         read_s = (row.prompt_ms or 0) / 1000
         new = Prompt(row.line_no, row.slot, row.input_tokens or 0, row.cached_tokens, row.output_tokens or 0, read_s)
+        new.is_settled = shared is not None and shared >= _LEAST_TOKENS
         before = next((old for old in self.recent if old.slot == new.slot), None)
         if before and new.length > before.length <= new.cached + _SLACK:
             new.growth, before.growth = new.length - before.length, 0
-        elif before and was_not_rewound and new.could_follow(before):
+        elif before and was_not_rewound and shared is None and new.could_follow(before):
             _lose(ledger, _NO_REWIND, new, before)
         elif evicted := next((old for old in self.recent if old.growth and _continues(new, old, before)), None):
             _lose(ledger, _EVICTED, new, evicted)
@@ -119,3 +125,10 @@ def _lose(ledger: Ledger, reason: Reason, new: Prompt, old: Prompt) -> None:
     if not new.is_settled:
         new.is_settled, tokens = True, new.shared_with(old) - new.cached
         ledger.lose(reason, new.line, new.read_s * tokens / (new.length - new.cached), is_estimate=True, tokens=tokens)
+
+
+def _lose_logged(ledger: Ledger, row: Request, tokens: int) -> None:
+    if tokens >= _LEAST_TOKENS:
+        read = max(tokens, (row.input_tokens or 0) - (row.cached_tokens or 0))
+        seconds = row.prompt_ms / 1000 * tokens / read if row.prompt_ms and row.outcome == "ok" else None
+        ledger.lose(_NO_REWIND, row.line_no, seconds, is_estimate=True, tokens=tokens)

@@ -123,6 +123,11 @@ class Server:
         if isinstance(found := self.run.requests.find(task), Task):
             found.was_not_rewound = True
 
+    @on("rewind_needed")
+    def on_rewind_needed(self, task: int | None, number: int) -> None:
+        if task is not None and isinstance(found := self.run.requests.find(task), Task):
+            found.shared_tokens = number
+
     @on("timings_follow")
     def on_timings_follow(self, slot: int, task: int) -> None:
         self.run.timings.addressed = self.run.timings.request(slot, task)

@@ -35,6 +35,7 @@ class Task(Tracked):
     progress: tuple[int, float, str] | None = None  # its last progress line, the seconds so far, and its phase
     slot_s: float | None = None  # when a slot took it
     was_not_rewound: bool = False
+    shared_tokens: int | None = None  # with its slot's last prompt, where the cache had to be rewound to them
 
     @property
     def is_timed(self) -> bool:
@@ -62,8 +63,8 @@ class Task(Tracked):
         self.count_rereads(row)
 
     def count_rereads(self, row: Request) -> None:
-        slots = self.run.config.n_slots or 1
-        self.run.server.tasks.rereads.add(row, self.run.ledger, slots, was_not_rewound=self.was_not_rewound)
+        rereads, slots = self.run.server.tasks.rereads, self.run.config.n_slots or 1
+        rereads.add(row, self.run.ledger, slots, self.shared_tokens, was_not_rewound=self.was_not_rewound)
 
     def add_figures(self) -> None:
         request, block = self.row, self.block
