@@ -37,15 +37,17 @@ class Scale:
         left, right = sorted((self.place(start), self.place(start if end is None else end)))
         return tag("span", kind=kind, style=f"left:{left:.2f}%;width:{right - left:.2f}%")
 
-    def axis(self) -> Html:
+    @property
+    def ticks(self) -> list[float]:
         if self.is_log and self.high > 20 * self.low:
             powers = range(math.ceil(math.log10(self.low)), math.floor(math.log10(self.high)) + 1)
-            ticks = [10.0**power for power in powers[:: len(powers) // 6 + 1]]
-        else:
-            rough = max(self.high / 4 - self.low / 4, 1e-300)
-            step = next(step for n in (1, 2, 5, 10) if (step := n * 10 ** math.floor(math.log10(rough))) >= rough)
-            ticks = [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
-        return track(*(tag("span", f"{n:,.6g}", kind="tick", style=f"left:{self.place(n):.2f}%") for n in ticks))
+            return [10.0**power for power in powers[:: len(powers) // 6 + 1]]
+        rough = max(self.high / 4 - self.low / 4, 1e-300)
+        step = next(step for n in (1, 2, 5, 10) if (step := n * 10 ** math.floor(math.log10(rough))) >= rough)
+        return [n * step for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+    def axis(self) -> Html:
+        return track(*(tag("span", f"{n:,.9g}", kind="tick", style=f"left:{self.place(n):.2f}%") for n in self.ticks))
 
 
 def track(*marks: Html | None) -> Html:
@@ -74,18 +76,22 @@ def bars(
     address: Address | None = None,
     within: str | None = None,
 ) -> Html:
-    """One bar for each row, also where rows share a name. Each value of the column `within` keeps its extremes."""
+    """One bar for each row, also where rows share a name. Each value of the column `within` keeps its extremes.
+
+    The columns `caption` and `state`, if there are any, give the words beside a bar and its colour.
+    """
     rows, omitted = downsampling.extremes(frame, value, MOST_ROWS, within)
     scale = Scale.over([0, *rows[value]])
 
-    def bar(figure: float | None) -> Html:
-        return track(None if figure is None or math.isnan(figure) else scale.mark("bar", 0, figure))
+    def drawn(row: Row) -> tuple[object, Html, str]:
+        figure = row[value]
+        bar = None if figure is None or math.isnan(figure) else scale.mark(f"bar {row.get('state', '')}", 0, figure)
+        return _name(row, name, address), track(bar), row.get("caption") or written(figure)
 
-    drawn = ((_name(row, name, address), bar(row[value]), written(row[value])) for row in rows.iter_rows(named=True))
-    return _chart(drawn, scale, title or label(value), omitted)
+    return _chart(map(drawn, rows.iter_rows(named=True)), scale, title or label(value), omitted)
 
 
-def waterfall(frame: pl.DataFrame, address: Address) -> Html:
+def waterfall(frame: pl.DataFrame, address: Address, title: str = "Logged time, one stage after another (s)") -> Html:
     """What has no logged duration is a diamond."""
     rows, omitted = downsampling.extremes(frame, "duration_s", 2 * MOST_ROWS, within="state")
     scale, drawn = Scale.over([0, *(frame["start_s"] + frame["duration_s"].fill_null(0))]), []
@@ -93,7 +99,7 @@ def waterfall(frame: pl.DataFrame, address: Address) -> Html:
         shape = "diamond" if row["duration_s"] is None else "bar"
         mark = scale.mark(f"{shape} {row['state']}", row["start_s"], row["start_s"] + (row["duration_s"] or 0))
         drawn.append((_name(row, "name", address), track(mark), row["caption"]))
-    return _chart(drawn, scale, "Logged time, one stage after another (s)", omitted)
+    return _chart(drawn, scale, title, omitted)
 
 
 def intervals(frame: pl.DataFrame, title: str, centre: float, *, is_log: bool = False) -> Html:
@@ -137,8 +143,12 @@ def columns(periods: Sequence[str], counts: Mapping[str, Sequence[int]], title: 
     named = range(0, len(periods), len(periods) // 8 + 1)
     ticks = (tag("span", periods[n], kind="tick", style=f"left:{100 * (n + 0.5) / len(periods):.2f}%") for n in named)
     key = (tag("span", tag("span", kind=f"swatch {name}"), name) for name in counts)
-    return tag(
-        "div",
-        markup.row(f"{title}; the tallest is {most:,}. From the bottom:", *key),
-        tag("div", tag("div", tag("div", *drawn, kind="columns"), track(*ticks), kind="timeline"), kind="scrolls"),
-    )
+    levels = (tag("i", f"{n:,.0f}", style=f"bottom:{100 * n / most:.1f}%") for n in Scale(0, most).ticks if n % 1 == 0)
+    plot = tag("div", tag("div", *levels, *drawn, kind="columns"), track(*ticks), kind="timeline")
+    return tag("div", markup.row(f"{title}. From the bottom:", *key), tag("div", plot, kind="scrolls"))
+
+
+def strip(cells: Iterable[tuple[object, str]]) -> Html:
+    """Things in their order, each with its name and its state."""
+    drawn = (tag("span", tag("span", state, kind=f"badge {state}"), name) for name, state in cells)
+    return tag("div", *drawn, kind="strip")

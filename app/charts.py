@@ -14,6 +14,7 @@ BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f
 MOST_POINTS = 2000
 HEIGHT = 300
 _FEW_MARKS = 30
+_MOST_DOTS_ON_LINES = 60
 # A legend does not wrap, and a phone has room for this many names.
 _LEGEND_COLUMNS = 3
 _LEGEND = alt.Legend(orient="bottom", title=None, symbolOpacity=1, columns=_LEGEND_COLUMNS, offset=4)
@@ -75,6 +76,11 @@ def _marks(base: alt.Chart, rows: pl.DataFrame) -> alt.Chart:
     return marks.encode(order="gravity:Q", size=alt.condition("datum.gravity", alt.value(larger), alt.value(size)))
 
 
+def _shade(spans: pl.DataFrame, axis: str) -> alt.Chart:
+    shade: alt.Chart = alt.Chart(spans).mark_rect(color=ORANGE, opacity=0.18)
+    return shade.encode(x=_x(spans, "begin", axis), x2="end")
+
+
 def points(
     frame: pl.DataFrame,
     x: str,
@@ -83,20 +89,30 @@ def points(
     *,
     line: Literal["linear", "step-after"] | None = None,
     titles: tuple[str, str] | None = None,
+    busy: pl.DataFrame | None = None,
 ) -> None:
+    """`busy` are the stretches in which all slots were busy. A failure with no figure lies on the top edge."""
     x_title, y_title = titles or (label(x), label(y))
-    placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite()).sort(x, maintain_order=True)
-    rows, omitted = downsampling.thinned(placed, [y], MOST_POINTS, within=series)
+    has_failed = pl.col("outcome") == "failed" if series == "outcome" else False
+    placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite() | has_failed)
+    rows, omitted = downsampling.thinned(placed.sort(x, maintain_order=True), [y], MOST_POINTS, within=series)
     lacking = len(frame) - len(placed)
-    left_out = f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None
+    remarks = [f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None, omitted]
     y_axis = alt.Axis(tickMinStep=1) if frame.schema[y].is_integer() else alt.Axis()
     colour, shape = _series(rows, series) if series else (alt.value(BLUE), alt.value("circle"))
     base = alt.Chart(rows).encode(
         x=_x(rows, x, x_title), y=alt.Y(f"{y}:Q", title=y_title, axis=y_axis), color=colour, tooltip=_tips(rows)
     )
     dots = _marks(base, rows).encode(shape=shape)
-    chart = base.mark_line(interpolate=line) if line == "step-after" else base.mark_line() + dots if line else dots
-    _show(chart, left_out, omitted, series=max(1, rows[series].n_unique()) if series else 1)
+    layers = [base.mark_line(interpolate=line)] if line else []
+    layers += [] if line == "step-after" or (line and len(rows) > _MOST_DOTS_ON_LINES) else [dots]
+    if unanswered := placed[y].null_count():
+        layers.append(dots.transform_filter(f"!isValid(datum.{y})").encode(y=alt.value(0)))
+        remarks.append(f"{unanswered:,} failed with no time logged, and lie on the top edge.")
+    if busy is not None and len(busy):
+        layers.insert(0, _shade(busy, x_title))
+        remarks.append("Shaded: all slots were busy, so new requests had to wait.")
+    _show(alt.layer(*layers), *remarks, series=max(1, rows[series].n_unique()) if series else 1)
 
 
 def timeline(requests: pl.DataFrame, axis: str) -> None:

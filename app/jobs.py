@@ -1,4 +1,4 @@
-"""A replay or tuning in the background. It is kept on disk, so a dashboard that is started again finds it."""
+"""A replay, tuning or search in the background. It is kept on disk, so a dashboard that is started again finds it."""
 
 import atexit
 import hashlib
@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 import streamlit as st
@@ -22,6 +21,7 @@ from logscope.replay import cache
 
 _STARTING = threading.Lock()
 _STOP_WAIT_S = 30
+NAMES = {"replay": "replay", "cure": "search", "tune": "tuning", "bisect": "bisection"}
 
 
 def _file(name: str) -> Path:
@@ -31,7 +31,7 @@ def _file(name: str) -> Path:
 
 @dataclass(frozen=True)
 class Job:
-    command: str  # replay or tune
+    action: str  # a key of NAMES
     run_id: str
     run_name: str
     budget_s: float
@@ -53,13 +53,19 @@ class Job:
     def was_cancelled(self) -> bool:
         return _file("cancelled").exists()
 
-    def result(self) -> Any:
-        """What the command printed; None if it did not get that far."""
-        with suppress(OSError, ValueError):
-            return json.loads(_file("result.json").read_text("utf-8"))
+    @property
+    def has_result(self) -> bool:
+        """The command stores its result, and then prints it."""
+        return _file("result.json").stat().st_size > 0
+
+    def said(self) -> list[str]:
+        return _file("log").read_text("utf-8", "replace").strip().splitlines() or ["Planning"]
 
     def progress(self) -> str:
-        return _file("log").read_text("utf-8", "replace").strip().rpartition("\n")[2] or "Planning"
+        return self.said()[-1]
+
+    def link(self, caption: str) -> markup.Html:
+        return markup.link(caption, url.to("replay", id=self.run_id))
 
     def error(self) -> str:
         _, found, message = _file("log").read_text("utf-8", "replace").rpartition("error: ")
@@ -83,8 +89,9 @@ def latest() -> Job | None:
         return None
 
 
-def start(command: str, run_id: str, run_name: str, budget_s: float, flags: Sequence[str]) -> None:
-    arguments = [sys.executable, "-P", "-m", "logscope", command, f"--db={ui.database().path}", "--format=json"]
+def start(action: str, run_id: str, run_name: str, budget_s: float, flags: Sequence[str]) -> None:
+    command = ["replay", "--try-fix"] if action == "cure" else [action]
+    arguments = [sys.executable, "-P", "-m", "logscope", *command, f"--db={ui.database().path}", "--format=json"]
     with _STARTING:
         if (other := latest()) and other.is_running:
             return
@@ -95,7 +102,7 @@ def start(command: str, run_id: str, run_name: str, budget_s: float, flags: Sequ
                 process = psutil.Popen(
                     [*arguments, *flags, run_id], stdin=subprocess.DEVNULL, stdout=result, stderr=log
                 )
-            job = Job(command, run_id, run_name, budget_s, process.pid, process.create_time())
+            job = Job(action, run_id, run_name, budget_s, process.pid, process.create_time())
             atexit.register(job.cancel)
             threading.Thread(target=process.wait, daemon=True).start()  # so that it leaves no zombie
             _file("job.json").write_text(json.dumps(asdict(job)), "utf-8")
@@ -106,20 +113,40 @@ def start(command: str, run_id: str, run_name: str, budget_s: float, flags: Sequ
 @st.fragment(run_every=2)  # seldom, since it runs beside the work that is timed
 def _follow(job: Job) -> None:
     if not job.is_running:
-        st.session_state["job_just_ended"] = True
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="center"):
         elapsed = max(0.0, time.time() - job.started)
         st.progress(min(1.0, elapsed / job.budget_s), f"{elapsed:.0f} s of at most {job.budget_s:.0f} s", width=220)
-        doing = "Tuning " if job.command == "tune" else "Replaying "
-        markup.show(doing, markup.link(job.run_name, url.to("replay", id=job.run_id)), f": {job.progress()}")
+        markup.show(f"The {NAMES[job.action]} of ", job.link(job.run_name), f": {job.progress()}")
         if not ui.is_read_only() and st.button("Cancel"):
             job.cancel()
             st.rerun()
 
 
-def show_running() -> None:
-    """At the foot of every page, where scrolling does not hide it."""
-    if (job := latest()) and job.is_running:
+def show_latest(page: str) -> None:
+    """At the foot of every page, where scrolling does not hide it: its progress, then its end until that is seen."""
+    if not (job := latest()):
+        return
+    if job.is_running:
+        st.session_state["awaited_job"] = job
         with st.bottom:
             _follow(job)
+    elif st.session_state.get("awaited_job") == job:
+        is_shown = url.get("id") == job.run_id and (page == "Replay" or (page, job.action) == ("Run", "cure"))
+        if is_shown or job.was_cancelled:
+            st.session_state["ended_job"] = st.session_state.pop("awaited_job") if is_shown else None
+            return
+        with st.bottom, st.container(horizontal=True, vertical_alignment="center"):
+            ending = " has ended. " if job.has_result else " has failed. "
+            markup.show(f"The {NAMES[job.action]} of {job.run_name}{ending}", job.link("See the result"))
+            st.button("Dismiss", on_click=lambda: st.session_state.pop("awaited_job"))
+
+
+def show_failure(job: Job) -> None:
+    """Of one that has ended. A result is in the database."""
+    if job.has_result:
+        return
+    if job.was_cancelled:
+        st.info(f"The last {NAMES[job.action]} was cancelled.")
+    else:
+        ui.refused(job.error())

@@ -14,13 +14,19 @@ LINES_ABOVE = 20
 
 
 def listing(
-    run_id: str, lines: Iterable[tuple[int, str]], *, wraps: bool, marked: Collection[int] = (), reveal: int = 0
+    run_id: str,
+    lines: Iterable[tuple[int, str]],
+    *,
+    wraps: bool,
+    marked: Collection[int] = (),
+    reveal: int = 0,
+    words: str = "",
 ) -> Html:
     rows = (
         tag(
             "tr",
             tag("td", "▶ " if number in marked else None, link(number, url.of_line(number))),
-            tag("td", text),
+            tag("td", markup.highlighted(text, words)),
             kind="marked" if number in marked else None,
             reveal=f"{run_id}:{number}" if number == reveal else None,
         )
@@ -54,7 +60,12 @@ def show(run_id: str, focus: int, evidence: dict[int, list[int]]) -> None:
     hint = "No line matches." if not lines else "A hit's number opens it among its neighbours." if words else None
     is_elsewhere = bool(words or url.get("page"))
     shown = listing(
-        run_id, lines, wraps=wraps, marked={focus, *evidence.get(focus, ())}, reveal=0 if is_elsewhere else asked
+        run_id,
+        lines,
+        wraps=wraps,
+        marked={focus, *evidence.get(focus, ())},
+        reveal=0 if is_elsewhere else asked,
+        words=words,
     )
     place = f"{run_id}:{words}:{page}" if is_elsewhere else None
     markup.show(tag("div", hint and markup.aside(hint), pages, shown, pages, id="log", reveal=place))

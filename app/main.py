@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import streamlit as st
 
 from logscope.answers.pages import fleet
-from logscope.app import jobs, markup, ui, url
+from logscope.app import adding, filters, jobs, markup, ui, url
 from logscope.errors import LogscopeError
 from logscope.store.reader import reading
 
@@ -31,7 +31,7 @@ def refresh(drawn: object) -> None:
 st.set_page_config(page_title="logscope", layout="wide")
 pages = [st.Page(f"views/{name}.py", title=title, default=name == "overview") for name, title in TITLES.items()]
 page = st.navigation(pages, position="top")
-markup.install()
+markup.install(pages=[own.url_path for own in pages], filteredPages=["", "failures"], filterNames=filters.PARAMETERS)
 url.begin(page.title)
 if page.title != "SQL":
     st.session_state.pop("answer", None)  # the data may be other on the way back
@@ -39,14 +39,16 @@ try:
     path = ui.database().path
     if not os.path.exists(path):
         ui.database().ingest()
-    jobs.show_running()
-    if page.title in ("Overview", "Run", "Failures", "Compare"):
+    jobs.show_latest(page.title)
+    drawn, has_runs = ui.stamp(), ui.ask(fleet.has_runs)
+    if page.title in ("Overview", "Run", "Failures", "Compare") or (page.title == "Replay" and not has_runs):
         with st.container(key="refresh"):
-            refresh(ui.stamp())
-    if page.title == "Overview" and not ui.ask(fleet.has_runs):
-        st.switch_page("views/add.py")
-    # Opening the file costs more than most queries, so a page that only reads, and briefly, opens it once.
-    with nullcontext() if page.title in ("Replay", "SQL", "Add logs") else reading(path):
-        page.run()
+            refresh(drawn)
+    if page.title == "Overview" and (not has_runs or adding.latest().is_new):
+        adding.show(is_own_page=False)
+    else:
+        # Opening the file costs more than most queries, so a page that only reads, and briefly, opens it once.
+        with nullcontext() if page.title in ("Replay", "SQL", "Add logs") else reading(path):
+            page.run()
 except LogscopeError as error:
     ui.refused(error)

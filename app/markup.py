@@ -1,11 +1,14 @@
 """HTML in which text stays text: whatever is not already `Html` is escaped."""
 
+import json
+import re
+from collections.abc import Iterable
 from html import escape
 from pathlib import Path
 
 import streamlit as st
 
-from logscope.answers.parts import Text
+from logscope.answers.parts import Part, Table, Text
 from logscope.safe_text import printable
 
 
@@ -26,9 +29,9 @@ def tag(name: str, /, *children: object, kind: str | None = None, reveal: object
     return Html(f"<{name}{written}>{inner}</{name}>")
 
 
-def link(caption: object, address: str) -> Html:
-    """`address` comes from the module `url`."""
-    return tag("a", caption, href=address)
+def link(caption: object, address: str, *, stays: bool = False) -> Html:
+    """`address` comes from the module `url`. After a link that `stays`, the page does not scroll back to its line."""
+    return tag("a", caption, href=address, kind="stays" if stays else None)
 
 
 def badge(state: str, words: str | None = None) -> Html:
@@ -49,6 +52,23 @@ def paragraph(part: Text) -> Html:
     return tag("p", part.label and tag("b", f"{part.label}: "), part.text, kind=part.tone)
 
 
+def grid(table: Table) -> Html:
+    head = tag("tr", *(tag("th", title) for title in table.header)) if table.header else None
+    rows = (tag("tr", *(tag("td", cell) for cell in row)) for row in table.rows)
+    return tag("div", tag("table", head, *rows, kind="grid"), kind="scrolls")
+
+
+def laid_out(parts: Iterable[Part]) -> Html:
+    """The texts and tables of an answer."""
+    shown = (part for part in parts if isinstance(part, Table) or (isinstance(part, Text) and part.text))
+    return tag("div", *(grid(part) if isinstance(part, Table) else paragraph(part) for part in shown))
+
+
+def highlighted(text: str, words: str) -> Html:
+    pieces = re.split(f"({re.escape(words)})", text, flags=re.IGNORECASE) if words else [text]
+    return tag("span", *(tag("mark", piece) if place % 2 else piece for place, piece in enumerate(pieces)))
+
+
 def aside(*children: object) -> Html:
     return tag("p", *children, kind="aside")
 
@@ -62,9 +82,11 @@ def go_on(caption: str, address: str) -> None:
     show(tag("a", caption, kind="followed", href=address))
 
 
-def install() -> None:
+def install(**constants: object) -> None:
     """The styles, and the script that follows links and scrolls."""
     st.html(Path(__file__).with_name("page.css"))
     script = Path(__file__).with_name("page.js").read_text("utf-8")
     with st.container(key="script"):
-        st.html(f"<script>{script}</script>", unsafe_allow_javascript=True)
+        st.html(
+            f"<script>{{const logscope = {json.dumps(constants)};\n{script}}}</script>", unsafe_allow_javascript=True
+        )

@@ -1,17 +1,22 @@
-"""The Replay page's form. Its values are in the URL, and each field is an option of `replay` or `tune`."""
+"""The Replay page's form. Its values are in the URL, and each field is an option of its command."""
 
+import os
 from typing import Any
 
 import streamlit as st
 
 from logscope.app import url
 from logscope.errors import LogscopeError
+from logscope.replay import bisection, tune
+from logscope.replay.llamacpp.settings import SETTINGS
+from logscope.replay.request import Request
 
 DEFAULT_BUDGET_S = 300
 # Each text field's label and hint, by the name of its option.
 _TEXTS = {
     "model": ("Model", "GGUF file, folder or hub id; empty for a twin"),
     "llama_cpp": ("Engine", "A folder of llama.cpp programs; empty for the one that is found"),
+    "builds": ("Or conda-forge's builds", "FIRST..LAST, such as 6999..9222; those that are tried get installed"),
     "endpoint": ("Endpoint", "URL of your own server"),
     "model_config": ("Model config", "A config.json to build the twin from"),
     "config": ("Stage commands", "A logscope.toml that binds stages to commands"),
@@ -23,10 +28,16 @@ _FIELDS = {
     ("replay", "pipeline"): ("model", "endpoint", "model_config", "config", "set"),
     ("replay", "logits"): ("model",),
     ("tune", "llamacpp"): ("model", "llama_cpp", "try", "set"),
+    ("bisect", "llamacpp"): ("llama_cpp", "builds", "model", "set"),
 }
+_ENGINES_HINTS = {
+    "tune": "Folders of llama.cpp builds to race, with commas between",
+    "bisect": "Folders of llama.cpp builds, the oldest first, with commas between",
+}
+_ACTIONS = {"replay": "Replay the logged work", "tune": "Tune its settings", "bisect": "Find the build that changed it"}
 _PLACES = ("model", "llama_cpp", "endpoint", "model_config", "config")
 # What stays in the URL when another run is picked.
-KEPT = (*_PLACES, "action", "device", "repeats", "budget", "try_fix")
+KEPT = (*_PLACES, "action", "builds", "device", "repeats", "budget", "try_fix")
 
 
 def _typed() -> set[tuple[str, str]]:
@@ -41,22 +52,23 @@ def _text(name: str, action: str) -> str:
         return {name: value.strip()}
 
     label, hint = _TEXTS[name]
-    if (action, name) == ("tune", "llama_cpp"):
-        label, hint = "Engines", "Folders of llama.cpp builds to race, with commas between"
+    if name == "llama_cpp" and action in _ENGINES_HINTS:
+        label, hint = "Engines", _ENGINES_HINTS[action]
     return url.text_input(f"{label} (`--{name.replace('_', '-')}`)", name, entered, placeholder=hint)
 
 
 def action(kind: str) -> str:
     if ("tune", kind) not in _FIELDS:
         return "replay"
-    chosen = "tune" if url.get("action") == "tune" else "replay"
-    names = {"replay": "Replay the logged work", "tune": "Tune its settings"}
+    chosen = url.get("action") if url.get("action") in _ACTIONS else "replay"
     options = url.bound("action", chosen)
-    st.radio("Action", names, format_func=names.__getitem__, horizontal=True, label_visibility="collapsed", **options)
+    st.radio(
+        "Action", _ACTIONS, format_func=_ACTIONS.__getitem__, horizontal=True, label_visibility="collapsed", **options
+    )
     return chosen
 
 
-def show(action: str, kind: str) -> dict[str, Any]:
+def show(action: str, kind: str, *, has_requests: bool) -> dict[str, Any]:
     """The options that are set, by name."""
     values: dict[str, Any] = {}
     fields = _FIELDS.get((action, kind), ("endpoint", "model"))
@@ -74,8 +86,12 @@ def show(action: str, kind: str) -> dict[str, Any]:
             st.number_input("Repeats", 1, 1000, None, placeholder="As needed", width=160, **repeats)
             with st.container(width=160):
                 values["device"] = url.choice("Device", "device", ("cpu", "cuda"), "As logged")
+        if kind == "llamacpp" and action != "bisect" and has_requests:
+            values["load"] = url.number("load", 0, 0, 1000) or None
+            hint, load = "Send the requests this many times as densely.", url.bound("load", values["load"])
+            st.number_input("Load (×)", 1, 1000, None, placeholder="As logged", width=160, help=hint, **load)
         if (action, kind) == ("replay", "llamacpp"):
-            values["try_fix"] = url.switch("Then apply the advice and replay again", "try_fix")
+            values["try_fix"] = url.switch("Search for a cure", "try_fix")
     return {name: value for name, value in values.items() if value}
 
 
@@ -92,7 +108,9 @@ def is_accepted(values: dict[str, Any]) -> bool:
 def _repeated(name: str, value: Any) -> list[Any]:
     if name in ("set", "try"):
         return str(value).split()
-    return [folder.strip() for folder in value.split(",")] if name == "llama_cpp" else [value]
+    if name not in _PLACES:
+        return [value]
+    return [os.path.expanduser(place.strip()) for place in (value.split(",") if name == "llama_cpp" else [value])]
 
 
 def flags(values: dict[str, Any]) -> list[str]:
@@ -103,9 +121,15 @@ def flags(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def plan_options(values: dict[str, Any]) -> dict[str, Any]:
-    """For `plan`. A tuning starts from the replay that its first engine would make."""
-    options = {name: _repeated(name, value)[0] for name, value in values.items() if name not in ("set", "try")}
-    if wrong := [word for name in ("set", "try") for word in values.get(name, "").split() if "=" not in word]:
+def plan_options(action: str, values: dict[str, Any]) -> dict[str, Any]:
+    """For `plan`, once the rest is checked. A tuning starts from the replay that its first engine would make."""
+    given = {name: _repeated(name, value) for name, value in values.items()}
+    if wrong := [word for word in given.get("set", ()) if "=" not in word]:
         raise LogscopeError(f"{wrong[0]}: write a setting as KEY=VALUE, with spaces between settings")
-    return options | {"settings": dict(word.split("=", 1) for word in values.get("set", "").split())}
+    settings, folders = dict(word.split("=", 1) for word in given.get("set", ())), given.get("llama_cpp", [])
+    if action == "tune":
+        tune.combinations(Request(), tune.values_to_try(given.get("try", ())), folders[1:])
+    if action == "bisect":
+        bisection.check_builds(folders, values.get("builds"))
+        Request(settings=settings).changes(SETTINGS)
+    return {name: own[0] for name, own in given.items() if name not in ("set", "try")} | {"settings": settings}

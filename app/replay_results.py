@@ -1,15 +1,20 @@
-"""Show the JSON of `replay` and of `tune`. A result that an older logscope stored lacks some keys."""
+"""Show the JSON of `replay`, `tune` and `bisect`. A result that an older logscope stored lacks some keys."""
 
+import json
+import shlex
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 import streamlit as st
 
+from logscope.answers.parts import Table
 from logscope.app import bars, markup, tables
 from logscope.app.markup import Html, tag
+from logscope.diagnose.findings import counted
 from logscope.replay.plans import from_data
-from logscope.replay.tune import TuneResult
+from logscope.replay.results import described
 from logscope.safe_text import printable
 
 
@@ -17,15 +22,28 @@ def words(verdict: str) -> str:
     return verdict.replace("_", " ")
 
 
-def title(replay: tables.Row) -> str:
-    """The fix is replayed like the run. So where a failure came back, one that is then not reproduced is gone."""
-    verdict, after_fix = replay["verdict"], replay["verdict_after_fix"]
+def title(row: tables.Row) -> str:
+    """Of a row of `one_run.experiments`."""
+    result = json.loads(row["result"])
+    if row["kind"] == "tune":
+        return f"faster with {described(result['best'])}" if result["best"] else "no faster setting"
+    if row["kind"] == "bisect":
+        change = result["change"].replace("none", "no change")
+        return f"{change} between {result['before']} and {result['after']}" if result["after"] else str(change)
+    if result.get("cure"):
+        return f"fixed with {result['fix']}"
+    verdict, after_fix = result["verdict"], (result.get("after_fix") or {}).get("verdict")
+    said = words(verdict) + (f", with {row['differs_by']}" if row["differs_by"] else "")
     if not after_fix:
-        return words(verdict)
+        return f"{said}; no cure was found" if result.get("tried") else said
+    # The fix is replayed like the run. So where a failure came back, one that is then not reproduced is gone.
     outcomes = {"not_reproduced": "the failure is gone", "reproduced": "it still fails"}
-    came_back = replay["had_failed"] and verdict == "reproduced"
-    outcome = outcomes.get(after_fix) if came_back else None
-    return f"{words(verdict)}; after the fix, {outcome or words(after_fix)}"
+    outcome = outcomes.get(after_fix) if row["had_failed"] and verdict == "reproduced" else None
+    return f"{said}; after the fix, {outcome or words(after_fix)}"
+
+
+def _command(line: str) -> None:
+    st.code(printable(line), language=None, wrap_lines=True)
 
 
 def _listed(notes: list[str]) -> Html:
@@ -61,7 +79,7 @@ def _measures(found: list[dict[str, Any]], name: str) -> Html:
     )
 
 
-def replay(result: dict[str, Any], name: str = "measures") -> Html:
+def _verdict(result: dict[str, Any], name: str = "measures") -> Html:
     how = ", ".join(str(result[key]) for key in ("engine", "mode", "device") if result.get(key))
     fixed = result.get("after_fix")
     return tag(
@@ -70,17 +88,61 @@ def replay(result: dict[str, Any], name: str = "measures") -> Html:
         markup.aside(how) if how else None,
         _measures(result["measures"], name) if result["measures"] else None,
         _listed(result["notes"]),
-        tag("div", tag("p", tag("b", f"After the fix: {result['fix']}")), replay(fixed, "fixed"), kind="card")
+        tag("div", tag("p", tag("b", f"After the fix: {result['fix']}")), _verdict(fixed, "fixed"), kind="card")
         if fixed
         else None,
     )
 
 
+def cure(result: dict[str, Any]) -> None:
+    """What a search found, the command first."""
+    if found := result.get("cure"):
+        cost = found["cost"] or "It has no known cost."
+        markup.show(markup.row(markup.badge("succeeded", "Fixed"), tag("b", result["fix"])), tag("p", cost))
+        _command(shlex.join(found["command"]))
+    else:
+        markup.show(
+            markup.row(markup.badge("warning", "No cure"), words(result["verdict"])), tag("p", result["reason"])
+        )
+    tried = [(described(one["settings"]), one["build"], one["outcome"]) for one in result.get("tried", ())]
+    markup.show(markup.grid(Table(("Tried", "", "Outcome"), tried)) if tried else None)
+    with st.expander("What stood in for what"):
+        markup.show(tag("p", result["reason"]) if found else None, _listed(result["notes"]))
+
+
+def replay(result: dict[str, Any]) -> None:
+    cure(result) if result.get("tried") or result.get("cure") else markup.show(_verdict(result))
+
+
+def bisection(result: dict[str, Any]) -> None:
+    """Each build's time is measured against an earlier one's, so the ratios are chained back to the first."""
+    steps, times = result["steps"], dict[object, float]()
+    outcomes = {step["build"]: step["outcome"] for step in steps}
+    cells: list[tuple[object, str]] = []
+    for is_tried, group in groupby(result["builds"], outcomes.__contains__):
+        builds = list(group)
+        cells += [(b, outcomes[b]) for b in builds] if is_tried else [(counted(len(builds), "build"), "untried")]
+    for step in steps:
+        if step["ratio"]:
+            times[step["build"]] = step["ratio"] * times.setdefault(step["against"], 1)
+    timed = [(str(build), times[build]) for build in result["builds"] if build in times]
+    frame = pl.DataFrame(timed, {"build": pl.String, "time": pl.Float64}, orient="row")
+    rows = [(step["build"], step["outcome"], step["reason"]) for step in steps]
+    markup.show(
+        tag("p", result["reason"]),
+        bars.strip(cells),
+        bars.bars(frame, "build", "time", "Time ÷ the oldest build's time") if timed else None,
+        markup.grid(Table(("Build", "Outcome", "Why"), rows)),
+    )
+
+
 def tuning(data: dict[str, Any]) -> None:
+    from logscope.replay.tune import TuneResult  # late, since it brings all of replay with it
+
     result = from_data(TuneResult, data)
     markup.show(markup.paragraph(result.headline), tag("p", result.reason), markup.aside(result.engine))
     if result.command:
-        st.code(printable(result.command), language=None, wrap_lines=True)
+        _command(result.command)
     rows = [
         (t.name, t.ratio, t.low, t.high, t.verdict, f"{tables.written(t.ratio)}×, {words(t.verdict)}")
         for t in result.trials
@@ -91,3 +153,7 @@ def tuning(data: dict[str, Any]) -> None:
     chart = "Time ÷ the logged settings' time, with its interval (log scale); left is faster"
     drawn = bars.intervals(trials, chart, 1, is_log=True) if rows else None
     markup.show(drawn, _listed([*unmeasured, *result.remarks]))
+
+
+def show(row: tables.Row) -> None:
+    {"replay": replay, "tune": tuning, "bisect": bisection}[row["kind"]](json.loads(row["result"]))

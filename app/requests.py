@@ -9,7 +9,19 @@ from logscope.app import charts, ui
 from logscope.app.panels import Panel, table
 
 _LISTED = ("request", "outcome", "status", "latency_s", "queued_s", "input_tokens", "output_tokens", "slot")
+_MOST_SLOWEST = 1000
 _ROUNDED = "The log gives whole seconds, so requests that are less than a second apart can seem to overlap."
+
+
+def _latency(requests: pl.DataFrame, axis: str) -> Panel:
+    """Under an overload the time in a slot can fall while clients wait ever longer, so it is not called latency."""
+    title, figure = "Latency of each request", "Latency (s)"
+    if not requests.filter(outcome="ok")["total_has_wait"].all():
+        title, figure = "Time in a slot; the wait for one is not logged", "Time without the wait (s)"
+    busy = serving.saturated(requests)
+    draw = partial(charts.points, x="begin", y="latency_s", series="outcome", titles=(axis, figure), busy=busy)
+    timed = requests.select("begin", "request", "outcome", "latency_s", "line_no")
+    return Panel(title, timed, draw, ["begin", "latency_s"], least_rows=2)
 
 
 def panels(run_id: str) -> list[Panel]:
@@ -17,15 +29,13 @@ def panels(run_id: str) -> list[Panel]:
     if requests.is_empty():
         return []
     caveat = _ROUNDED if serving.has_whole_seconds(requests) else None
-    latency = partial(charts.points, x="begin", y="latency_s", series="outcome", titles=(axis, "Latency (s)"))
     load = partial(charts.points, x="place", y="in_flight", line="step-after", titles=(axis, "Requests in flight"))
-    timed = requests.select("begin", "request", "outcome", "latency_s", "line_no")
-    failed = requests.filter(pl.col("outcome") != "ok").select(*_LISTED, "started_at", "error", "line_no")
-    slowest = requests.drop_nulls("latency_s").sort("latency_s", descending=True, maintain_order=True)
+    listed = requests.select(*_LISTED, "started_at", "error", "line_no")
+    slowest = listed.drop("error").top_k(_MOST_SLOWEST, by="latency_s").drop_nulls("latency_s")
     return [
         Panel("Requests", requests, partial(charts.timeline, axis=axis), ["begin"], caveat=caveat),
-        Panel("Latency of each request", timed, latency, ["begin", "latency_s"], least_rows=2),
+        _latency(requests, axis),
         Panel("Load", serving.in_flight(requests), load, least_rows=3, caveat=caveat),
-        table("Requests that did not end well", failed),
-        table("Slowest requests", slowest.select(*_LISTED, "started_at", "line_no")),
+        table("Requests that did not end well", listed.filter(pl.col("outcome") != "ok").reverse()),
+        table("Slowest requests", slowest.sort("latency_s", "request", descending=[True, False])),
     ]

@@ -64,7 +64,11 @@ def pager(parameter: str, total: int, size: int, page: int, noun: str = "Rows", 
     targets = {"First": 1, "Previous": page - 1, "Next": page + 1, "Last": last}
     return markup.row(
         f"{noun} {max(1, (page - 1) * size - shift + 1):,} to {min(total, page * size - shift):,} of {total:,}",
-        *(link(name, url.here(**{parameter: n})) for name, n in targets.items() if 1 <= n <= last and n != page),
+        *(
+            link(name, url.here(**{parameter: n}), stays=True)
+            for name, n in targets.items()
+            if 1 <= n <= last and n != page
+        ),
     )
 
 
@@ -76,9 +80,22 @@ def paged(rows: Rows, name: str, size: int = PAGE_ROWS, noun: str = "Rows") -> t
 
 
 def table(
-    frame: pl.DataFrame, name: str, columns: Sequence[str] = (), cells: Cells | None = None, size: int = PAGE_ROWS
+    frame: pl.DataFrame,
+    name: str,
+    columns: Sequence[str] = (),
+    cells: Cells | None = None,
+    size: int = PAGE_ROWS,
+    axes: Mapping[str, Html] | None = None,
 ) -> Html:
-    """`name` is its own on the page. `cells` makes some columns' contents from the row, such as links."""
+    """`name` is its own on the page. `cells` makes some columns' contents from the row, such as links or marks.
+
+    The headings sort it. `axes` stand under those of the columns that hold marks.
+    """
+    order = url.get(f"{name}_sort")
+    by, is_descending = order.removeprefix("-"), order.startswith("-")
+    sortable = {column for column, dtype in frame.schema.items() if len(frame) > 1 and not dtype.is_nested()}
+    if by in sortable:
+        frame = frame.sort(frame[by], descending=is_descending, nulls_last=True, maintain_order=True)
     shown, pages = paged(frame, name, size)
     figures = {column for column, dtype in frame.schema.items() if dtype.is_numeric() or dtype.is_temporal()}
 
@@ -87,8 +104,16 @@ def table(
         is_long = isinstance(row.get(column), str) and len(row[column]) > _LONG_TEXT
         return tag("td", content, kind="figure" if column in figures else "long" if is_long else None)
 
+    def heading(column: str) -> Html:
+        title: object = label(column)
+        if column in sortable:
+            descends = not is_descending if column == by else column in figures
+            address = url.here(**{f"{name}_sort": f"{'-' * descends}{column}", f"{name}_page": None})
+            title = link(f"{title}{(' ▼' if is_descending else ' ▲') * (column == by)}", address, stays=True)
+        return tag("th", title, (axes or {}).get(column), kind="figure" if column in figures else None)
+
     columns = columns or frame.columns
-    head = tag("tr", *(tag("th", label(column), kind="figure" if column in figures else None) for column in columns))
+    head = tag("tr", *map(heading, columns))
     body = (tag("tr", *(cell(row, column) for column in columns)) for row in shown.iter_rows(named=True))
     return tag("div", tag("div", tag("table", head, *body), kind="scrolls"), pages, id=f"table-{name}")
 

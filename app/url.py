@@ -3,6 +3,7 @@
 Nothing here writes to the URL unless the user acts. Streamlit's own `bind` is not used, since it leaves no history.
 """
 
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -68,13 +69,28 @@ def go(**changes: object) -> None:
     st.query_params.from_dict(_written(kept | changes))
 
 
-def bound(name: str, value: object, changes: Callable[[Any], Changes] | None = None) -> dict[str, Any]:
-    """The options that make a widget show `value`, and write what the user makes of it to the parameter `name`."""
-    key = f"url_{name}"
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-    written = changes or (lambda new: {name: new})
-    return {"key": key, "on_change": lambda: go(**written(st.session_state[key]))}
+def bound(
+    name: str, value: object, changes: Callable[[Any], Changes] | None = None, among: Mapping[Any, str] | None = None
+) -> dict[str, Any]:
+    """The options that make a widget show `value`, and write what the user makes of it to the parameter `name`.
+
+    A browser sends the values of all its widgets with every refresh, and a list's choice as its caption, which `among`
+    gives. A changed value or caption would make the browser's old one look like the user's act. So the widget is never
+    changed: a new one, with another key, takes its place.
+    """
+    state, caption = st.session_state, among.get(value) if among else None
+    key, old_caption = state.get(f"widget_{name}", (None, None))
+    if not key or key not in state or state[key] != value or caption != old_caption:
+        key = f"url_{name}_{uuid.uuid4().hex}"
+        state[key] = value
+    state[f"widget_{name}"] = (key, caption)
+
+    def on_change() -> None:
+        new = state[key]
+        if among is None or new is None or new in among:
+            go(**(changes(new) if changes else {name: new}))
+
+    return {"key": key, "on_change": on_change}
 
 
 def text_input(label: str, name: str, changes: Callable[[str], Changes] | None = None, **options: Any) -> str:

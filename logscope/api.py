@@ -19,7 +19,7 @@ from logscope.answers import compare, explain, forgetting, lookup, notes, report
 from logscope.answers.digest.items import Digest
 from logscope.answers.mask import Masking
 from logscope.answers.times import When, moment
-from logscope.errors import LogscopeError
+from logscope.errors import LogscopeError, how_to_install
 from logscope.families import FAMILY_OF
 from logscope.ingest.summary import SHOWN_WITHIN_LINES, IngestSummary, nothing_in, notices_of
 from logscope.ingest.upgrade import up_to_date
@@ -516,7 +516,7 @@ class Database:
         try:
             from logscope.answers import otlp
         except ModuleNotFoundError as error:
-            raise LogscopeError('--otlp needs OpenTelemetry; in the checkout, run: pip install ".[otel]"') from error
+            raise LogscopeError(f"--otlp needs OpenTelemetry; {how_to_install('otel')}") from error
         target, run_ids = otlp.endpoint(url), self._ask(spans.run_ids, moment(since))
         hide = self._ask(Masking.of, for_operators=True) if mask else str
         # The database is closed while a batch is sent, so a slow collector holds up no writer.

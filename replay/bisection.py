@@ -37,6 +37,7 @@ class BisectResult(Worded):
     after: Build | None
     reason: str
     steps: list[Step]
+    builds: list[Build]  # all that were given, the oldest first
 
     def parts(self) -> Iterator[Part]:
         between = f"  between {self.before} and {self.after}" if self.after else ""
@@ -48,7 +49,8 @@ class BisectResult(Worded):
 @dataclass
 class _Bisection:
     bench: Bench
-    left: list[Build]  # the oldest first, without those that were skipped
+    given: list[Build]  # the oldest first
+    left: list[Build]  # without those that were skipped
     budget: Budget
     steps: list[Step] = field(default_factory=list)
 
@@ -108,7 +110,16 @@ class _Bisection:
             reason += f" Skipped: {', '.join(skipped)}."
         if low and high and self.left.index(high) > self.left.index(low) + 1:
             change, reason = "inconclusive", f"{reason} The budget ended before the builds between them were tried."
-        return BisectResult(self.bench.run.run_id, change, low, high, reason, self.steps)
+        return BisectResult(self.bench.run.run_id, change, low, high, reason, self.steps, self.given)
+
+
+def check_builds(folders: Sequence[PathLike], numbers: str | None) -> None:
+    if bool(numbers) == bool(folders) or len(folders) == 1:
+        raise LogscopeError(
+            "bisect takes --llama-cpp DIR twice or more, the oldest first, or else --builds FIRST..LAST"
+        )
+    if numbers:
+        conda_builds.ends_of(numbers)
 
 
 def bisect(
@@ -116,14 +127,11 @@ def bisect(
 ) -> BisectResult:
     if run.kind != "llamacpp":
         raise LogscopeError(f"bisect is for llama.cpp runs, and {run.name} is of kind {run.kind}")
-    if bool(numbers) == bool(folders) or len(folders) == 1:
-        raise LogscopeError(
-            "bisect takes --llama-cpp DIR twice or more, the oldest first, or else --builds FIRST..LAST"
-        )
+    check_builds(folders, numbers)
     given: list[Build] = [*conda_builds.in_range(numbers)] if numbers else [*dict.fromkeys(map(str, folders))]
     logged = engine_for(database, run, replace(request, budget=request.budget / 30))[1]
     bench = Bench(database, run, request, failing_work(logged) if logged.failure else logged)
-    search = _Bisection(bench, given, Budget.of(request.budget, progress))
+    search = _Bisection(bench, given, list(given), Budget.of(request.budget, progress))
     low, high = search.end(0), search.end(-1)
     if low is None or high is None or low == high:
         return search.result("inconclusive", "Fewer than two of the builds could be judged.")

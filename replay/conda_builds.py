@@ -7,20 +7,25 @@ import subprocess
 import sys
 from importlib.util import find_spec
 
-from logscope.errors import LogscopeError
+from logscope.errors import LogscopeError, how_to_install
 from logscope.replay import cache
 from logscope.replay.request import Progress
 
 _SPEC = "llama.cpp {} cpu_*" if sys.platform == "linux" else "llama.cpp {}"
 
 
-def in_range(asked: str) -> list[int]:
+def ends_of(asked: str) -> tuple[int, int]:
     if not (ends := re.fullmatch(r"b?(\d+)\.\.b?(\d+)", asked)) or int(ends[1]) >= int(ends[2]):
         raise LogscopeError(f"--builds is FIRST..LAST, the older first, such as 6999..9222; not {asked!r}")
     if not find_spec("rattler"):
-        raise LogscopeError('--builds needs py-rattler; in the checkout, run: pip install ".[builds]"')
+        raise LogscopeError(f"--builds needs py-rattler; {how_to_install('builds')}")
+    return int(ends[1]), int(ends[2])
+
+
+def in_range(asked: str) -> list[int]:
+    first, last = ends_of(asked)
     numbers = sorted({int(word) for word in _ask("list").split() if word.isdigit()})
-    if len(found := [number for number in numbers if int(ends[1]) <= number <= int(ends[2])]) < 2:
+    if len(found := [number for number in numbers if first <= number <= last]) < 2:
         raise LogscopeError(f"conda-forge has under two builds in {asked}; its are {numbers[0]} to {numbers[-1]}")
     return found
 

@@ -12,6 +12,7 @@ from logscope.replay.results import Cure, Evidence, ReplayResult, Tried, describ
 from logscope.replay.trials import BUILD, Attempt, Bench, Changes
 from logscope.tables.core import Finding
 
+TRIED = "Tried "  # begins the line of progress with which a try ends
 _STEP = 256  # llama.cpp rounds each slot's context up to this
 _MOST_FAILURES_IN_A_ROW = 3
 _LARGEST_SHARE = 0.6
@@ -66,7 +67,7 @@ class Search:
         if not again and (before := next((one for one in self.attempts if one.changes == changes), None)):
             return before
         self.attempts.append(one := self.bench.attempt(changes, self.budget.within(f"Trying {described(changes)}")))
-        self.budget.progress(f"{described(changes)}: {_outcome(one)}")
+        self.budget.progress(f"{TRIED}{described(changes)}: {_outcome(one)}")
         return one
 
     def cure_from(self, failed: Attempt, depth: int = 1) -> Attempt | None:
@@ -106,7 +107,9 @@ class Search:
         while fails - loads > 1 and budget.left > 0:
             middle = round((loads * fails) ** 0.5) if fails > 4 * loads else (loads + fails) // 2
             size = (middle := max(middle, loads + 1)) * step
-            if _works(short.attempt(failed.changes | {"n_ctx": size}, budget.within(f"Trying n_ctx={size}"))):
+            fits = _works(short.attempt(failed.changes | {"n_ctx": size}, budget.within(f"Trying n_ctx={size}")))
+            budget.progress(f"{TRIED}n_ctx={size}: {'loads' if fits else 'does not load'}")
+            if fits:
                 loads = middle
             elif budget.left > 0:
                 fails = middle

@@ -12,11 +12,12 @@ T = TypeVar("T")
 
 @dataclass(kw_only=True)
 class Plan:
-    """Each engine adds its own fields. The session fills in the run and the budget."""
+    """Each engine adds its own fields. The session fills in what the user asked for."""
 
     version: int = PLAN_VERSION
     run_id: str = ""
     budget_s: float = 0
+    differs_by: str | None = None  # the settings and the load that the user asked for
     mode: str | None
     device: str | None
     notes: list[str] = field(default_factory=list)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from logscope.errors import LogscopeError
+from logscope.errors import LogscopeError, how_to_install
 from logscope.safe_text import http_url
 from logscope.tables.define import convert
 
@@ -84,4 +84,4 @@ def _setting(text: str, kind: type) -> Any:
 
 def require(*modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise LogscopeError(f'replay needs {", ".join(missing)}; in the checkout, run: pip install ".[replay]"')
+        raise LogscopeError(f"replay needs {', '.join(missing)}; {how_to_install('replay')}")

@@ -25,7 +25,7 @@ from logscope.replay.machine import CpuUse
 from logscope.replay.pipeline import execute as pipeline
 from logscope.replay.plans import Plan, as_data
 from logscope.replay.request import LEAST_REPEATS, NotReplayable, Progress, Request
-from logscope.replay.results import Evidence, ReplayResult
+from logscope.replay.results import Evidence, ReplayResult, described
 from logscope.replay.trials import Bench, failing_work
 from logscope.store.reader import reading
 from logscope.store.records import Transaction
@@ -38,10 +38,11 @@ _PROBE_EVERY_S = 3
 
 
 def _stamped(made: Plan | NotReplayable, run: Run, request: Request) -> Plan:
-    """Add the run and the budget to a plan. A refusal is stored as a plan too."""
+    """Add what the user asked for to a plan. A refusal is stored as a plan too."""
     if isinstance(made, NotReplayable):
         made = Plan(mode=None, device=None, not_replayable=str(made), stages=made.stages)
-    return replace(made, run_id=run.run_id, budget_s=request.budget)
+    asked = {**(request.settings or {}), **({"load": f"{request.load:g}"} if request.load else {})}
+    return replace(made, run_id=run.run_id, budget_s=request.budget, differs_by=described(asked) or None)
 
 
 def plan(database: str, run: Run, request: Request) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise, product
 
@@ -109,7 +110,7 @@ def tune(
         _has_overlap(logged.requests) and bool(programs.find(request.llama_cpp, "server"))
     )
     request = replace(request, llama_cpp=next(iter(builds), None), load=request.load or (1 if is_traffic else None))
-    asked = [_with_context(changes, logged, request) for changes in _asked(request, tries, builds[1:])]
+    asked = [_with_context(changes, logged, request) for changes in combinations(request, tries, builds[1:])]
     called = "the changed settings" if request.settings else "the logged settings"
 
     def entry(changes: Changes, work: Logged) -> _Entry:
@@ -148,7 +149,20 @@ def tune(
     )
 
 
-def _asked(request: Request, tries: Mapping[str, Sequence[object]], builds: Sequence[PathLike]) -> list[Changes]:
+def values_to_try(words: Iterable[str]) -> dict[str, list[str]]:
+    """Each word is KEY=A,B."""
+    values: dict[str, list[str]] = {}
+    for word in words:
+        key, has_values, given = word.partition("=")
+        if not has_values:
+            raise LogscopeError(f"--try {word}: write it as KEY=VALUE, with commas between several values")
+        if re.search(r",0\d", given):
+            raise LogscopeError(f"--try {key}: commas part the values, so write {given} without one")
+        values.setdefault(key, []).extend(given.split(","))
+    return values
+
+
+def combinations(request: Request, tries: Mapping[str, Sequence[object]], builds: Sequence[PathLike]) -> list[Changes]:
     """Every combination of the tried values, on each build."""
     typed = []
     for key, values in tries.items():

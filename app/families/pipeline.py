@@ -8,10 +8,10 @@ from logscope.app.panels import Panel, settings
 
 
 def panels(run_id: str) -> list[Panel]:
-    stress = partial(charts.points, x="request", y="latency_s", series="round")
+    stress = partial(charts.points, x="request", y="latency_s", series="outcome")
     curve = partial(charts.points, x="batch_size", y="latency_s", series="statistic", line="linear")
     return [
-        Panel("Stress check", ui.ask(figures.stress, run_id), stress, ["latency_s"]),
+        Panel("Stress check", ui.ask(figures.stress, run_id), stress),
         Panel("Latency curve", ui.ask(figures.latency_curve, run_id), curve, ["batch_size"]),
         settings(run_id, "submissions"),
     ]

@@ -6,6 +6,7 @@ import polars as pl
 import streamlit as st
 
 from logscope.answers.compare import Setting, interval
+from logscope.answers.parts import Text
 from logscope.app import bars, markup, picker, tables, ui, url
 from logscope.app.markup import Html, link
 from logscope.diagnose.findings import counted
@@ -54,6 +55,9 @@ except LogscopeError as error:
     ui.text(error)
     st.stop()
 
+causes = (Text(cause, f"Root cause of {letter}") for letter, cause in comparison.root_causes.items())
+outcomes = markup.row("A", markup.badge(comparison.a.outcome), "B", markup.badge(comparison.b.outcome))
+markup.show(outcomes, markup.laid_out(causes))
 st.subheader("Settings that differ")
 differing = [setting for setting in comparison.settings if None not in (setting.a, setting.b)]
 markup.show(
@@ -64,7 +68,9 @@ if unknown := [setting for setting in comparison.settings if setting not in diff
         markup.show(setting_table(unknown, "unknown"))
 
 st.subheader("Timings")
-timings(comparison.changes)
+timings(comparison.changes) if comparison.changes else ui.text("No timing is in both logs.")
 for letter, names in (("A", comparison.only_in_a), ("B", comparison.only_in_b)):
     if names:
         ui.text(f"Only in {letter}: {'; '.join(names)}")
+for remark in comparison.remarks:
+    ui.text(remark)

@@ -53,30 +53,37 @@ def card(group: Row, periods: fleet.Periods, *, is_open: bool = False) -> Html:
     )
 
 
-def save_note(fingerprint: str, has_note: bool) -> None:
+def stored_note(fingerprint: str) -> str:
+    return "".join(ui.database().notes().filter(fingerprint=fingerprint)["note"])
+
+
+def save_note(fingerprint: str) -> None:
     """A callback, since the page itself runs while the database is open for reading."""
-    text = st.session_state[f"note_{fingerprint}"]
+    state, stored = st.session_state, stored_note(fingerprint)
+    text, state["note_error"] = state[f"note_{fingerprint}"], None
     try:
-        if text.strip() or not has_note:
+        if stored != state["note_seen"]:
+            now = f'it now reads "{stored}"' if stored else "it is now taken off"
+            raise LogscopeError(f"Not saved: this note was changed elsewhere, and {now}. Save again to replace that.")
+        if text.strip() or not stored:
             ui.database().note(fingerprint, text)
         else:
             ui.database().remove_note(fingerprint)
     except LogscopeError as error:
-        st.session_state["note_error"] = str(error)
+        state["note_error"] = str(error)
+    state["note_seen"] = stored_note(fingerprint)
 
 
 def opened(group: Row, periods: fleet.Periods) -> None:
     markup.show(card(group, periods, is_open=True))
     if not ui.is_read_only():
+        if (key := f"note_{group['fingerprint']}") not in st.session_state:
+            st.session_state["note_seen"], st.session_state["note_error"] = group["note"] or "", None
         with st.form("note", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
-            st.text_input(
-                "Note",
-                group["note"] or "",
-                key=f"note_{group['fingerprint']}",
-                placeholder="What is known about it; empty takes the note off",
-            )
-            st.form_submit_button("Save the note", on_click=save_note, args=(group["fingerprint"], bool(group["note"])))
-        if error := st.session_state.pop("note_error", None):
+            hint = "What is known about it; empty takes the note off"
+            st.text_input("Note", st.session_state["note_seen"], key=key, placeholder=hint)
+            st.form_submit_button("Save the note", on_click=save_note, args=(group["fingerprint"],))
+        if error := st.session_state["note_error"]:
             ui.refused(error)
     markup.show(tables.runs(ui.recall(fleet.runs, chosen, group=group["fingerprint"])))
 

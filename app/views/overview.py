@@ -1,4 +1,4 @@
-"""What changed, which stage fails, and then all runs. Every figure is aggregated in DuckDB."""
+"""The large figures, what changed, where the time went, and then all runs. Every figure is aggregated in DuckDB."""
 
 from datetime import datetime, time
 
@@ -10,10 +10,9 @@ from logscope.answers.digest.items import Digest, Item
 from logscope.answers.pages import fleet
 from logscope.answers.parts import known
 from logscope.answers.times import moment
-from logscope.app import bars, filters, markup, tables, ui, url
+from logscope.app import bars, charts, costs, filters, markup, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.app.tables import Row
-from logscope.diagnose.findings import counted
 
 CHANGES_ON_A_PAGE = 6
 FAILURES_SHOWN = 5
@@ -23,7 +22,7 @@ BADGES = {"new_failure": "failure", "rising_failure": "failure"}
 def changes(found: Digest) -> Html:
     def change(item: Item) -> Html:
         is_failure, tone = item.unit == "share", BADGES.get(item.change, item.change)
-        group = link("All runs", url.to("failures", group=item.subject, **filters.kept())) if is_failure else None
+        group = link("All runs", url.to("failures", group=item.subject)) if is_failure else None
         said = tag(
             "td",
             tag("p", item.message),
@@ -36,7 +35,7 @@ def changes(found: Digest) -> Html:
 
     shown, pages = tables.paged(found.items, "changes", CHANGES_ON_A_PAGE, "Changes")
     headline = tag("p", " ".join([found.headline, *found.remarks]))
-    scope = markup.aside("Of the filters below, only the dates apply here.") if any(chosen[:4]) else None
+    scope = markup.aside("Of the filters, only the dates apply here.") if any(chosen[:4]) else None
     return tag(
         "div", headline, tag("div", tag("table", *map(change, shown), kind="changes"), kind="scrolls"), pages, scope
     )
@@ -63,17 +62,16 @@ def stage_table(stages: pl.DataFrame, periods: fleet.Periods) -> Html:
         "stage": lambda row: link(row["stage"], url.here(stage=row["stage"], runs_page=None)),
         "failed": lambda row: f"{row['failed']:,} ({100 * row['failed'] / row['attempts']:.3g}%)",
         failures: lambda row: trend(row, "failed", "failed", "failed"),
-        "spread": spread,
+        "spread_s": spread,
         durations: lambda row: trend(row, "median_s", "s"),
     }
-    columns = ["stage", "attempts", "failed", failures, "timed", "median_s", "p90_s", "spread", durations]
+    columns = ["stage", "attempts", "failed", failures, "timed", "median_s", "p90_s", "spread_s", durations]
     shown = [column for column in columns if len(periods.starts) > 1 or column not in (failures, durations)]
     key = markup.aside(
-        "Only timed attempts have a duration. Spread, on a log scale from "
-        f"{tables.written(scale.low)} to {tables.written(scale.high)} s: "
+        "Only timed attempts have a duration. Spread, on a log scale: "
         "least to most, 10th to 90th percentile, median. Each trend has its own scale, from zero."
     )
-    return tag("div", tables.table(stages, "stages", shown, cells), key)
+    return tag("div", tables.table(stages, "stages", shown, cells, axes={"spread_s": scale.axis()}), key)
 
 
 def commonest(groups: pl.DataFrame) -> Html:
@@ -91,27 +89,41 @@ def commonest(groups: pl.DataFrame) -> Html:
     return tag("div", table, markup.aside(others) if len(groups) > len(shown) else None)
 
 
+def where_time_went() -> None:
+    profile = ui.recall(fleet.time_spent, chosen)
+    left, right = st.columns(2, gap="large")
+    if profile.spent:
+        with left:
+            st.subheader("Where the time went")
+            markup.show(costs.spent(profile))
+    if profile.losses:
+        with right:
+            st.subheader("What was lost")
+            markup.show(costs.lost(profile.losses))
+
+
+def throughput(curves: pl.DataFrame) -> None:
+    st.subheader("Throughput against latency, by GPU")
+    sizes = curves["size"].unique(maintain_order=True).to_list()
+    size = url.get("size") if url.get("size") in sizes else sizes[0]
+    st.selectbox("Model size", sizes, width=200, **url.bound("size", size))
+    titles = ("Mean latency (s)", "Requests a second, for each GPU")
+    charts.points(curves.filter(size=size), "latency_s", "throughput", "gpu", line="linear", titles=titles)
+
+
 st.title("Overview")
-ui.needs_runs()
-st.subheader("What changed")
-lead = st.container()
-st.subheader("All runs")
 chosen = filters.show()
-with lead:
-    end = datetime.combine(chosen.last_day, time.max) if chosen.last_day else None
-    markup.show(changes(ui.recall(digest, moment(chosen.first_day), end)))
 totals = ui.recall(fleet.totals, chosen)
 if not totals.runs:
     st.info("No run passes these filters.")
     st.stop()
-markup.show(
-    markup.row(
-        tag("b", counted(totals.runs, "run"), title="A submission id, or a copy of the same bytes, counts once."),
-        markup.badge("failed", f"{totals.failed:,} failed ({100 * totals.failed / totals.runs:.3g}%)"),
-        markup.badge("incomplete", f"{totals.incomplete:,} incomplete"),
-        f"{totals.dated:,} have a date and are in the trends" if 0 < totals.dated < totals.runs else None,
-    )
-)
+end = datetime.combine(chosen.last_day, time.max) if chosen.last_day else None
+found = ui.recall(digest, moment(chosen.first_day), end)
+of_any_date = ui.recall(fleet.tallies, chosen._replace(first_day=None, last_day=None))
+markup.show(costs.figures(ui.recall(fleet.tallies, chosen), of_any_date, found.since, found.until))
+st.subheader("What changed")
+markup.show(changes(found))
+where_time_went()
 
 if len(stages := ui.recall(fleet.stages, chosen, totals.periods)):
     st.subheader("Stages")
@@ -124,7 +136,14 @@ if len(groups := ui.recall(fleet.failure_groups, chosen, totals.periods)):
 if len(totals.periods.starts) > 1:
     st.subheader("Over time")
     trend = ui.recall(fleet.trend, chosen, totals.periods)
-    markup.show(bars.columns(totals.periods.names, trend, f"Runs by {totals.periods.unit}"))
+    left_out = totals.runs - totals.in_trends
+    remark = markup.aside(f"Not in the trends: {left_out:,} with no date, or from long before the others.")
+    markup.show(
+        bars.columns(totals.periods.names, trend, f"Runs by {totals.periods.unit}"), remark if left_out else None
+    )
+
+if len(curves := ui.recall(fleet.throughputs, chosen)):
+    throughput(curves)
 
 if len(speeds := ui.recall(fleet.speeds, chosen)):
     st.subheader("llama.cpp speed by model and build")

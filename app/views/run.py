@@ -1,16 +1,37 @@
 """One run: its cause beside its main chart, then the other findings, charts, checks and the log."""
 
+import re
+import signal
+
 import streamlit as st
 
 from logscope.answers import traffic_summary
 from logscope.answers.explain import Point
-from logscope.answers.pages import figures
-from logscope.answers.parts import Quote, Text, lines
-from logscope.app import families, log, markup, panels, picker, tables, ui, url
+from logscope.answers.pages import figures, one_run
+from logscope.answers.parts import Quote, Table, Text
+from logscope.answers.profile import losses_of
+from logscope.app import costs, cure, families, log, markup, panels, picker, tables, ui, url
 from logscope.app.markup import Html, link, tag
 from logscope.diagnose.findings import counted
 
 FINDINGS_ON_A_PAGE = 20
+LONGEST_SUMMARY = 240
+SIGNALS = {128 + own.value: own.name for own in signal.Signals}
+
+
+def summary(text: str) -> Html:
+    """A long one has a row for each sentence, with what stands before its colon as the row's name."""
+    if len(text) <= LONGEST_SUMMARY:
+        return tag("p", text)
+    sentences = (re.fullmatch(r"(?:([^:.]{1,40}): )?(.*)", own, re.DOTALL) for own in re.split(r"(?<=\.) ", text))
+    return tag("div", markup.grid(Table((), [found.groups() for found in sentences if found])), kind="summary")
+
+
+def ending() -> list[object]:
+    status, peak_mib = ui.ask(one_run.ending, run_id)
+    said = f"Exit status {status}" + (f" ({SIGNALS[status]})" if status in SIGNALS else "")
+    tone = "no_change" if status == 0 or explanation.outcome != "failed" else "failed"
+    return [None if status is None else markup.badge(tone, said), peak_mib and f"at most {peak_mib:,.0f} MiB"]
 
 
 def card(point: Point, *, is_root: bool = False) -> Html:
@@ -41,11 +62,14 @@ def folded(points: list[Point], noun: str) -> None:
 def findings() -> None:
     if explanation.root_cause:
         markup.show(card(explanation.root_cause, is_root=True))
+    if explanation.may_be_cured:
+        cure.show(run_id, str(explanation.name))
     if last := explanation.last_line:
         quote = log.listing(run_id, [(last.line_no, last.text)], wraps=True)
         markup.show(tag("div", tag("p", tag("b", "Its last line")), quote, kind="card"))
     for severity, noun in (("failure", "other failure"), ("warning", "warning"), ("note", "note")):
-        folded([point for point in explanation.findings if point.severity == severity], noun)
+        points = [point for point in explanation.findings if point.severity == severity]
+        folded(points[::-1] if explanation.traffic else points, noun)  # a server's newest first
 
 
 ui.needs_runs()
@@ -60,10 +84,12 @@ markup.show(
         explanation.model if str(explanation.name) not in str(explanation.model) else None,
         explanation.gpu,
         tables.written(explanation.started_at),
+        *ending(),
+        explanation.parent_run_id and link("Its host", url.of_run(explanation.parent_run_id)),
         link("Compare", url.to("compare", a=run_id)),
         link("Replay", url.to("replay", id=run_id)),
     ),
-    tag("p", explanation.summary, kind="summary"),
+    summary(explanation.summary),
 )
 
 drawn = families.panels(explanation.kind, run_id)
@@ -78,9 +104,12 @@ else:
     if drawn:
         drawn.pop(0).show()
 panels.show(drawn)
+if losses := ui.ask(losses_of, run_id):
+    st.subheader("What was lost")
+    markup.show(costs.lost(losses))
 if explanation.traffic:
     with st.expander("The requests in figures"):
-        st.code("\n".join(lines([traffic_summary.section(explanation.traffic)])), language=None)
+        markup.show(markup.laid_out(traffic_summary.parts(explanation.traffic)))
 
 if len(checks := ui.ask(figures.checks, run_id)):
     wrong = (checks["verdict"] == "mismatch").sum()

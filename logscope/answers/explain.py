@@ -120,6 +120,12 @@ class Explanation(Worded):
         return [point for point in (self.root_cause, *self.findings) if point and point.severity != "note"]
 
     @property
+    def may_be_cured(self) -> bool:
+        """Whether `replay --try-fix` can search for a cure of its root cause."""
+        cause, curable = self.root_cause, FAMILY_OF[self.kind].curable
+        return bool(cause and curable and self.model and (cause.kind in curable or cause.fix))
+
+    @property
     def status(self) -> str:
         if any(point.kind == "never_ready" for point in self.findings):
             return "never ready"
@@ -158,7 +164,7 @@ class Explanation(Worded):
             rest = [*self._course(), *rest]
         if left := len(self.findings) + bool(self.root_cause) - len(shown):
             rest.append(Text(f"--all shows {counted(left, 'more finding')}."))
-        if has_failed and self.root_cause and self.model and self.root_cause.kind in FAMILY_OF[self.kind].curable:
+        if has_failed and self.may_be_cured:
             rest.append(Text(f"logscope replay {shlex.quote(run)} --try-fix", "To search for a cure", wraps=False))
         yield from [GAP, *rest] if shown and rest else rest
 

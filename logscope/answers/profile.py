@@ -34,6 +34,10 @@ _PARTS = """(
     SELECT run_id, name, coalesce(duration_s, least_s) AS seconds, (duration_s IS NULL)::INT AS untimed, 1 AS parts
     FROM stages UNION ALL SELECT run_id, name, seconds, untimed, occurrences FROM time_spent
 ) JOIN chosen USING (run_id)"""
+# Gives each of the runs in `chosen` its `seconds`, `untimed` and `lost`.
+JOIN_TIMES = f"""LEFT JOIN (
+    SELECT run_id, sum(seconds) AS seconds, sum(untimed) AS untimed FROM {_PARTS} GROUP BY 1
+) USING (run_id) LEFT JOIN (SELECT run_id, sum(seconds) AS lost FROM losses GROUP BY 1) USING (run_id)"""
 
 
 @dataclass(frozen=True)
@@ -218,21 +222,22 @@ def profile(
             rates=_rates(reader),
             remarks=list(_remarks(reader, {row[0] for row in totals})),
             by=by,
-            groups=_groups(reader, by) if by else [],
+            groups=_groups(reader, "model_name" if by == "model" else by) if by else [],
         )
         if by == "gpu":
             _add_curves(reader, found.groups, latency_s)
     return found
 
 
+def losses_of(reader: Reader, run_id: str) -> list[Lost]:
+    with reader.joined_by({"chosen": reader.select("SELECT ? AS run_id", [run_id])}):
+        return _losses(reader)[0]
+
+
 def _groups(reader: Reader, key: str) -> list[Group]:
     query = f"""SELECT {key}, count(*), coalesce(sum(seconds), 0), coalesce(sum(lost), 0), coalesce(sum(untimed), 0),
             sum(seconds * gpus) / 3600
-        FROM chosen JOIN run_setups USING (run_id) LEFT JOIN ({_JOBS}) USING (run_id)
-        LEFT JOIN (
-            SELECT run_id, sum(seconds) AS seconds, sum(untimed) AS untimed FROM {_PARTS} GROUP BY 1
-        ) USING (run_id)
-        LEFT JOIN (SELECT run_id, sum(seconds) AS lost FROM losses GROUP BY 1) USING (run_id)
+        FROM chosen JOIN run_setups USING (run_id) LEFT JOIN ({_JOBS}) USING (run_id) {JOIN_TIMES}
         GROUP BY 1 ORDER BY 3 DESC, 1"""
     return [Group(*row) for row in reader.tuples(query)]
 

@@ -1,14 +1,20 @@
 """A server's traffic in words."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from logscope.answers.parts import Section, Text
+from logscope.answers.parts import Section, Table, Text
 from logscope.answers.traffic import Reason, Slow, Step, Traffic
 from logscope.diagnose.findings import counted
 
 _LONGEST_REASON = 90
 _LEAST_FOR_SPREAD = 3
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+@dataclass(frozen=True)
+class _Columns(Table):
+    left: Sequence[int] = ()  # the others are aligned to the right
 
 
 def headline(traffic: Traffic) -> str:
@@ -35,26 +41,29 @@ def span(ms: float | None) -> str:
 
 def section(traffic: Traffic) -> Section:
     """What follows the headline."""
-    return Section("Requests", list(_parts(traffic)))
+    laid_out = (_aligned(part) if isinstance(part, _Columns) else [part] for part in parts(traffic))
+    return Section("Requests", [line for lines in laid_out for line in lines])
 
 
-def _parts(traffic: Traffic) -> Iterator[Text]:
-    yield from _table([_reason(reason) for reason in traffic.reasons], left=(1, 2, 3))
+def parts(traffic: Traffic) -> Iterator[Text | _Columns]:
+    if traffic.reasons:
+        yield _Columns((), [_reason(reason) for reason in traffic.reasons], left=(1, 2, 3))
     if traffic.outcomes["ok"] >= _LEAST_FOR_SPREAD:
         total = "total" if traffic.total_has_wait else "total, wait aside"
         spreads = (("wait", traffic.wait), ("prompt", traffic.prompt), (total, traffic.total))
         rows = [(name, span(s.p50_ms), span(s.p95_ms), span(s.max_ms)) for name, s in spreads if s]
-        yield from _table([("", "p50", "p95", "slowest"), *rows] if rows else [], left=(0,))
+        if rows:
+            yield _Columns(("", "p50", "p95", "slowest"), rows, left=(0,))
     if rates := list(_rates(traffic)):
         yield Text(" ".join(rates))
     if traffic.requests >= _LEAST_FOR_SPREAD and traffic.slowest:
         yield Text("Slowest:")
-        yield from _table([_slow(request) for request in traffic.slowest], left=(1, 2))
+        yield _Columns((), [_slow(request) for request in traffic.slowest], left=(1, 2))
     if len(traffic.steps) > 1:
         step_s = traffic.steps[0].step_s
         size, unit = next(pair for pair in _UNITS if step_s >= pair[0])
         yield Text(f"Every {step_s / size:,.0f} {unit}:")
-        yield from _steps(traffic)
+        yield _steps(traffic)
     if traffic.not_shown:
         yield Text(f"The log does not show {'; nor '.join(traffic.not_shown)}.")
 
@@ -95,10 +104,11 @@ def _slow(request: Slow) -> tuple[str, ...]:
     return span(request.total_ms), place, ", ".join(details) + (f": {request.reason}" if request.reason else "")
 
 
-def _steps(traffic: Traffic) -> Iterator[Text]:
+def _steps(traffic: Traffic) -> _Columns:
     header = ("from", "requests", "not ok", "wait p95", "prompt p95", "total p50", "p95", "tokens/s", "cached", "full")
     columns = zip(header, *map(_step, traffic.steps), strict=True)
-    return _table(list(zip(*(column for column in columns if any(column[1:])), strict=True)), left=())
+    titles, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
+    return _Columns(titles, rows)
 
 
 def _step(step: Step) -> tuple[str, ...]:
@@ -115,7 +125,8 @@ def _step(step: Step) -> tuple[str, ...]:
     )
 
 
-def _table(rows: Sequence[Sequence[str]], left: Sequence[int]) -> Iterator[Text]:
+def _aligned(table: _Columns) -> Iterator[Text]:
+    rows, left = [[str(cell) for cell in row] for row in (table.header, *table.rows) if row], table.left
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(widths[n]) if n in left else cell.rjust(widths[n]) for n, cell in enumerate(row))

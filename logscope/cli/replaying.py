@@ -1,7 +1,6 @@
 """Commands that run logged work again."""
 
 import json
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -111,11 +110,9 @@ def tune(
     form: Text = "text",
 ) -> None:
     """Find the settings or the build that do a llama.cpp run's work faster."""
-    values: dict[str, list[str]] = {}
-    for key, listed in _pairs(tries, "--try"):
-        if re.search(r",0\d", listed):
-            raise typer.BadParameter(f"commas part the values, so write {listed} without one", param_hint="--try")
-        values.setdefault(key, []).extend(listed.split(","))
+    from logscope.replay.tune import values_to_try
+
+    values = values_to_try(tries or ())
     options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
     with output.step_progress() as progress:
         result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, load=load, progress=progress, **options)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from logscope.batch import Options
-from logscope.errors import LogscopeError
+from logscope.errors import LogscopeError, how_to_install
 from logscope.families import TABLES
 from logscope.ingest import local
 from logscope.ingest.load import Loader, Target
@@ -39,7 +39,7 @@ def ingest(
     try:
         from distributed import Client, KilledWorker, as_completed
     except ImportError as error:
-        raise LogscopeError('--cluster needs Dask; in the checkout, run: pip install ".[cluster]"') from error
+        raise LogscopeError(f"--cluster needs Dask; {how_to_install('cluster')}") from error
     if pipes := [file.label for file in found if file.stamp is None]:
         raise LogscopeError(f"{pipes[0]}: workers cannot read a pipe; give files that they can all reach")
     try:

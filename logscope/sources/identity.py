@@ -36,7 +36,7 @@ class Piece:
     @property
     def is_passing(self) -> bool:
         """A pipe or an archive's member cannot be opened again, so it must be stored while it is open."""
-        return self.member.in_archive or self.file.stamp is None
+        return self.member.in_archive or (self.file.stamp is None and self.file.data is None)
 
     def opened(self) -> AbstractContextManager[IO[bytes]]:
         if self.content.whole is not None:
@@ -141,7 +141,8 @@ def _stored_parts(piece: Piece, history: Sequence[Source]) -> Iterator[tuple[Sou
             is_here = part.path == piece.label
             if not piece.content.starts_with(part.size_bytes, part.sha256) or not (is_here or part.size_bytes):
                 continue
-            if piece.is_passing:  # nothing renames these, and only a member of an archive on disk can grow
+            if piece.member.in_archive or piece.file.stamp is None:
+                # Nothing renames these, and only a member of an archive on disk can grow.
                 may_grow = piece.file.stamp is not None and known.source_id in current
                 may_be = is_here and (part.size_bytes == piece.content.size or may_grow)
             else:

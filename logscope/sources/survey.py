@@ -53,7 +53,8 @@ class Survey:
             else:
                 changed.append(file)
         pieces = self._pieces(changed, [])
-        if history and not all(p.file.handle or identity.is_where_it_was(p, history.of(p.label)) for p in pieces):
+        on_disk = (piece for piece in pieces if piece.file.handle is None and piece.file.data is None)
+        if history and not all(identity.is_where_it_was(piece, history.of(piece.label)) for piece in on_disk):
             pieces = self._with_siblings(name, pieces)
         self._store_changed(name, pieces)
         del self.histories[name]  # a name comes once, and a fleet has very many

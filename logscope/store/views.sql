@@ -61,8 +61,11 @@ GROUP BY s.name;
 --   model: Repository or model file.
 --   gpu: The GPU's name, or several.
 --   build: The engine's commit, build number or version.
+--   model_name: The model without the folder or repository that it was loaded from.
 CREATE VIEW run_setups AS
-SELECT run_id, model, gpu, build FROM runs LEFT JOIN ({setups}) USING (run_id);
+SELECT run_id, model, gpu, build,
+    if(contains(model, name) AND regexp_matches(model, '[/\\]'), name, model) AS model_name
+FROM runs LEFT JOIN ({setups}) USING (run_id);
 
 -- One row per stall that is usual for its model: of five or more runs with a progress bar, four in five stall at that place.
 --   run_id: The run.

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from logscope.errors import LogscopeError
+from logscope.errors import LogscopeError, how_to_install
 from logscope.replay.engine import Budget, Engine
 from logscope.replay.llamacpp import evidence, logged, models, plan
 from logscope.replay.llamacpp.plans import LlamaPlan, Measured
@@ -18,7 +18,7 @@ def _plan(run: logged.Logged, request: Request) -> LlamaPlan:
     if not find_spec("llama_cpp"):
         raise LogscopeError(
             "replay needs an engine: name the folder of your llama.cpp programs with --llama-cpp or "
-            '$LOGSCOPE_LLAMA_CPP, or put them on PATH; or, in the checkout, run: pip install ".[replay]"'
+            f"$LOGSCOPE_LLAMA_CPP, or put them on PATH; or, {how_to_install('replay')}"
         )
     return plan.make(run, request, models.inspect)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from logscope.batch import Chunk, Options, ParserState, parse
-from logscope.errors import LogscopeError
+from logscope.errors import PIP, LogscopeError
 from logscope.families.llamacpp.tables import BenchResult, LlamaBuffer, LlamaConfig, LlamaMetadata, Timing
 from logscope.replay.engine import Budget
 from logscope.replay.llamacpp.hardware import Hardware
@@ -20,7 +20,7 @@ from logscope.tables.core import Finding, Source
 from logscope.tables.define import TABLE_OF, convert
 
 WORKER = Path(__file__).with_name("worker.py")
-CUDA_FIX = 'CMAKE_ARGS="-DGGML_CUDA=on" pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python'
+CUDA_FIX = f'CMAKE_ARGS="-DGGML_CUDA=on" {PIP} install --force-reinstall --no-deps --no-cache-dir llama-cpp-python'
 BUILD_FIX = "cmake -B build -DGGML_CUDA=ON && cmake --build build"
 _INSPECT_S = 60
 _QUANTISATION = re.compile(

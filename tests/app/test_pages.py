@@ -1,6 +1,7 @@
 """The pages without a browser."""
 
 import html
+import json
 import re
 import socket
 import sys
@@ -67,7 +68,7 @@ def test_every_page_with_no_runs_and_with_all(db, samples, show, page):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        (FAILED, ["Stages and steps", "Stress check", "Latency curve", "Progress", "Log"]),
+        (FAILED, ["Stages and steps", "Stress check", "Latency curve", "Progress", "What was lost", "Log"]),
         ("b9222-bench.md", ["Bench results", "Bench rows", "Log"]),
         ("b9222-cli-oom.log", ["Memory by device", "Log"]),
         ("b9222-cli-missing-model.log", ["Log"]),
@@ -107,13 +108,13 @@ def test_the_overview_leads_with_the_digest_and_keeps_a_stage_that_always_fails(
     for number, (day, lines, gpu) in enumerate([(1, well, "A"), (2, well, "A"), (5, (*well, *broken), "B")]):
         db.ingest_bytes(f"{number}.log", submission(number, day, *lines, gpu=gpu))
     app = show(db, "overview")
-    assert headings(app)[:3] == ["What changed", "All runs", "Stages"]
+    assert headings(app)[:3] == ["What changed", "Where the time went", "What was lost"]
     assert "New failure" in texts(app)
     assert "Broken 1 1 (100%) 0 no duration logged Fine 3 0 (0%) 3 2.00 2.00" in texts(app)
     on_one_gpu = show(db, "overview", gpu="A")
     assert "Broken 1 1" not in texts(on_one_gpu)
     (changes,) = (element.proto.body for element in on_one_gpu.get("html") if "New failure" in element.proto.body)
-    assert 'gpu=A">All runs' in changes
+    assert "All runs" in changes and "gpu=" not in changes
 
 
 def test_a_group_does_not_pass_one_members_figures_off_as_its_own(db, show):
@@ -240,7 +241,7 @@ def test_a_replay_is_named_by_its_run_and_stage(db, show, write):
     db.replay(run_id, config=bound)
     said = texts(show(db, "replay", id=run_id))
     assert "example-chat_10001_v18, OfflineFamilyFriendlyScorer: not reproduced" in said
-    assert "example-chat_10001_v18 a.txt OfflineFamilyFriendlyScorer not reproduced" in said
+    assert "example-chat_10001_v18 a.txt replay OfflineFamilyFriendlyScorer not reproduced" in said
 
 
 @pytest.mark.parametrize(
@@ -253,7 +254,8 @@ def test_a_replay_is_named_by_its_run_and_stage(db, show, write):
     ],
 )
 def test_a_title_claims_a_cure_only_for_a_failure_that_came_back(had_failed, verdict, after_fix, ending):
-    replay = {"had_failed": had_failed, "verdict": verdict, "verdict_after_fix": after_fix}
+    result = json.dumps({"verdict": verdict, "after_fix": {"verdict": after_fix}})
+    replay = {"kind": "replay", "had_failed": had_failed, "differs_by": None, "result": result}
     assert replay_results.title(replay).endswith(f"; after the fix, {ending}")
 
 

@@ -12,7 +12,7 @@ class Added:
     """A run, or a file or archive member that has none."""
 
     file: str
-    result: str  # stored, duplicate, no run or refused
+    result: str  # stored, duplicate, joined, no run or refused
     why: str | None = None
     run_id: str | None = None
     run: str | None = None
@@ -35,7 +35,8 @@ def of_sources(reader: Reader, met: Sequence[str], earlier: Collection[str]) -> 
             GROUP BY place
         ), roots AS (SELECT run_id, scope FROM findings WHERE is_root)
         SELECT source_id, place > list_position($1, source_id), path, line_count, notice, same_bytes,
-            run_id IN (SELECT run_id FROM unique_runs), scope, run_id, name, outcome
+            (sha256, line_no) IN (SELECT (sha256, line_no) FROM unique_runs JOIN sources USING (source_id)),
+            scope, run_id, name, outcome
         FROM met JOIN sources USING (source_id) LEFT JOIN twins USING (place) LEFT JOIN runs USING (source_id)
         LEFT JOIN roots USING (run_id) ORDER BY place, line_no"""
     rows = []

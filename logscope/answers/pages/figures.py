@@ -60,9 +60,8 @@ loading = _of_run(r"""WITH frames AS (
 http_calls = _of_run("""SELECT method, path, status, count(*) AS calls, median(duration_ms) AS median_ms
     FROM http_requests WHERE run_id = ? GROUP BY ALL ORDER BY calls DESC""")
 
-stress = _of_run("""SELECT 'Round ' || round AS round,
-    row_number() OVER (PARTITION BY round ORDER BY line_no) AS request, latency_s, line_no
-    FROM stress_requests WHERE run_id = ?""")
+stress = _of_run("""SELECT row_number() OVER (ORDER BY line_no) AS request, round,
+    if(ok, 'ok', 'failed') AS outcome, latency_s, line_no FROM stress_requests WHERE run_id = ?""")
 
 latency_curve = _of_run("""UNPIVOT (
         SELECT batch_size, latency_mean_s AS Mean, latency_p50_s AS Median, latency_p90_s AS "90th percentile"
@@ -81,15 +80,17 @@ timed_requests = _of_run("""SELECT eval_tokens_per_s, line_no,
         coalesce(context_tokens, coalesce(cached_tokens, 0) + prompt_tokens + eval_tokens) AS depth
     FROM timings WHERE run_id = ? ORDER BY line_no""")
 
-# Each row is named by the settings that the run sweeps, or else by its model.
+# Each row is named by the settings that the run sweeps, or else by its model. Models of one type differ in their files.
 bench = _of_run("""WITH pairs AS (
         SELECT line_no, e.key, e.value ->> '$' AS value FROM bench_results, json_each(settings) e WHERE run_id = $1
         AND e.key NOT IN ('test_time', 'n_prompt', 'n_gen', 'n_depth', 'size', 'params', 'model_size',
             'model_n_params', 'model_filename')
+        UNION ALL
+        SELECT line_no, 'file', coalesce(settings ->> 'model_filename', settings ->> 'size') AS file
+        FROM bench_results WHERE run_id = $1 QUALIFY count(DISTINCT file) OVER (PARTITION BY model) > 1
     ), swept AS (
         SELECT line_no,
-            string_agg(CASE key WHEN 'model_type' THEN value ELSE key || ' ' || value END, ', ' ORDER BY key)
-                AS setting
+            string_agg(if(key IN ('model_type', 'file'), value, key || ' ' || value), ', ' ORDER BY key) AS setting
         FROM pairs
         WHERE key IN (SELECT key FROM pairs GROUP BY 1 HAVING count(DISTINCT value) > 1) GROUP BY 1
     )
@@ -104,6 +105,24 @@ batched_bench = _of_run("""SELECT pp AS prompt_length, tg AS generated, b AS seq
 quality = _of_run("""SELECT metric, value::VARCHAR AS value, error::VARCHAR AS error, line_no FROM quality_results
     WHERE run_id = ? ORDER BY line_no""")
 
+# A host's engines, each from its first line to its last. `start_s` is a line's number unless all have dates.
+engines = _of_run("""WITH lives AS (
+        SELECT run_id, min(line_no) AS first_line, max(line_no) AS last_line,
+            epoch(min(logged_at)) AS first_s, epoch(max(logged_at)) AS last_s
+        FROM lines WHERE run_id IN (SELECT run_id FROM runs WHERE parent_run_id = $1) GROUP BY 1
+    )
+    SELECT run_id, coalesce(model, 'an unnamed model') AS name, outcome AS state,
+        bool_and(first_s IS NOT NULL) OVER () AS is_dated,
+        if(is_dated, first_s - min(first_s) OVER (), first_line) AS start_s,
+        if(is_dated, last_s - first_s, last_line - first_line) AS duration_s,
+        concat_ws(', ', outcome, if(is_dated, format('{:,.0f} s', duration_s), NULL)) AS caption
+    FROM runs JOIN lives USING (run_id) ORDER BY first_line""")
+
+captured_memory = _of_run("""UNPIVOT (
+        SELECT logged_at, rss_mib AS Resident, gpu_mib AS GPU FROM memory_samples WHERE run_id = $1
+    ) ON Resident, GPU INTO NAME memory VALUE size_mib""")
+
+captured_facts = _of_run("SELECT replace(name, '_', ' ') AS fact, value FROM captured_facts WHERE run_id = ?")
 
 load_tests = _of_run("SELECT * EXCLUDE (run_id, line_no), line_no FROM load_tests WHERE run_id = ? ORDER BY line_no")
 

@@ -1,15 +1,17 @@
 """Questions about many runs. A submission id, or a copy of the same bytes, counts once."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from logscope.answers import profile
 from logscope.store.reader import Reader
 from logscope.store.schema import IS_COUNTED
 
 OUTCOMES = ("failed", "incomplete", "succeeded")
 _MOST_PERIODS = 62
+_LEAST_TO_TRIM = 10
 # Each unit's length in days, and how a period of it is written.
 _UNITS = {
     "hour": (1 / 24, "%Y-%m-%d %H:00"),
@@ -20,9 +22,10 @@ _UNITS = {
     "century": (36500, "%Y"),
 }
 _CHOSEN = """WITH chosen AS (
-    SELECT u.*, gpu FROM unique_runs u JOIN run_setups USING (run_id)
+    SELECT u.* REPLACE (model_name AS model), gpu FROM unique_runs u JOIN run_setups USING (run_id)
     WHERE kind = coalesce($1, kind) AND outcome = coalesce($2, outcome)
-        AND ($3::VARCHAR IS NULL OR u.model = $3 OR run_id IN (SELECT run_id FROM bench_results WHERE model = $3))
+        AND ($3::VARCHAR IS NULL OR $3 IN (u.model, model_name)
+            OR run_id IN (SELECT run_id FROM bench_results WHERE model = $3))
         AND ($4::VARCHAR IS NULL OR gpu = $4)
         AND ($5::DATE IS NULL OR started_at >= $5) AND ($6::DATE IS NULL OR started_at::DATE <= $6)
 )"""
@@ -40,7 +43,7 @@ class Filters(NamedTuple):
 
 
 class Periods(NamedTuple):
-    """Every hour, day, week, month or year from the first dated run to the last, also those with no run."""
+    """Every hour, day, week, month or year up to the last dated run's, also those with no run."""
 
     unit: str
     starts: tuple[datetime, ...]
@@ -59,7 +62,7 @@ class Totals(NamedTuple):
     runs: int
     failed: int
     incomplete: int
-    dated: int
+    in_trends: int
     periods: Periods
 
 
@@ -69,22 +72,61 @@ def has_runs(reader: Reader) -> bool:
 
 def setups(reader: Reader) -> tuple[list[str], list[str]]:
     """All models and all GPUs, the commonest first."""
-    frame = reader.select("SELECT model, gpu FROM run_setups ORDER BY ALL")
+    frame = reader.select("SELECT model_name, gpu FROM run_setups ORDER BY ALL")
     models, gpus = (column.drop_nulls().value_counts(sort=True)[column.name].to_list() for column in frame)
     return models, gpus
 
 
+def newest_day(reader: Reader) -> date | None:
+    day: date | None = reader.select("SELECT max(started_at)::DATE FROM runs").item()
+    return day
+
+
 def totals(reader: Reader, filters: Filters) -> Totals:
-    query = f"""{_CHOSEN} SELECT count(*), count(*) FILTER (outcome = 'failed'),
-        count(*) FILTER (outcome = 'incomplete'), count(started_at), min(started_at), max(started_at) FROM chosen"""
-    ((runs, failed, incomplete, dated, first, last),) = reader.tuples(query, filters)
-    if not dated:
-        return Totals(runs, failed, incomplete, dated, Periods("day", ()))
+    found = reader.select(f"{_CHOSEN} SELECT outcome, started_at FROM chosen", filters)
+    runs, failed, incomplete = len(found), len(found.filter(outcome="failed")), len(found.filter(outcome="incomplete"))
+    dates = _without_stragglers(found["started_at"].drop_nulls().sort())
+    if dates.is_empty():
+        return Totals(runs, failed, incomplete, 0, Periods("day", ()))
+    first, last = dates[0], dates[-1]
     days = (last - first).total_seconds() / 86400
     unit = next((unit for unit, (length, _) in _UNITS.items() if days < length * _MOST_PERIODS), "century")
     query = f"FROM generate_series(date_trunc('{unit}', $1::TIMESTAMP)::TIMESTAMP, $2::TIMESTAMP, INTERVAL 1 {unit})"
     starts = tuple(start for (start,) in reader.tuples(query, [first, last]))
-    return Totals(runs, failed, incomplete, dated, Periods(unit, starts))
+    return Totals(runs, failed, incomplete, len(dates), Periods(unit, starts))
+
+
+def _without_stragglers(dates: pl.Series) -> pl.Series:
+    """A few runs from long before the others would squeeze all the others into one period."""
+    if len(dates) < _LEAST_TO_TRIM:
+        return dates
+    bulk = dates[len(dates) // 4]
+    return dates.filter(bulk - dates <= max(2 * (dates[-1] - bulk), timedelta(days=1)))
+
+
+def tallies(reader: Reader, filters: Filters) -> pl.DataFrame:
+    """What each run adds to the Overview's large figures."""
+    query = f"""{_CHOSEN} SELECT started_at, 1 AS runs, (outcome = 'failed')::INT AS failed,
+            (run_id IN (SELECT run_id FROM never_ready))::INT AS never_ready, seconds, lost
+        FROM chosen {profile.JOIN_TIMES}"""
+    return reader.select(query, filters)
+
+
+def time_spent(reader: Reader, filters: Filters) -> profile.Profile:
+    return profile.profile(reader, f"{_CHOSEN} FROM chosen", list(filters))
+
+
+def throughputs(reader: Reader, filters: Filters) -> pl.DataFrame:
+    """As `gpu_throughput`, but only as far as half of a GPU's curves reach. The commonest size is first."""
+    query = f"""{_CHOSEN}, curves AS (
+            SELECT s.*, unnest(range(ceil(10 * least(from_s, 60))::INT, ceil(10 * least(to_s, 60))::INT)) / 10 AS at_s
+            FROM latency_segments s SEMI JOIN chosen USING (run_id)
+        )
+        SELECT coalesce(gpu, 'not logged') AS gpu, coalesce(size, 'not logged') AS size, at_s AS latency_s,
+            median(throughput + slope * (at_s - from_s)) AS throughput, count(*) AS curves
+        FROM curves GROUP BY curves.gpu, curves.size, at_s
+        QUALIFY 2 * count(*) >= max(count(*)) OVER (PARTITION BY curves.gpu, curves.size)"""
+    return reader.select(query, filters).sort(-pl.col("curves").sum().over("size"), "size", "gpu", "latency_s")
 
 
 def _period(periods: Periods) -> str:
@@ -114,7 +156,7 @@ def stages(reader: Reader, filters: Filters, periods: Periods) -> pl.DataFrame:
 def speeds(reader: Reader, filters: Filters) -> pl.DataFrame:
     """The fastest first."""
     query = f"""{_CHOSEN}
-        SELECT concat_ws(' · ', coalesce(s.model, 'unnamed model'), 'build ' || build, device) AS setup,
+        SELECT concat_ws(' · ', coalesce(s.model, 'unnamed model'), model_file, 'build ' || build, device) AS setup,
             any_value(s.model) AS model, median(eval_tokens_per_s) AS eval_tokens_per_s
         FROM speeds s SEMI JOIN chosen USING (run_id) WHERE $3 IS NULL OR s.model = $3
         GROUP BY 1 HAVING count(eval_tokens_per_s) > 0 ORDER BY 3 DESC, 1"""

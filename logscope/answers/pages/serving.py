@@ -9,6 +9,7 @@ import polars as pl
 from logscope.answers.traffic import OUTCOMES
 from logscope.store.reader import Reader
 
+_MOST_STRETCHES = 500
 _BY_LINE = "Line of the log (it gives no time for these)"
 
 
@@ -21,7 +22,7 @@ def requests(reader: Reader, run_id: str) -> Requests:
     """Placed by date, else by the run's clock, else by line. An unfinished request runs to the end of the last."""
     query = """SELECT row_number() OVER (ORDER BY from_s, line_no) AS request, * FROM (
             SELECT outcome, status, error, slot, started_at, total_ms / 1000 AS latency_s, queue_ms / 1000 AS queued_s,
-                input_tokens, output_tokens, line_no, end_line_no,
+                input_tokens, output_tokens, line_no, end_line_no, total_has_wait, full_ms,
                 coalesce(start_s, end_s - total_ms / 1000, end_s) AS from_s,
                 coalesce(end_s, start_s + total_ms / 1000) AS to_s
             FROM requests WHERE run_id = ?
@@ -32,7 +33,8 @@ def requests(reader: Reader, run_id: str) -> Requests:
     is_open = (pl.col("outcome") == "unfinished") & begin.is_not_null()
     end = pl.coalesce(pl.when(is_open).then(pl.coalesce(end, begin).max()), end, begin)
     served = pl.when(has_clock).then((begin + pl.col("queued_s")).clip(upper_bound=end)).fill_null(begin)
-    places = {"begin": begin, "served": served, "end": end}
+    full_s = pl.when(has_clock, pl.col("full_ms") > 0).then(pl.col("full_ms") / 1000)
+    places = {"begin": begin, "served": served, "end": end, "full_until": served + full_s}
     if dated := _dated_moment(reader, run_id, rows):
         date, seconds = dated
         places = {name: date + pl.duration(milliseconds=1000 * (place - seconds)) for name, place in places.items()}
@@ -87,6 +89,14 @@ def in_flight(rows: pl.DataFrame) -> pl.DataFrame:
     ended = lasting.select(place="end", change=pl.when(is_open).then(0).otherwise(-1))
     changes = pl.concat([begun, ended], how="vertical_relaxed").group_by("place").sum().sort("place")
     return changes.select("place", in_flight=pl.col("change").cum_sum())
+
+
+def saturated(rows: pl.DataFrame) -> pl.DataFrame:
+    """The stretches in which all slots were busy. Those too close for a chart to part them are one."""
+    spans = rows.select(begin="served", end="full_until").drop_nulls().sort("begin")
+    least_gap = (pl.col("end").max() - pl.col("begin").min()) / _MOST_STRETCHES
+    is_new = (pl.col("begin") - pl.col("end").shift() > least_gap).fill_null(True)
+    return spans.group_by(stretch=is_new.cum_sum()).agg(pl.min("begin"), pl.max("end")).drop("stretch").sort("begin")
 
 
 def load(reader: Reader, run_id: str) -> tuple[pl.DataFrame, str]:

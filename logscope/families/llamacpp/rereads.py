@@ -74,7 +74,9 @@ class Rereads:
     recent: deque[Prompt] = field(default_factory=lambda: deque(maxlen=16))  # the newest first
     streaks: list[Streak] = field(default_factory=lambda: [Streak(n + 1) for n in range(_MOST_CONVERSATIONS)])
 
-    def add(self, row: Request, ledger: Ledger, slots: int, shared: int | None = None, *, was_not_rewound: bool) -> None:
+    def add(
+        self, row: Request, ledger: Ledger, slots: int, shared: int | None = None, *, was_not_rewound: bool
+    ) -> None:
         """`shared` is how much of it the slot had read before, where the log says so."""
         if shared is not None:
             _lose_logged(ledger, row, shared - (0 if was_not_rewound else row.cached_tokens or shared))
