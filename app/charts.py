@@ -11,7 +11,7 @@ from logscope.app import markup
 from logscope.app.tables import label
 
 BLUE, ORANGE, RED, GREY, GREEN, PURPLE = "#3b82c4", "#e08a1e", "#d6453d", "#8a8f9c", "#2f9e74", "#9467bd"
-MOST_POINTS = 2000
+MOST_POINTS = 1000
 HEIGHT = 300
 _FEW_MARKS = 30
 _MOST_DOTS_ON_LINES = 60
@@ -77,8 +77,12 @@ def _marks(base: alt.Chart, rows: pl.DataFrame) -> alt.Chart:
 
 
 def _shade(spans: pl.DataFrame, axis: str) -> alt.Chart:
-    shade: alt.Chart = alt.Chart(spans).mark_rect(color=ORANGE, opacity=0.18)
-    return shade.encode(x=_x(spans, "begin", axis), x2="end")
+    shade: alt.Chart = alt.Chart(spans).mark_rect(color=ORANGE)
+    return shade.encode(
+        x=_x(spans, "begin", axis),
+        x2="end",
+        opacity=alt.Opacity("share:Q", scale=alt.Scale(domain=[0, 1], range=[0, 0.25]), legend=None),
+    )
 
 
 def points(
@@ -95,7 +99,7 @@ def points(
     x_title, y_title = titles or (label(x), label(y))
     has_failed = pl.col("outcome") == "failed" if series == "outcome" else False
     placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite() | has_failed)
-    rows, omitted = downsampling.thinned(placed.sort(x, maintain_order=True), [y], MOST_POINTS, within=series)
+    rows, omitted = downsampling.thinned(placed.sort(x, maintain_order=True), y, MOST_POINTS, within=series)
     lacking = len(frame) - len(placed)
     remarks = [f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None, omitted]
     y_axis = alt.Axis(tickMinStep=1) if frame.schema[y].is_integer() else alt.Axis()
@@ -111,14 +115,15 @@ def points(
         remarks.append(f"{unanswered:,} failed with no time logged, and lie on the top edge.")
     if busy is not None and len(busy):
         layers.insert(0, _shade(busy, x_title))
-        remarks.append("Shaded: all slots were busy, so new requests had to wait.")
+        paler = " It is paler where they were for only part of the time." * (busy["share"] < 0.9).any()
+        remarks.append(f"Shaded: all slots were busy, so a new request had to wait.{paler}")
     _show(alt.layer(*layers), *remarks, series=max(1, rows[series].n_unique()) if series else 1)
 
 
 def timeline(requests: pl.DataFrame, axis: str) -> None:
     """A bar for each request, a thin line while it waits, and a mark at its end, which shows also the briefest."""
     placed = requests.drop_nulls("begin").with_columns(span=(pl.col("end") - pl.col("begin")).cast(pl.Float64))
-    rows, omitted = downsampling.thinned(placed, ["span"], MOST_POINTS, within="outcome")
+    rows, omitted = downsampling.thinned(placed, "span", MOST_POINTS, within="outcome")
     lacking = len(requests) - len(placed)
     left_out = f"{lacking:,} of {len(requests):,} have no time in the log and no bar." if lacking else None
     only_ends = None if placed["span"].max() else "Each mark is an answer; the log does not say when its request began."
@@ -149,7 +154,7 @@ def loading_curve(frames: pl.DataFrame) -> None:
         .with_row_index("frame")
         .with_columns(is_stall=pl.col("stall").is_not_null(), turn=starts_again.cum_sum())
     )
-    rows, omitted = downsampling.thinned(marked, ["percent_done"], MOST_POINTS, within="is_stall")
+    rows, omitted = downsampling.thinned(marked, "percent_done", MOST_POINTS, within="is_stall")
     base = alt.Chart(rows).encode(
         x=alt.X("elapsed_s:Q", title="Elapsed (s)", scale=alt.Scale(zero=True)),
         y=alt.Y("percent_done:Q", title="Done (%)", scale=alt.Scale(domain=[0, 105], nice=False)),

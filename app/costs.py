@@ -1,6 +1,5 @@
 """What runs cost: the Overview's large figures, and a profile as charts."""
 
-from collections.abc import Callable
 from datetime import datetime
 
 import polars as pl
@@ -9,44 +8,52 @@ from logscope.answers.profile import Lost, Profile, took
 from logscope.app import bars, markup, tables, url
 from logscope.app.markup import Html, tag
 
-_MOST_STAGES = 8
+_MOST_STAGES, _MOST_REMEDIES = 8, 3
+_FIGURES = {
+    "runs": "Runs",
+    "failed": "Failed",
+    "never_ready": "Never came up",
+    "seconds": "Time spent",
+    "lost": "Time lost",
+}
 
 
 def _hours(seconds: float) -> str:
-    return f"{seconds / 3600:,.1f} h" if 7200 <= seconds < 360_000 else took(seconds) if seconds else "0 s"
+    return f"{seconds / 3600:,.1f} h" if 7200 <= seconds < 360_000 else took(seconds)
 
 
-_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
-    "runs": ("Runs", tables.written),
-    "failed": ("Failed", tables.written),
-    "never_ready": ("Never came up", tables.written),
-    "seconds": ("Time spent", _hours),
-    "lost": ("Time lost", _hours),
-}
+def _sum(runs: pl.DataFrame, column: str) -> tuple[float, str]:
+    """And in words. Time that no log gives is not zero."""
+    total = runs.select(pl.sum(column)).item()
+    if column not in ("seconds", "lost"):
+        return total, f"{total:,}"
+    return total, _hours(total) if total else "none" if runs["seconds"].sum() or runs.is_empty() else "unknown"
+
+
+def _against(now: pl.DataFrame, before: pl.DataFrame, column: str) -> Html:
+    (new, new_words), (old, old_words) = _sum(now, column), _sum(before, column)
+    tone = "no_change" if column in ("runs", "seconds") else "slower" if new > old else "faster"
+    change = None
+    if old and new != old and new_words != "unknown":
+        change = markup.badge(tone, f"{'▲' if new > old else '▼'} {abs(new / old - 1):.0%}")
+    return markup.row(f"Lately {new_words}, before {old_words}", change)
 
 
 def figures(shown: pl.DataFrame, of_any_date: pl.DataFrame, since: datetime | None, until: datetime | None) -> Html:
     """The sums of the runs that are `shown`. Under each, the time from `since` to `until` against as long before it."""
-    now = before = key = None
+    trends, key = {}, None
     if since and until:
-        age, length = until - pl.col("started_at"), until - since
-        now = of_any_date.filter(pl.col("started_at").is_between(since, until))
-        before = of_any_date.filter(pl.col("started_at") < since, age <= 2 * length)
+        start = pl.col("started_at")
+        now = of_any_date.filter(start.is_between(since, until))
+        before = of_any_date.filter(start < since, since - start <= until - since)
+        trends = {column: _against(now, before, column) for column in _FIGURES}
         dates = f"{tables.written(since)} to {tables.written(until)} UTC"
-        key = markup.aside(f"Under each figure: {dates}, against as long before. Time counts as far as it is logged.")
-
-    def tile(column: str, title: str, written: Callable[[float], str]) -> Html:
-        trend = None
-        if now is not None and before is not None:
-            new, old = (own.select(pl.sum(column)).item() for own in (now, before))
-            change = f"{'▲' if new > old else '▼'} {abs(new / old - 1):.0%}" if old and new != old else None
-            tone = None if column in ("runs", "seconds") else "slower" if new > old else "faster"
-            trend = markup.row(
-                f"{written(new)} against {written(old)}", change and markup.badge(tone or "no_change", change)
-            )
-        return tag("div", title, tag("strong", written(shown.select(pl.sum(column)).item())), trend, kind="card")
-
-    return tag("div", tag("div", *(tile(column, *shape) for column, shape in _FIGURES.items()), kind="tiles"), key)
+        key = markup.aside(f"Lately is {dates}, and before is as long a time. Time counts as far as it is logged.")
+    tiles = (
+        tag("div", title, tag("strong", _sum(shown, column)[1]), trends.get(column), kind="card")
+        for column, title in _FIGURES.items()
+    )
+    return tag("div", tag("div", *tiles, kind="tiles"), key)
 
 
 def _chart(rows: list[tuple[str, float, str, str | None]], title: str, state: str = "") -> Html:
@@ -68,7 +75,7 @@ def spent(profile: Profile) -> Html:
 
 
 def lost(losses: list[Lost]) -> Html:
-    """Each cause links to its dearest example. The dearest reason and its remedy stand below."""
+    """Each cause links to its dearest example. Below stand the reasons and remedies of the dearest."""
     rows: list[tuple[str, float, str, str | None]] = []
     remedies = []
     for loss in losses:
@@ -76,4 +83,4 @@ def lost(losses: list[Lost]) -> Html:
         example = url.of_run(why.example_run_id, why.example_line_no)
         rows.append((loss.title, loss.seconds, "about " * loss.is_estimate + _hours(loss.seconds), example))
         remedies.append(markup.aside(tag("b", f"{loss.title}: "), " ".join(filter(None, (why.reason, why.advice)))))
-    return tag("div", _chart(rows, "Lost time", "warning"), *remedies)
+    return tag("div", _chart(rows, "Lost time", "warning"), *remedies[:_MOST_REMEDIES])

@@ -25,7 +25,7 @@ class Panel:
 
     @property
     def has_data(self) -> bool:
-        return len(self.rows.drop_nulls(self.needs) if self.needs else self.rows) >= self.least_rows
+        return len(self.rows.select(self.needs).drop_nulls() if self.needs else self.rows) >= self.least_rows
 
     def show(self) -> None:
         with st.expander(self.title) if self.is_folded else st.container():

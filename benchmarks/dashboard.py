@@ -11,6 +11,7 @@ from playwright.sync_api import Page
 import logscope
 from benchmarks.ingest import SAMPLES
 from benchmarks.measure import heading, row
+from benchmarks.servers import write_log
 from tests.browser import dashboard, server
 
 PAGES = {
@@ -22,7 +23,7 @@ PAGES = {
     "SQL": "sql",
     "Add logs": "add",
 }
-ROUNDS = 5
+ROUNDS, REQUESTS = 5, 1_000_000
 # The page's heading is there, its script has ended, no placeholder is left, and every chart is drawn.
 _IS_READY = """heading => [...document.querySelectorAll('[data-test-script-state=notRunning] :is(h1, h3)')]
         .some(h => h.textContent === heading)
@@ -36,6 +37,12 @@ def ready_after(started: float, page: Page, title: str) -> float:
     if page.get_by_test_id("stException").count():
         sys.exit(f"{title} shows an exception")
     return seconds
+
+
+def from_menu(page: Page, title: str) -> float:
+    started = time.perf_counter()
+    page.get_by_test_id("stTopNavLink").filter(has_text=title).first.dispatch_event("click")
+    return ready_after(started, page, title)
 
 
 def one_round(page: Page, url: str, database: Path) -> list[float]:
@@ -53,10 +60,24 @@ def one_round(page: Page, url: str, database: Path) -> list[float]:
         taken.append(ready_after(started, page, title))
     for title in PAGES:
         database.touch()
-        started = time.perf_counter()
-        page.get_by_test_id("stTopNavLink").filter(has_text=title).first.dispatch_event("click")
-        taken.append(ready_after(started, page, title))
+        taken.append(from_menu(page, title))
     return taken
+
+
+def long_server(scratch: Path) -> None:
+    write_log(scratch / "server.log", REQUESTS)
+    logscope.open(database := scratch / "server.duckdb").ingest(scratch / "server.log")
+    taken = []
+    with dashboard(database) as (page, url):
+        for _ in range(ROUNDS + 1):
+            started = time.perf_counter()
+            page.goto(f"{url}/run", wait_until="commit")
+            by_url = ready_after(started, page, "Run")
+            from_menu(page, "Add logs")
+            taken.append((from_menu(page, "Run"), by_url))
+            page.goto("about:blank")
+    menu_s, url_s = map(median, zip(*taken[1:], strict=True))
+    row(f"Run, of {REQUESTS:,} requests", f"{menu_s:.2f} s", "", f"{url_s:.2f} s", "", f"{taken[0][1]:.2f} s")
 
 
 def main(logs: str) -> None:
@@ -73,6 +94,8 @@ def main(logs: str) -> None:
         places = (len(PAGES) + number, number)
         cells = (cell for n in places for cell in (f"{many[n]:.2f} s", f"{many[n] / few[n]:.2f}"))
         row(title, *cells, f"{rounds[0][0][number]:.2f} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        long_server(Path(scratch))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from playwright.sync_api import Browser, Page, sync_playwright
@@ -14,10 +14,10 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 
 @contextmanager
-def server(database: object) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
+def server(database: object, command: Sequence[str] = COMMAND) -> Iterator[tuple[subprocess.Popen[bytes], str]]:
     """Yields the app's process and address."""
     port = free_port()
-    process = subprocess.Popen([*COMMAND, "dashboard", "--db", str(database), "--port", str(port)])
+    process = subprocess.Popen([*command, "dashboard", "--db", str(database), "--port", str(port)])
     try:
         wait_until(lambda: is_listening(port))
         yield process, f"http://127.0.0.1:{port}"

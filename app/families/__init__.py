@@ -15,7 +15,8 @@ _SHARED = {"vllm": "serving", "sglang": "serving"}
 
 
 def _engines(rows: pl.DataFrame) -> Html:
-    title = "Seconds since the first began" if rows["is_dated"].all() else "Lines of the log, which has no dates"
+    unit = "seconds" if rows["is_dated"].all() else "lines, since the log has no dates"
+    title = f"From the first line about each engine to the last ({unit})"
     return bars.waterfall(rows, lambda row: url.of_run(row["run_id"]), title)
 
 

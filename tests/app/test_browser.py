@@ -20,6 +20,10 @@ def marked_line(page, number):
     return page.locator("#log tr.marked", has=page.get_by_role("link", name=str(number), exact=True)).first
 
 
+def counts(page, runs):
+    expect(page.locator(".tiles strong").first).to_have_text(str(runs))
+
+
 def has_colour(chart, colour, top):
     """In that share of its height."""
     picture = Image.open(io.BytesIO(chart.screenshot())).convert("RGB")
@@ -30,12 +34,13 @@ def has_colour(chart, colour, top):
 def test_filters_survive_a_reload_and_each_back_undoes_one_step(page, url, stored):
     page.goto(url)
     choose(page, "Kind", "pipeline")
-    sees(page, "1 failed (33.3%)")
+    counts(page, 3)
     choose(page, "GPU", "NVIDIA RTX A6000")
     is_at(page, "", kind="pipeline", gpu="NVIDIA RTX A6000")
     page.reload()
     expect(page.get_by_role("combobox", name="Kind")).to_have_value("pipeline")
-    follow(page, "All runs")
+    settled(page)
+    page.locator("#table-failures").get_by_role("link", name="All runs").click()
     ((group,),) = rows(stored, "SELECT fingerprint FROM failure_groups WHERE kind = 'stage_error'")
     is_at(page, "failures", group=group, kind="pipeline", gpu="NVIDIA RTX A6000")
     expect(sees(page, FAILED)).to_be_in_viewport()
@@ -50,9 +55,9 @@ def test_filters_survive_a_reload_and_each_back_undoes_one_step(page, url, store
     sees(page, "What changed")
     page.go_back()
     is_at(page, "", kind="pipeline")
-    sees(page, "1 failed (33.3%)")
+    counts(page, 3)
     page.go_back()
-    sees(page, f"{len(stored.runs())} runs")
+    counts(page, len(stored.runs()))
     expect(page.get_by_role("combobox", name="Kind")).to_have_value("")
 
 
@@ -109,7 +114,7 @@ def test_any_line_can_be_linked_and_a_hit_opens_in_its_context(page, url, stored
     follow(page, "Show line 209")
     is_at(page, "run", id=run_id, line=209)
     expect(marked_line(page, 209)).to_be_in_viewport()
-    expect(page.get_by_label("Search the log")).to_have_value("")
+    expect(page.get_by_role("textbox", name="Search the log")).to_have_value("")
     page.go_back()
     expect(page.locator("#log tr")).to_have_count(12)
     hit = page.locator("#log tr a").first.inner_text()
@@ -164,7 +169,7 @@ def test_a_query_is_in_the_url_and_no_result_breaks_the_page(page, url):
     assert download.value.path().read_text().split() == ["range", *"0123456"]
     page.go_back()
     sees(page, "EXPLAIN is not offered")
-    expect(page.get_by_label("Query")).to_have_value("EXPLAIN SELECT 1")
+    expect(page.get_by_role("textbox", name="Query")).to_have_value("EXPLAIN SELECT 1")
 
 
 def test_chart_labels_follow_a_switch_of_theme(page, url, stored):
@@ -195,18 +200,17 @@ def test_from_an_empty_database_to_uploads_and_fresh_data(page, db):
     with server(db.path) as (_, url):
         page.goto(url)
         paste(page, sample("b9222-cli-prompt-too-long.log"))
-        sees(page, "Root cause: context overflow")
+        sees(page, "Root cause: the context is too small")
         page.go_back()
-        is_at(page, "add")
-        menu(page, "Overview")
-        sees(page, "1 run")
+        is_at(page, "")
+        counts(page, 1)
         page.reload()
-        sees(page, "1 run")
+        counts(page, 1)
         expect(page.get_by_text("Page not found")).to_have_count(0)
         db.ingest(SAMPLES / "b5649-cli-ok.log")
-        sees(page, "2 runs")
+        counts(page, 2)
         menu(page, "Run")
-        sees(page, "Root cause: context overflow")
+        sees(page, "Root cause: the context is too small")
         db.ingest_bytes("newer.txt", sample(FAILED).encode())
         db.note(rows(db, "SELECT fingerprint FROM failure_groups WHERE kind = 'context_overflow'")[0][0], "Still read")
         sees(page, "Known: Still read")

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.steps import enter, follow, is_at, sees, settled
+from tests.app.steps import enter, follow, is_at, menu, sees, settled
 from tests.browser import server
 from tests.helpers import id_of, rows
 from tests.programs import program_folder
@@ -17,35 +17,53 @@ def start(page, what="replay"):
     page.get_by_role("button", name=f"Start the {what}").click()
 
 
-def test_a_replay_with_its_fix_and_the_way_to_it_from_another_run(page, url, stored):
+def test_one_button_finds_the_cure_and_another_run_leads_to_it(page, url, stored):
     failed = id_of(stored, "b9222-cli-prompt-too-long.log")
-    page.goto(f"{url}/replay?id={failed}&repeats=2")
-    page.get_by_text("Then apply the advice").click()
-    is_at(page, "replay", id=failed, repeats=2, try_fix=1)
-    start(page)
+    page.goto(f"{url}/run?id={failed}")
+    page.get_by_role("button", name="Search for a cure").click()
     expect(page.get_by_role("button", name="Cancel")).to_be_in_viewport()
     page.reload()
-    title = page.get_by_role("heading", name="smollm2-135m-Q4_K_M: reproduced; after the fix, the failure is gone")
-    expect(title).to_be_visible(timeout=200_000)
-    expect(page.get_by_role("spinbutton", name="Repeats")).to_have_value("2")
+    expect(page.locator("ol li").first).to_have_text("Tried n_ctx=1024: works", timeout=200_000)
+    expect(page.get_by_test_id("stCode")).to_contain_text("1024", timeout=200_000)
 
-    enter(page, "Find a run", "scorer failed")
-    sees(page, "Replays of other runs")
-    page.locator("#table-others").get_by_role("link").click()
-    expect(title).to_be_in_viewport()
-    settled(page)
+    page.goto(f"{url}/replay?id={id_of(stored, 'submission-scorer-failed.txt')}")
+    sees(page, "Results for other runs")
+    page.locator("#table-others td").get_by_role("link").click()
+    expect(page.get_by_role("heading", name="smollm2-135m-Q4_K_M: fixed with n_ctx = 1024")).to_be_in_viewport()
 
 
-def test_a_tuning_with_the_engine_of_ones_choice(page, url, stored):
+def test_a_tuning_outlasts_the_next_job_which_says_elsewhere_that_it_has_ended(page, url, stored):
     folder = program_folder("llama.cpp")
     page.goto(f"{url}/replay?id={id_of(stored, 'b9222-cli-ok.log')}&budget=15")
     page.get_by_text("Tune its settings").click()
+    enter(page, "Settings to try", "n_thread=1")
+    sees(page, "n_thread: no such setting")
+    expect(page.get_by_role("button", name="Start the")).to_have_count(0)
     enter(page, "Settings to try", "n_threads=1")
     enter(page, "Engines", str(folder))
     sees(page, f"with {folder}/llama-")
     start(page, "tuning")
-    expect(page.get_by_role("heading", name="Latest tuning")).to_be_visible(timeout=200_000)
-    sees(page, "n_threads = 1")
+    expect(page.locator("#table-own")).to_contain_text("tuning", timeout=200_000)
+    sees(page, "n_threads=1")
+
+    page.goto(f"{url}/replay?id={id_of(stored, 'b9222-cli-prompt-too-long.log')}&repeats=1&set=n_ctx%3D1024")
+    start(page)
+    sees(page, "s of at most")
+    menu(page, "SQL")
+    sees(page, "The replay of smollm2-135m-Q4_K_M has ended")
+    page.get_by_role("link", name="See the result").click()
+    sees(page, "not reproduced, with n_ctx=1024")
+    expect(page.locator("#table-others")).to_contain_text("tuning")
+    expect(page.get_by_text("has ended")).to_have_count(0)
+
+
+def test_a_bisection_is_drawn_across_its_builds(page, url, stored, tmp_path):
+    folders = [program_folder("llama.cpp", 5649), tmp_path, program_folder("llama.cpp")]
+    page.goto(f"{url}/replay?id={id_of(stored, 'b9222-cli-prompt-too-long.log')}&action=bisect")
+    sees(page, "twice or more")
+    enter(page, "Engines", ", ".join(map(str, folders)))
+    start(page, "bisection")
+    expect(page.locator(".strip .badge")).to_have_text(["fails", "untried", "fails"], timeout=200_000)
 
 
 def test_a_failed_submission_offers_the_stages_that_can_be_replayed(page, url, stored):

@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 from streamlit.testing.v1 import AppTest
@@ -12,10 +13,11 @@ from streamlit.testing.v1 import AppTest
 import logscope
 from logscope.answers.pages import one_run, serving
 from logscope.answers.pages.editor import EXAMPLES
-from logscope.app import families, replay_results
+from logscope.app import adding, families, replay_form, replay_results
 from logscope.app.serve import environment
 from logscope.store.reader import Reader, reading
-from tests.helpers import ROOT, id_of, sample
+from tests.helpers import ROOT, id_of, run_process, sample
+from tests.runs.logs import READY, ROUTER, instance
 
 PAGES = sorted(path.stem for path in (ROOT / "app/views").glob("[a-z]*.py"))
 FAILED = "submission-scorer-failed.txt"
@@ -232,7 +234,7 @@ def test_a_missing_package_is_named_before_start(samples, show, monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_cpp", None)
     monkeypatch.setenv("PATH", "")
     app = show(samples, "replay", id=id_of(samples, "b5649-cli-ok.log"), budget="77")
-    assert "This is needed first" in texts(app) and "pip install" in texts(app) and not app.button
+    assert "This is needed first" in texts(app) and f"{sys.executable} -m pip install" in texts(app) and not app.button
 
 
 def test_a_replay_is_named_by_its_run_and_stage(db, show, write):
@@ -276,3 +278,74 @@ def test_a_serving_engine_opens_on_its_load_with_each_engine_apart(db, show):
     with reading(db.path) as reader:
         samples, _ = serving.load(reader, run_id)
     assert samples.filter(series="running, engine 1")["value"].to_list() == [11, 12]
+
+
+def test_the_large_figures_stand_against_the_time_before(db, show):
+    well = ("Running pipeline stage Fine", "Pipeline stage Fine completed in 20.00s")
+    broken = (*well, "Running pipeline stage Broken", "clean up pipeline due to error=OSError('no space')")
+    for number, (day, lines) in enumerate([(1, well), (3, well), (4, broken), (5, broken), (5, broken), (6, well)]):
+        db.ingest_bytes(f"{number}.log", submission(number, day, *lines))
+    said = texts(show(db, "overview", to="2026-03-06", **{"from": "2026-03-05"}))
+    assert "Runs 3 Lately 3, before 2 ▲ 50% Failed 2 Lately 2, before 1 ▲ 100% Never came up 0" in said
+    assert "Time spent 60.0 s Lately 60.0 s, before 40.0 s ▲ 50% Time lost 40.0 s" in said
+    assert "Fine 60.0 s" in said and "Work thrown away" in said
+
+
+def test_a_time_without_the_wait_is_not_called_latency(samples, show):
+    in_slots = show(samples, "run", id=id_of(samples, "b9222-server-parallel.log"))
+    assert "Time in a slot; the wait for one is not logged" in headings(in_slots)
+    assert "Shaded: all slots were busy" in texts(in_slots) and "Latency" not in texts(in_slots)
+    assert "Latency of each request" in headings(show(samples, "run", id=id_of(samples, "ollama-0.24-traffic.log")))
+
+
+def test_a_stress_request_with_no_answer_is_drawn_as_a_failure(db, show):
+    timeout = "Received unhealthy response to inference request!"
+    log = re.sub("Received healthy response.*", timeout, sample(FAILED), count=2)
+    db.ingest_bytes("a.txt", log.encode())
+    assert "2 failed with no time logged, and lie on the top edge" in texts(show(db, "run"))
+
+
+def test_a_table_sorts_by_its_headings(samples, show):
+    said = texts(show(samples, "overview", stages_sort="-median_s", runs_sort="no such column"))
+    assert "Median (s) ▼" in said and re.search(r"Median by \w+ OfflineFamilyFriendlyScorer", said)
+    assert not re.search(
+        r"Median by \w+ OfflineFamilyFriendlyScorer", texts(show(samples, "overview", stages_sort="median_s"))
+    )
+
+
+def test_a_copy_and_rotated_files_that_are_dropped_together(db, monkeypatch):
+    monkeypatch.setenv("LOGSCOPE_DB", db.path)
+    db.ingest()
+    log = sample("b9222-cli-ok.log").encode()
+    assert [row.result for row in adding.store([("b.log", log), ("a.log", log), ("b.log", log)])] == [
+        "stored",
+        "duplicate",
+    ]
+    lines = sample("b9222-server-parallel.log").encode().splitlines(keepends=True)
+    rotated = [("server.log", b"".join(lines[-30:])), ("server.log.1", b"".join(lines[:-30]))]
+    assert [row.result for row in adding.store(rotated)] == ["stored", "joined"]
+    assert {row.result for row in adding.store(rotated)} == {"duplicate", "joined"}
+    assert db.sql("SELECT count(DISTINCT run_id), count(*) FROM requests").row(0) == (1, 6)
+
+
+def test_a_host_shows_its_engines_and_a_captured_run_its_memory_and_exit(db, show, tmp_path):
+    db.ingest_bytes("router.log", (ROUTER + instance("a", 4001, READY) + instance("b", 4002, READY)).encode())
+    host, engine = db.sql("SELECT parent_run_id, run_id FROM runs WHERE parent_run_id IS NOT NULL").row(0)
+    app = show(db, "run", id=host)
+    assert headings(app)[0] == "Engines" and any(f"id={engine}" in html.proto.body for html in app.get("html"))
+    crash = "import os, time; held = b'x' * 2**26; time.sleep(1.5); os.kill(os.getpid(), 11)"
+    run_process("run", "--db", db.path, "--log", tmp_path / "own.log", "--", sys.executable, "-c", crash)
+    app = show(db, "run", id=id_of(db, "own.log"))
+    assert "Memory" in headings(app) and "Exit status 139 (SIGSEGV)" in texts(app)
+
+
+def test_compare_of_a_failed_and_a_good_run_gives_the_cause(samples, show):
+    a, b = id_of(samples, "b9222-cli-ok.log"), id_of(samples, "b9222-cli-oom.log")
+    assert "A Succeeded B Failed Root cause of B:" in texts(show(samples, "compare", a=a, b=b))
+
+
+def test_the_replay_form_takes_a_home_folder_and_offers_only_stages_that_can_be_replayed(samples, show):
+    flags = replay_form.flags({"model": "~/m.gguf", "llama_cpp": "~/a, ~/b"})
+    assert flags == [f"--model={Path.home()}/m.gguf", *(f"--llama-cpp={Path.home()}/{name}" for name in "ab")]
+    stages = next(box for box in show(samples, "replay", id=id_of(samples, FAILED)).selectbox if "Stage" in box.label)
+    assert "StressChecker" in stages.options and "MKMLTemplater" not in stages.options

@@ -1,5 +1,6 @@
 """What the pages show, without Streamlit."""
 
+import json
 import re
 from datetime import date, datetime, timedelta
 from itertools import pairwise
@@ -121,15 +122,15 @@ def test_thinning_keeps_an_outlier_and_a_rare_outcome_wherever_they_are(place):
         latency=pl.when(pl.col("n") == place).then(95).otherwise(pl.col("n") % 7),
         has_failed=pl.col("n").is_in([3, 10, 17]),
     )
-    kept, caption = downsampling.thinned(rows, ["latency"], 200, within="has_failed")
+    kept, caption = downsampling.thinned(rows, "latency", 200, within="has_failed")
     assert (kept["latency"].max(), kept["has_failed"].sum()) == (95, 3) and kept["n"].is_sorted()
     assert len(kept) <= 200 and caption.startswith(f"{len(kept)} of 5,000")
-    assert downsampling.thinned(rows, ["latency"], 5000).caption is None
+    assert downsampling.thinned(rows, "latency", 5000).caption is None
 
 
 def test_thinning_says_how_many_of_each_outcome_there_are():
     rows = pl.DataFrame({"latency": range(1000), "outcome": ["ok"] * 990 + ["failed"] * 10})
-    assert downsampling.thinned(rows, ["latency"], 40, within="outcome").caption.endswith(
+    assert downsampling.thinned(rows, "latency", 40, within="outcome").caption.endswith(
         "(20 of 990 ok; 10 of 10 failed)."
     )
 
@@ -204,3 +205,50 @@ def test_requests_with_no_slot_do_not_hide_each_other():
     apart = serving.with_lanes(rows, by_outcome=True).sort("lane_order")
     assert apart["lane"].to_list() == ["Slot 3", "No slot", "No slot", "Failed"]
     assert serving.with_lanes(rows)["lane"].to_list() == ["No slot", "No slot (2)", "Slot 3", "No slot (2)"]
+
+
+def test_a_few_old_runs_do_not_squeeze_a_weeks_trend(db, write):
+    days = [f"2026-03-0{1 + n % 7}" for n in range(35)] + ["2024-01-05"] * 5
+    header = "submission_id: s_v{}\ntimestamp: {}T12:00:00+00:00\nRunning pipeline stage A\n"
+    db.ingest(write(header.format(n, day), f"{n}.log") for n, day in enumerate(days))
+    with reading(db.path) as reader:
+        totals = fleet.totals(reader, Filters())
+    assert (totals.runs, totals.in_trends, totals.periods.unit, len(totals.periods.starts)) == (40, 35, "day", 7)
+
+
+def test_one_model_under_three_paths_is_one_entry(db):
+    paths = ("Qwen/Qwen3-32B", "/models/Qwen3-32B/", "/hub/models--Qwen--Qwen3-32B/snapshots/abc123")
+    for number, path in enumerate(paths):
+        db.ingest_bytes(f"{number}.log", re.sub(r"[\w/]*Qwen3-32B", path, sample("vllm-server-traffic.log")).encode())
+    with reading(db.path) as reader:
+        assert fleet.setups(reader)[0] == ["Qwen3-32B"]
+        assert [fleet.totals(reader, Filters(model=model)).runs for model in ("Qwen3-32B", paths[1])] == [3, 1]
+    assert [(group.name, group.runs) for group in db.profile(by="model").groups] == [("Qwen3-32B", 3)]
+
+
+def test_two_model_files_of_one_type_stay_apart(db):
+    row = next(row for row in json.loads(sample("b9222-bench.json")) if row["n_gen"])
+    both = [row | {"model_filename": name, "avg_ts": speed} for name, speed in (("a.gguf", 10.0), ("b.gguf", 30.0))]
+    (run_id,) = db.ingest_bytes("bench.json", json.dumps(both, indent=2).encode())
+    with reading(db.path) as reader:
+        assert figures.bench(reader, run_id)["setting"].to_list() == ["a.gguf", "b.gguf"]
+        assert fleet.speeds(reader, Filters())["eval_tokens_per_s"].to_list() == [30, 10]
+
+
+def test_the_stretches_with_all_slots_busy():
+    rows = pl.DataFrame({"served": [0.0, 10, 500, 501, 990], "full_until": [5.0, None, 500.5, 502, 1000]})
+    assert serving.saturated(rows).rows() == [(0, 5, 1), (500, 502, 0.75), (990, 1000, 1)]
+
+
+def test_throughput_by_gpu_agrees_with_its_view(reader):
+    drawn = fleet.throughputs(reader, Filters())
+    view = reader.tuples("SELECT gpu, latency_s, throughput FROM gpu_throughput ORDER BY ALL")
+    assert sorted(drawn["gpu", "latency_s", "throughput"].rows()) == view != []
+
+
+@pytest.mark.heavy
+def test_replay_opens_on_a_run_that_can_be_replayed(db):
+    db.ingest(log for log in LOGS if log.name.startswith(("vllm", "submission", "b9222-cli-missing", "b9222-cli-ok")))
+    with reading(db.path) as reader:
+        first = next(iter(one_run.choices(reader, "", to_replay=True)[0]))
+    assert "not_replayable" not in db.plan(first)

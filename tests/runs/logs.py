@@ -8,6 +8,8 @@ READY = (
     + "0.01.100.000 I srv          main: model loaded\n"
 )
 STOPPING = "9.00.000.000 I srv    operator(): operator(): cleaning up before exit...\n"
+ROUTER = "0.00.010.000 I srv main: starting router server, no model will be loaded in this process\n"
+ROUTER += "0.00.020.000 I srv main: router server is listening on http://127.0.0.1:8080\n"
 
 
 def stamp(seconds):
@@ -40,3 +42,8 @@ def release(task, at=6, slot=0, tokens=27):
 def served(task, at, slot=0, ms=1000):
     end = at + ms / 1000
     return launch(task, at, slot) + timings(task, end, slot, ms) + release(task, end, slot)
+
+
+def instance(name, port, text):
+    spawn = f"0.01.000.000 I srv load: spawning server instance with name={name} on port {port}\n"
+    return spawn + "".join(f"[{port}] {line}" for line in text.replace("m.gguf", f"{name}.gguf").splitlines(True))

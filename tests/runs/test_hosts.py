@@ -3,15 +3,7 @@
 import json
 
 from tests.helpers import parsed, rows
-from tests.runs.logs import LOADING, READY, launch, served
-
-ROUTER = "0.00.010.000 I srv main: starting router server, no model will be loaded in this process\n"
-ROUTER += "0.00.020.000 I srv main: router server is listening on http://127.0.0.1:8080\n"
-
-
-def instance(name, port, text):
-    spawn = f"0.01.000.000 I srv load: spawning server instance with name={name} on port {port}\n"
-    return spawn + "".join(f"[{port}] {line}" for line in text.replace("m.gguf", f"{name}.gguf").splitlines(True))
+from tests.runs.logs import LOADING, READY, ROUTER, instance, launch, served
 
 
 def exited(name, status):

@@ -1,6 +1,6 @@
 """What a chart keeps of too many rows. The extremes always stay, and the caption says how many of how many."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import polars as pl
@@ -20,28 +20,31 @@ def extremes(rows: pl.DataFrame, by: str, most: int, within: str | None = None) 
     return _captioned(rows.filter(priority.rank("ordinal") <= most), rows, "the highest and the lowest")
 
 
-def thinned(rows: pl.DataFrame, values: Sequence[str], most: int, within: str | None = None) -> Kept:
-    """Of each stretch of neighbouring rows, those with the highest and lowest `values`.
+def thinned(rows: pl.DataFrame, value: str, most: int, within: str | None = None) -> Kept:
+    """Of each stretch of neighbouring rows, those with the highest and lowest `value`.
 
     Each value of the column `within` gets an equal share, so that a rare outcome is not lost among a common one.
     """
     if len(rows) <= most:
         return Kept(rows)
-    parts = rows.with_row_index("_place").partition_by(within) if within else [rows.with_row_index("_place")]
-    stretches = max(1, most // (2 * len(values) * len(parts)))
-    kept = []
-    for part in parts:
-        stretch = pl.int_range(pl.len()) * stretches // pl.len()
-        ranks = [
-            pl.col(value).fill_null(strategy="mean").fill_null(0).rank("ordinal").over(stretch) for value in values
-        ]
-        is_extreme = pl.any_horizontal((rank == 1) | (rank == pl.len().over(stretch)) for rank in ranks)
-        kept.append(part if len(part) <= most // len(parts) else part.filter(is_extreme))
+    figures = rows.select(figure=value, part=within or pl.lit(0)).with_row_index("place")
+    parts = figures.partition_by("part")
+    kept = [_extreme_places(part, most // len(parts)) for part in parts]
     which = "the highest and the lowest of each stretch"
     if within and len(parts) > 1 and rows.schema[within] == pl.String:  # or equal shares would pass for the true ones
-        shares = (f"{len(few):,} of {len(part):,} {part[within][0]}" for few, part in zip(kept, parts, strict=True))
+        shares = (f"{len(few):,} of {len(part):,} {part['part'][0]}" for few, part in zip(kept, parts, strict=True))
         which += f" ({'; '.join(shares)})"
-    return _captioned(pl.concat(kept).sort("_place").drop("_place"), rows, which)
+    return _captioned(rows[pl.concat(kept).sort()], rows, which)
+
+
+def _extreme_places(part: pl.DataFrame, most: int) -> pl.Series:
+    if len(part) <= most:
+        return part["place"]
+    figures = part["figure"].fill_null(strategy="mean").fill_null(0).to_numpy()
+    count = max(1, most // 2)
+    bounds = pairwise(len(figures) * n // count for n in range(count + 1))
+    ends = ((start + figures[start:end].argmin(), end - 1 - figures[start:end][::-1].argmax()) for start, end in bounds)
+    return part["place"].gather(sorted({int(place) for pair in ends for place in pair}))
 
 
 def _captioned(kept: pl.DataFrame, rows: pl.DataFrame, which: str) -> Kept:

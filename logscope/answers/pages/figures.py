@@ -105,17 +105,21 @@ batched_bench = _of_run("""SELECT pp AS prompt_length, tg AS generated, b AS seq
 quality = _of_run("""SELECT metric, value::VARCHAR AS value, error::VARCHAR AS error, line_no FROM quality_results
     WHERE run_id = ? ORDER BY line_no""")
 
-# A host's engines, each from its first line to its last. `start_s` is a line's number unless all have dates.
-engines = _of_run("""WITH lives AS (
-        SELECT run_id, min(line_no) AS first_line, max(line_no) AS last_line,
+# A host's engines, from the first line about each to the last. `start_s` is a line's number unless all have dates.
+engines = _of_run("""WITH hosted AS (SELECT run_id, source_id FROM runs WHERE parent_run_id = $1), about AS (
+        SELECT run_id, line_no FROM lines SEMI JOIN hosted USING (run_id)
+        UNION ALL SELECT run_id, line_no FROM findings SEMI JOIN hosted USING (run_id)
+        UNION ALL SELECT run_id, line_no FROM requests SEMI JOIN hosted USING (run_id)
+    ), lives AS (
+        SELECT about.run_id, min(line_no) AS first_line, max(line_no) AS last_line,
             epoch(min(logged_at)) AS first_s, epoch(max(logged_at)) AS last_s
-        FROM lines WHERE run_id IN (SELECT run_id FROM runs WHERE parent_run_id = $1) GROUP BY 1
+        FROM about JOIN hosted USING (run_id) JOIN lines USING (source_id, line_no) GROUP BY 1
     )
     SELECT run_id, coalesce(model, 'an unnamed model') AS name, outcome AS state,
         bool_and(first_s IS NOT NULL) OVER () AS is_dated,
         if(is_dated, first_s - min(first_s) OVER (), first_line) AS start_s,
         if(is_dated, last_s - first_s, last_line - first_line) AS duration_s,
-        concat_ws(', ', outcome, if(is_dated, format('{:,.0f} s', duration_s), NULL)) AS caption
+        outcome AS caption
     FROM runs JOIN lives USING (run_id) ORDER BY first_line""")
 
 captured_memory = _of_run("""UNPIVOT (
@@ -126,8 +130,11 @@ captured_facts = _of_run("SELECT replace(name, '_', ' ') AS fact, value FROM cap
 
 load_tests = _of_run("SELECT * EXCLUDE (run_id, line_no), line_no FROM load_tests WHERE run_id = ? ORDER BY line_no")
 
-checks = _of_run("""SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM checks
-    WHERE run_id = ? ORDER BY verdict = 'mismatch' DESC, line_no""")
+# Every mismatch, then the first of the others.
+checks = _of_run("""SELECT verdict, replace(name, '_', ' ') AS figure, logged, derived, line_no FROM (
+        (FROM checks WHERE run_id = $1 AND verdict = 'mismatch')
+        UNION ALL (FROM checks WHERE run_id = $1 AND verdict <> 'mismatch' ORDER BY line_no LIMIT 1000)
+    ) ORDER BY verdict = 'mismatch' DESC, line_no""")
 
 
 def settings(reader: Reader, run_id: str, table: str) -> pl.DataFrame:

@@ -20,14 +20,12 @@ class Requests(NamedTuple):
 
 def requests(reader: Reader, run_id: str) -> Requests:
     """Placed by date, else by the run's clock, else by line. An unfinished request runs to the end of the last."""
-    query = """SELECT row_number() OVER (ORDER BY from_s, line_no) AS request, * FROM (
-            SELECT outcome, status, error, slot, started_at, total_ms / 1000 AS latency_s, queue_ms / 1000 AS queued_s,
-                input_tokens, output_tokens, line_no, end_line_no, total_has_wait, full_ms,
-                coalesce(start_s, end_s - total_ms / 1000, end_s) AS from_s,
-                coalesce(end_s, start_s + total_ms / 1000) AS to_s
-            FROM requests WHERE run_id = ?
-        ) ORDER BY request"""
-    rows = reader.select(query, [run_id])
+    query = """SELECT outcome, status, error, slot, started_at, input_tokens, output_tokens, line_no, end_line_no,
+            total_ms / 1000 AS latency_s, queue_ms / 1000 AS queued_s, total_has_wait, full_ms,
+            coalesce(start_s, end_s - total_ms / 1000, end_s) AS from_s,
+            coalesce(end_s, start_s + total_ms / 1000) AS to_s
+        FROM requests WHERE run_id = ? ORDER BY from_s, line_no"""
+    rows = reader.select(query, [run_id]).rechunk().with_row_index("request", offset=1)
     has_clock = rows["from_s"].count() > 0
     begin, end = (pl.col("from_s"), pl.col("to_s")) if has_clock else (pl.col("line_no"), pl.col("end_line_no"))
     is_open = (pl.col("outcome") == "unfinished") & begin.is_not_null()
@@ -55,7 +53,7 @@ def _dated_moment(reader: Reader, run_id: str, rows: pl.DataFrame) -> tuple[date
 
 def has_whole_seconds(rows: pl.DataFrame) -> bool:
     """Whether requests that are timed exactly end on a clock that ticks once a second, as Ollama's do."""
-    ends = rows.filter(pl.col("latency_s") > 0)["to_s"].drop_nulls()
+    ends = rows["to_s"].filter(rows["latency_s"] > 0).drop_nulls()
     return len(ends) > 1 and bool((((ends - ends[0]) * 1000).round() % 1000 == 0).all())
 
 
@@ -84,19 +82,25 @@ def with_lanes(rows: pl.DataFrame, *, by_outcome: bool = False) -> pl.DataFrame:
 def in_flight(rows: pl.DataFrame) -> pl.DataFrame:
     """How many of the requests are under way from each moment on."""
     is_open = pl.col("outcome") == "unfinished"
-    lasting = rows.filter((pl.col("end") > pl.col("begin")) | is_open).drop_nulls("begin")
+    lasting = rows["outcome", "begin", "end"].filter((pl.col("end") > pl.col("begin")) | is_open).drop_nulls("begin")
     begun = lasting.select(place="begin", change=pl.lit(1))
     ended = lasting.select(place="end", change=pl.when(is_open).then(0).otherwise(-1))
-    changes = pl.concat([begun, ended], how="vertical_relaxed").group_by("place").sum().sort("place")
-    return changes.select("place", in_flight=pl.col("change").cum_sum())
+    changes = begun.sort("place").merge_sorted(ended.sort("place"), "place")
+    counts = changes.select("place", in_flight=pl.col("change").cum_sum())
+    return counts.filter(pl.col("place").ne_missing(pl.col("place").shift(-1)))
 
 
 def saturated(rows: pl.DataFrame) -> pl.DataFrame:
-    """The stretches in which all slots were busy. Those too close for a chart to part them are one."""
+    """The stretches in which all slots were busy. Those too close for a chart to part them are one.
+
+    `share` is how much of a stretch was busy.
+    """
     spans = rows.select(begin="served", end="full_until").drop_nulls().sort("begin")
     least_gap = (pl.col("end").max() - pl.col("begin").min()) / _MOST_STRETCHES
     is_new = (pl.col("begin") - pl.col("end").shift() > least_gap).fill_null(True)
-    return spans.group_by(stretch=is_new.cum_sum()).agg(pl.min("begin"), pl.max("end")).drop("stretch").sort("begin")
+    share = (pl.col("end") - pl.col("begin")).sum() / (pl.max("end") - pl.min("begin"))
+    stretches = spans.group_by(stretch=is_new.cum_sum()).agg(pl.min("begin"), pl.max("end"), share=share)
+    return stretches.drop("stretch").sort("begin")
 
 
 def load(reader: Reader, run_id: str) -> tuple[pl.DataFrame, str]:
