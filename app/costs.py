@@ -35,7 +35,8 @@ def _against(now: pl.DataFrame, before: pl.DataFrame, column: str) -> Html:
     tone = "no_change" if column in ("runs", "seconds") else "slower" if new > old else "faster"
     change = None
     if old and new != old and new_words != "unknown":
-        change = markup.badge(tone, f"{'▲' if new > old else '▼'} {abs(new / old - 1):.0%}")
+        size = f"{new / old:,.0f}×" if new > 5 * old else f"{abs(new / old - 1):.0%}"
+        change = markup.badge(tone, f"{'▲' if new > old else '▼'} {size}")
     return markup.row(f"Lately {new_words}, before {old_words}", change)
 
 

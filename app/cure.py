@@ -16,7 +16,7 @@ def tries(job: jobs.Job) -> None:
     from logscope.replay.cure import TRIED  # late, since it brings all of replay with it
 
     ended = (tag("li", line) for line in job.said() if line.startswith(TRIED))
-    markup.show(tag("b", "Searching for a cure"), tag("ol", *ended), markup.aside(job.progress()))
+    markup.show(tag("b", "Searching for a cure"), tag("ol", *ended))
 
 
 def show(run_id: str, name: str) -> None:

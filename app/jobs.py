@@ -21,7 +21,7 @@ from logscope.replay import cache
 
 _STARTING = threading.Lock()
 _STOP_WAIT_S = 30
-NAMES = {"replay": "replay", "cure": "search", "tune": "tuning", "bisect": "bisection"}
+NAMES = {"replay": "replay", "cure": "cure search", "tune": "tuning", "bisect": "bisection"}
 
 
 def _file(name: str) -> Path:
@@ -117,7 +117,7 @@ def _follow(job: Job) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         elapsed = max(0.0, time.time() - job.started)
         st.progress(min(1.0, elapsed / job.budget_s), f"{elapsed:.0f} s of at most {job.budget_s:.0f} s", width=220)
-        markup.show(f"The {NAMES[job.action]} of ", job.link(job.run_name), f": {job.progress()}")
+        markup.show(f"The {NAMES[job.action]} for ", job.link(job.run_name), f": {job.progress()}")
         if not ui.is_read_only() and st.button("Cancel"):
             job.cancel()
             st.rerun()
@@ -138,7 +138,7 @@ def show_latest(page: str) -> None:
             return
         with st.bottom, st.container(horizontal=True, vertical_alignment="center"):
             ending = " has ended. " if job.has_result else " has failed. "
-            markup.show(f"The {NAMES[job.action]} of {job.run_name}{ending}", job.link("See the result"))
+            markup.show(f"The {NAMES[job.action]} for {job.run_name}{ending}", job.link("See the result"))
             st.button("Dismiss", on_click=lambda: st.session_state.pop("awaited_job"))
 
 

@@ -15,7 +15,7 @@ DEFAULT_BUDGET_S = 300
 # Each text field's label and hint, by the name of its option.
 _TEXTS = {
     "model": ("Model", "GGUF file, folder or hub id; empty for a twin"),
-    "llama_cpp": ("Engine", "A folder of llama.cpp programs; empty for the one that is found"),
+    "llama_cpp": ("Engine", "A folder of llama.cpp programs, and others for a cure to try; may be empty"),
     "builds": ("Or conda-forge's builds", "FIRST..LAST, such as 6999..9222; those that are tried get installed"),
     "endpoint": ("Endpoint", "URL of your own server"),
     "model_config": ("Model config", "A config.json to build the twin from"),
@@ -132,4 +132,5 @@ def plan_options(action: str, values: dict[str, Any]) -> dict[str, Any]:
     if action == "bisect":
         bisection.check_builds(folders, values.get("builds"))
         Request(settings=settings).changes(SETTINGS)
-    return {name: own[0] for name, own in given.items() if name not in ("set", "try")} | {"settings": settings}
+    options = {name: own[0] for name, own in given.items() if name not in ("set", "try")} | {"settings": settings}
+    return options | {"llama_cpp": folders} if action == "replay" else options

@@ -96,18 +96,21 @@ def _verdict(result: dict[str, Any], name: str = "measures") -> Html:
 
 def cure(result: dict[str, Any]) -> None:
     """What a search found, the command first."""
-    if found := result.get("cure"):
+    found, notes = result.get("cure"), result["notes"]
+    tried = [(described(one["settings"]), one["build"], one["outcome"]) for one in result.get("tried", ())]
+    if found:
         cost = found["cost"] or "It has no known cost."
         markup.show(markup.row(markup.badge("succeeded", "Fixed"), tag("b", result["fix"])), tag("p", cost))
         _command(shlex.join(found["command"]))
+        notes = [result["reason"], *notes]
     else:
-        markup.show(
-            markup.row(markup.badge("warning", "No cure"), words(result["verdict"])), tag("p", result["reason"])
-        )
-    tried = [(described(one["settings"]), one["build"], one["outcome"]) for one in result.get("tried", ())]
-    markup.show(markup.grid(Table(("Tried", "", "Outcome"), tried)) if tried else None)
-    with st.expander("What stood in for what"):
-        markup.show(tag("p", result["reason"]) if found else None, _listed(result["notes"]))
+        verdict = "No cure was found" if tried else words(result["verdict"]).capitalize()
+        markup.show(markup.row(markup.badge("warning", verdict)), tag("p", result["reason"]))
+    if tried:
+        markup.show(markup.grid(Table(("Tried", "Build" if any(row[1] for row in tried) else "", "Outcome"), tried)))
+    if notes:
+        with st.expander("How it was tested"):
+            markup.show(_listed(notes))
 
 
 def replay(result: dict[str, Any]) -> None:

@@ -86,6 +86,8 @@ def bound(
     state[f"widget_{name}"] = (key, caption)
 
     def on_change() -> None:
+        if state[f"widget_{name}"][0] != key:  # the browser still sends a replaced widget until the page is complete
+            return
         new = state[key]
         if among is None or new is None or new in among:
             go(**(changes(new) if changes else {name: new}))

@@ -15,7 +15,8 @@ from logscope.tables.core import Finding
 TRIED = "Tried "  # begins the line of progress with which a try ends
 _STEP = 256  # llama.cpp rounds each slot's context up to this
 _MOST_FAILURES_IN_A_ROW = 3
-_LARGEST_SHARE = 0.6
+# The budget's share for finding the largest context: as the cure, and for a note beside a cure that is already found.
+_CURE_SHARE, _NOTE_SHARE = 0.6, 0.15
 _COSTS = {
     "gpu_layers": "Layers on the CPU are several times slower.",
     "n_ubatch": "The physical batch sets how fast a long prompt is read.",
@@ -67,7 +68,7 @@ class Search:
         if not again and (before := next((one for one in self.attempts if one.changes == changes), None)):
             return before
         self.attempts.append(one := self.bench.attempt(changes, self.budget.within(f"Trying {described(changes)}")))
-        self.budget.progress(f"{TRIED}{described(changes)}: {_outcome(one)}")
+        self.budget.progress(f"{TRIED}{described(changes)}{' again' * again}: {_outcome(one)}")
         return one
 
     def cure_from(self, failed: Attempt, depth: int = 1) -> Attempt | None:
@@ -89,7 +90,7 @@ class Search:
         own, builds = failed.evidence.failure, [{BUILD: os.fspath(f)} for f in self.bench.request.other_builds]
         yield from advised(self.bench.logged.failure) if is_first else ()
         yield from advised(own)
-        if own and own.kind == "oom" and (largest := self.largest_context(failed)):
+        if own and own.kind == "oom" and (largest := self.largest_context(failed, _CURE_SHARE)):
             yield {"n_ctx": largest}
         if is_first:
             usual = [] if own and own.kind in ("unsupported_model", "bad_file") else list(suspects(failed.plan))
@@ -97,10 +98,10 @@ class Search:
             # Two causes at once hide behind each other.
             yield {key: value for one in usual for key, value in one.items()}
 
-    def largest_context(self, failed: Attempt) -> int | None:
+    def largest_context(self, failed: Attempt, share: float) -> int | None:
         """By bisection, with every other setting as it was. A context loads if it also answers a short request."""
         assert failed.plan
-        settings, budget = failed.plan.settings, self.budget.share(_LARGEST_SHARE)
+        settings, budget = failed.plan.settings, self.budget.share(share)
         short = replace(self.bench, logged=replace(self.bench.logged, requests=[]))
         step = _STEP * (1 if settings.kv_unified else settings.n_slots or 1)
         loads, fails = 0, -(-(settings.n_ctx or 0) // step)
@@ -164,7 +165,7 @@ def search(bench: Bench, plan: LlamaPlan, evidence: Evidence, result: ReplayResu
             found.notes.append(f"{described(cured.changes)} worked once, and then {_outcome(last)}.")
             cured = None
     if cured and plan.failure == "oom" and "n_ctx" in cured.changes and not found.notes:
-        found.largest_context(first)
+        found.largest_context(first, _NOTE_SHARE)
     result.tried = [
         Tried(_settings(one), one.changes.get(BUILD), _outcome(one), one.result.summary or one.result.reason)
         for one in {described(one.changes): one for one in found.attempts}.values()

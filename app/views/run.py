@@ -62,8 +62,6 @@ def folded(points: list[Point], noun: str) -> None:
 def findings() -> None:
     if explanation.root_cause:
         markup.show(card(explanation.root_cause, is_root=True))
-    if explanation.may_be_cured:
-        cure.show(run_id, str(explanation.name))
     if last := explanation.last_line:
         quote = log.listing(run_id, [(last.line_no, last.text)], wraps=True)
         markup.show(tag("div", tag("p", tag("b", "Its last line")), quote, kind="card"))
@@ -93,15 +91,15 @@ markup.show(
 )
 
 drawn = families.panels(explanation.kind, run_id)
-if (explanation.root_cause or explanation.last_line) and drawn and not drawn[0].is_wide:
-    left, right = st.columns([2, 3], gap="medium")
-    with left:
-        findings()
-    with right:
-        drawn.pop(0).show()
-else:
+has_chart = bool(drawn) and not drawn[0].is_wide
+is_split = (explanation.root_cause or explanation.last_line) and (has_chart or explanation.may_be_cured)
+left, right = st.columns([2, 3], gap="medium") if is_split else (st.container(), st.container())
+with left:
     findings()
-    if drawn:
+with right:
+    if explanation.may_be_cured:
+        cure.show(run_id, str(explanation.name))
+    if has_chart:
         drawn.pop(0).show()
 panels.show(drawn)
 if losses := ui.ask(losses_of, run_id):

@@ -123,7 +123,9 @@ class Explanation(Worded):
     def may_be_cured(self) -> bool:
         """Whether `replay --try-fix` can search for a cure of its root cause."""
         cause, curable = self.root_cause, FAMILY_OF[self.kind].curable
-        return bool(cause and curable and self.model and (cause.kind in curable or cause.fix))
+        if not (cause and curable and self.model):
+            return False
+        return cause.kind in curable or bool(cause.fix) or problem_name(cause.kind, cause.category) == "error"
 
     @property
     def status(self) -> str:

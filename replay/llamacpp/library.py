@@ -1,5 +1,6 @@
 """The engine that replays llama.cpp runs with llama-cpp-python."""
 
+import json
 from importlib.util import find_spec
 
 from logscope.errors import LogscopeError, how_to_install
@@ -37,8 +38,9 @@ def _command(planned: LlamaPlan) -> str:
     for key, kind in (("type_k", settings.type_k), ("type_v", settings.type_v)):
         keywords[key] = gguf.GGMLQuantizationType[(kind or "f16").upper()].value
     keywords["n_gpu_layers"] = settings.gpu_layers or 0
-    model = planned.model if planned.mode == "model" else "MODEL.gguf"
-    return f"llama_cpp.Llama({model!r}, {', '.join(f'{key}={value}' for key, value in keywords.items())})"
+    # In double quotes, so that it stays readable inside a shell's single ones.
+    model = json.dumps(planned.model if planned.mode == "model" else "MODEL.gguf", ensure_ascii=False)
+    return f"llama_cpp.Llama({model}, {', '.join(f'{key}={value}' for key, value in keywords.items())})"
 
 
 ENGINE = Engine(

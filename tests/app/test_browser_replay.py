@@ -1,11 +1,13 @@
 import re
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
+from logscope.app import jobs
 from tests.app.steps import enter, follow, is_at, menu, sees, settled
 from tests.browser import server
-from tests.helpers import id_of, rows
+from tests.helpers import id_of, rows, wait_until
 from tests.programs import program_folder
 
 pytestmark = pytest.mark.heavy
@@ -17,13 +19,20 @@ def start(page, what="replay"):
     page.get_by_role("button", name=f"Start the {what}").click()
 
 
-def test_one_button_finds_the_cure_and_another_run_leads_to_it(page, url, stored):
+def test_one_button_finds_the_cure_and_another_run_leads_to_it(page, url, stored, monkeypatch):
     failed = id_of(stored, "b9222-cli-prompt-too-long.log")
     page.goto(f"{url}/run?id={failed}")
     page.get_by_role("button", name="Search for a cure").click()
-    expect(page.get_by_role("button", name="Cancel")).to_be_in_viewport()
-    page.reload()
-    expect(page.locator("ol li").first).to_have_text("Tried n_ctx=1024: works", timeout=200_000)
+    monkeypatch.setenv("LOGSCOPE_DB", stored.path)
+    wait_until(lambda: jobs.latest() and any(line.startswith("Tried") for line in jobs.latest().said()))
+    search = psutil.Process(jobs.latest().pid)
+    search.suspend()  # or it might end before the page looks
+    try:
+        page.reload()
+        expect(page.locator("ol li").first).to_have_text("Tried n_ctx=1024: works")
+        expect(page.get_by_role("button", name="Cancel")).to_be_in_viewport()
+    finally:
+        search.resume()
     expect(page.get_by_test_id("stCode")).to_contain_text("1024", timeout=200_000)
 
     page.goto(f"{url}/replay?id={id_of(stored, 'submission-scorer-failed.txt')}")
@@ -50,7 +59,7 @@ def test_a_tuning_outlasts_the_next_job_which_says_elsewhere_that_it_has_ended(p
     start(page)
     sees(page, "s of at most")
     menu(page, "SQL")
-    sees(page, "The replay of smollm2-135m-Q4_K_M has ended")
+    sees(page, "The replay for smollm2-135m-Q4_K_M has ended")
     page.get_by_role("link", name="See the result").click()
     sees(page, "not reproduced, with n_ctx=1024")
     expect(page.locator("#table-others")).to_contain_text("tuning")
