@@ -99,7 +99,8 @@ def points(
     x_title, y_title = titles or (label(x), label(y))
     has_failed = pl.col("outcome") == "failed" if series == "outcome" else False
     placed = frame.filter(pl.col(x).is_not_null(), pl.col(y).is_finite() | has_failed)
-    rows, omitted = downsampling.thinned(placed.sort(x, maintain_order=True), y, MOST_POINTS, within=series)
+    placed = placed if placed[x].is_sorted() else placed.sort(x, maintain_order=True)  # a million rows often are
+    rows, omitted = downsampling.thinned(placed, y, MOST_POINTS, within=series)
     lacking = len(frame) - len(placed)
     remarks = [f"{lacking:,} of {len(frame):,} lack a figure and have no point." if lacking else None, omitted]
     y_axis = alt.Axis(tickMinStep=1) if frame.schema[y].is_integer() else alt.Axis()
