@@ -36,6 +36,7 @@ READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, zi
 
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR_HEAD_BYTES = 262
+_SIGNAL_CHECK_S = 0.2  # a read would sleep through a signal that came just before it, or to another thread
 _LAST_LINES_S = 2
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
@@ -115,6 +116,11 @@ def _seekable(file: File) -> IO[bytes]:
     return open(file.path, "rb")
 
 
+def _has_news(pipe: IO[bytes], within_s: float) -> bool:
+    """Data, or its end. Windows cannot ask that of a pipe."""
+    return os.name != "posix" or pipe.seekable() or bool(select.select([pipe], [], [], within_s)[0])
+
+
 def spooled(file: File) -> File:
     """A pipe is read to its end, or until Ctrl-C. That also stops its writer, whose last lines are waited for."""
     if file.stamp is not None or file.data is not None:
@@ -123,11 +129,11 @@ def spooled(file: File) -> File:
     with nullcontext(sys.stdin.buffer) if file.path == STDIN else open(file.path, "rb") as pipe:
         read = cast(io.BufferedReader, pipe).read1
         try:
-            while block := read(1 << 20):
-                spool.write(block)
+            while not _has_news(pipe, _SIGNAL_CHECK_S) or spool.write(read(1 << 20)):
+                pass
         except KeyboardInterrupt:
             deadline = time.monotonic() + _LAST_LINES_S
-            while (left := deadline - time.monotonic()) > 0 and select.select([pipe], [], [], left)[0]:
+            while (left := deadline - time.monotonic()) > 0 and _has_news(pipe, left):
                 if not spool.write(read(1 << 20)):
                     break
             if not spool.tell():

@@ -129,5 +129,5 @@ def test_a_pipe_is_kept_at_ctrl_c(db, spawn, command):
     process.stdin.write((sample("b9222-cli-oom.log") + "\n" * 200_000).encode())  # more than the pipe holds
     process.stdin.flush()
     process.send_signal(signal.SIGINT)
-    assert b"failed" in process.stdout.read().lower() and process.wait() == 0
+    assert process.wait(timeout=120) == 0 and b"failed" in process.stdout.read().lower()
     assert rows(db, "SELECT outcome FROM runs") == [("failed",)]
