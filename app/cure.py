@@ -7,14 +7,13 @@ import streamlit as st
 from logscope.answers.pages import one_run
 from logscope.app import jobs, markup, replay_results, ui, url
 from logscope.app.markup import tag
+from logscope.replay.cure import TRIED
 
 BUDGET_S = 300
 
 
 @st.fragment(run_every=2)
 def tries(job: jobs.Job) -> None:
-    from logscope.replay.cure import TRIED  # late, since it brings all of replay with it
-
     ended = (tag("li", line) for line in job.said() if line.startswith(TRIED))
     markup.show(tag("b", "Searching for a cure"), tag("ol", *ended))
 

@@ -15,6 +15,7 @@ from logscope.app.markup import Html, tag
 from logscope.diagnose.findings import counted
 from logscope.replay.plans import from_data
 from logscope.replay.results import described
+from logscope.replay.tune import TuneResult
 from logscope.safe_text import printable
 
 
@@ -140,8 +141,6 @@ def bisection(result: dict[str, Any]) -> None:
 
 
 def tuning(data: dict[str, Any]) -> None:
-    from logscope.replay.tune import TuneResult  # late, since it brings all of replay with it
-
     result = from_data(TuneResult, data)
     markup.show(markup.paragraph(result.headline), tag("p", result.reason), markup.aside(result.engine))
     if result.command:

@@ -24,7 +24,8 @@ def serve(database: str, host: str, port: int, allow_writes: bool) -> None:
         ) from error
     from streamlit.web import cli
 
-    import_module("logscope.app.families")  # the charts' libraries, which the first page would wait for
+    for name in ("app.families", "app.replay_form", "answers.digest.gather"):  # or the first page would wait for them
+        import_module(f"logscope.{name}")
     os.environ.update(environment(database, host, allow_writes))
     options = {
         "server.address": host,
