@@ -55,8 +55,11 @@ class Job:
 
     @property
     def has_result(self) -> bool:
-        """The command stores its result, and then prints it."""
-        return _file("result.json").stat().st_size > 0
+        """The command stores its result, and then prints it. It prints an error as JSON too."""
+        try:
+            return "error" not in json.loads(_file("result.json").read_text("utf-8"))
+        except (OSError, ValueError):
+            return False
 
     def said(self) -> list[str]:
         return _file("log").read_text("utf-8", "replace").strip().splitlines() or ["Planning"]

@@ -112,7 +112,10 @@ def tune(
     """Find the settings or the build that do a llama.cpp run's work faster."""
     from logscope.replay.tune import values_to_try
 
-    values = values_to_try(tries or ())
+    try:
+        values = values_to_try(tries or ())
+    except logscope.LogscopeError as error:
+        raise typer.BadParameter(str(error)) from error
     options: dict[str, Any] = {"model": model, "budget": budget, "settings": dict(_pairs(settings, "--set"))}
     with output.step_progress() as progress:
         result = logscope.open(db).tune(run, tries=values, llama_cpp=llama_cpp, load=load, progress=progress, **options)

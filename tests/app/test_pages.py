@@ -13,10 +13,10 @@ from streamlit.testing.v1 import AppTest
 import logscope
 from logscope.answers.pages import one_run, serving
 from logscope.answers.pages.editor import EXAMPLES
-from logscope.app import adding, families, replay_form, replay_results
+from logscope.app import adding, families, jobs, replay_form, replay_results
 from logscope.app.serve import environment
 from logscope.store.reader import Reader, reading
-from tests.helpers import ROOT, id_of, run_process, sample
+from tests.helpers import ROOT, id_of, run_process, sample, wait_until
 from tests.runs.logs import READY, ROUTER, instance
 
 PAGES = sorted(path.stem for path in (ROOT / "app/views").glob("[a-z]*.py"))
@@ -349,3 +349,11 @@ def test_the_replay_form_takes_a_home_folder_and_offers_only_stages_that_can_be_
     assert flags == [f"--model={Path.home()}/m.gguf", *(f"--llama-cpp={Path.home()}/{name}" for name in "ab")]
     stages = next(box for box in show(samples, "replay", id=id_of(samples, FAILED)).selectbox if "Stage" in box.label)
     assert "StressChecker" in stages.options and "MKMLTemplater" not in stages.options
+
+
+def test_a_job_that_is_refused_shows_its_error(db, show, monkeypatch):
+    (run_id,) = db.ingest_bytes("a.log", sample("b9222-cli-prompt-too-long.log").encode())
+    monkeypatch.setenv("LOGSCOPE_DB", db.path)
+    jobs.start("cure", run_id, "a", 5, ["--endpoint=nonsense"])
+    wait_until(lambda: not jobs.latest().is_running)
+    assert "--endpoint is a URL" in texts(show(db, "run", id=run_id))

@@ -98,6 +98,11 @@ def test_what_cannot_be_tuned_says_why(samples, log, arguments, words):
     assert done.returncode and words in done.stderr
 
 
+@pytest.mark.parametrize("wrong", ["n_ctx", "n_ctx=32,000"])
+def test_a_malformed_try_is_wrong_usage(samples, wrong):
+    assert run("tune", SAMPLES / "b9222-cli-ok.log", "--try", wrong, "--db", samples.path).returncode == 2
+
+
 @pytest.mark.heavy
 def test_the_winners_command_runs(db, write, tiny_model):
     """Reading a prompt token by token is many times slower, which no noise can hide."""
