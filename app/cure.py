@@ -7,9 +7,8 @@ import streamlit as st
 from logscope.answers.pages import one_run
 from logscope.app import jobs, markup, replay_results, ui, url
 from logscope.app.markup import tag
+from logscope.app.replay_form import DEFAULT_BUDGET_S
 from logscope.replay.cure import TRIED
-
-BUDGET_S = 300
 
 
 @st.fragment(run_every=2)
@@ -32,9 +31,12 @@ def show(run_id: str, name: str) -> None:
         if result.get("cure"):
             return
     if not ui.is_read_only():
-        hint = f"It runs llama.cpp here for up to {BUDGET_S // 60} minutes, on a twin if the model's file is not here."
+        hint = (
+            f"It runs llama.cpp here for up to {DEFAULT_BUDGET_S // 60} minutes, "
+            "on a twin if the model's file is not here."
+        )
         with st.container(horizontal=True, vertical_alignment="center"):
             if st.button("Search for a cure", type="primary", disabled=is_busy, help=hint):
-                jobs.start("cure", run_id, name, BUDGET_S, [f"--budget={BUDGET_S}"])
+                jobs.start("cure", run_id, name, DEFAULT_BUDGET_S, [f"--budget={DEFAULT_BUDGET_S}"])
                 st.rerun()
             markup.show(markup.link("With your own model or builds", url.to("replay", id=run_id, try_fix=1)))

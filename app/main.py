@@ -40,11 +40,12 @@ try:
     if not os.path.exists(path):
         ui.database().ingest()
     jobs.show_latest(page.title)
-    drawn, has_runs = ui.stamp(), ui.ask(fleet.has_runs)
-    if page.title in ("Overview", "Run", "Failures", "Compare") or (page.title == "Replay" and not has_runs):
+    drawn = ui.stamp()
+    awaits_runs = page.title in ("Overview", "Replay") and not ui.ask(fleet.has_runs)
+    if page.title in ("Overview", "Run", "Failures", "Compare") or awaits_runs:
         with st.container(key="refresh"):
             refresh(drawn)
-    if page.title == "Overview" and (not has_runs or adding.latest().is_new):
+    if page.title == "Overview" and (awaits_runs or adding.latest().is_new):
         adding.show(is_own_page=False)
     else:
         # Opening the file costs more than most queries, so a page that only reads, and briefly, opens it once.

@@ -10,13 +10,12 @@ import polars as pl
 import streamlit as st
 
 from logscope.answers.parts import Table
-from logscope.app import bars, markup, tables
+from logscope.app import bars, markup, tables, ui
 from logscope.app.markup import Html, tag
 from logscope.diagnose.findings import counted
 from logscope.replay.plans import from_data
 from logscope.replay.results import described
 from logscope.replay.tune import TuneResult
-from logscope.safe_text import printable
 
 
 def words(verdict: str) -> str:
@@ -41,10 +40,6 @@ def title(row: tables.Row) -> str:
     outcomes = {"not_reproduced": "the failure is gone", "reproduced": "it still fails"}
     outcome = outcomes.get(after_fix) if row["had_failed"] and verdict == "reproduced" else None
     return f"{said}; after the fix, {outcome or words(after_fix)}"
-
-
-def _command(line: str) -> None:
-    st.code(printable(line), language=None, wrap_lines=True)
 
 
 def _listed(notes: list[str]) -> Html:
@@ -102,7 +97,7 @@ def cure(result: dict[str, Any]) -> None:
     if found:
         cost = found["cost"] or "It has no known cost."
         markup.show(markup.row(markup.badge("succeeded", "Fixed"), tag("b", result["fix"])), tag("p", cost))
-        _command(shlex.join(found["command"]))
+        ui.code(shlex.join(found["command"]))
         notes = [result["reason"], *notes]
     else:
         verdict = "No cure was found" if tried else words(result["verdict"]).capitalize()
@@ -144,7 +139,7 @@ def tuning(data: dict[str, Any]) -> None:
     result = from_data(TuneResult, data)
     markup.show(markup.paragraph(result.headline), tag("p", result.reason), markup.aside(result.engine))
     if result.command:
-        _command(result.command)
+        ui.code(result.command)
     rows = [
         (t.name, t.ratio, t.low, t.high, t.verdict, f"{tables.written(t.ratio)}×, {words(t.verdict)}")
         for t in result.trials

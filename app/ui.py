@@ -63,9 +63,13 @@ def text(value: object) -> None:
     markup.show(markup.tag("p", value))
 
 
+def code(value: object) -> None:
+    st.code(printable(str(value)), language=None, wrap_lines=True)
+
+
 def refused(error: object) -> None:
     st.error("That did not work:", icon=":material/error:")
-    st.code(printable(str(error)), language=None, wrap_lines=True)
+    code(error)
 
 
 def needs_runs() -> None:

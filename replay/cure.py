@@ -1,6 +1,5 @@
 """Search by experiment for the smallest change that cures a llama.cpp run's failure."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -28,11 +27,10 @@ _COSTS = {
 
 def advised(finding: Finding | None) -> list[Changes]:
     """The settings of its remedies, in their order."""
-    fixes = [json.loads(finding.fix), *json.loads(finding.other_fixes or "[]")] if finding and finding.fix else []
     return [
         {key: value for key, value in fix.items() if key in SETTINGS}
         | ({"type_v": fix["type_k"]} if "type_k" in fix else {})
-        for fix in fixes
+        for fix in (finding.fixes if finding else ())
     ]
 
 

@@ -1,4 +1,4 @@
-"""The large figures, what changed, where the time went, and then all runs. Every figure is aggregated in DuckDB."""
+"""The large figures, what changed, where the time went, and then all runs."""
 
 from datetime import datetime, time
 

@@ -1,6 +1,5 @@
 """Two runs side by side: the settings that differ, then each timing's change, like with like."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -78,8 +77,7 @@ def compare(reader: Reader, a: Run, b: Run) -> Comparison:
         raise LogscopeError(f"{a.name} and {b.name} have no timed stage, timing block or bench test in common")
     roots = {letter: f for letter, id_ in zip("AB", ids, strict=True) for f in reader.rows(Finding, _ROOT, [id_])}
     # The settings that a failure's remedies would change are its likeliest culprits.
-    fixes = (fix for f in roots.values() for fix in (json.loads(f.fix or "{}"), *json.loads(f.other_fixes or "[]")))
-    culprits = [*(name for fix in fixes for name in fix), "model", *family.culprits]
+    culprits = [*(name for root in roots.values() for fix in root.fixes for name in fix), "model", *family.culprits]
     of_a, of_b = (_settings(reader, run) for run in (a, b))
     names = [name for name in of_a | of_b if of_a.get(name) != of_b.get(name)]
     # What only one log states may not differ at all, so it comes last.

@@ -116,6 +116,11 @@ def stage_seconds(reader: Queries, run_id: str) -> dict[str, list[float]]:
     return found | {f"{s.stage or 'step'} / {s.name}": [s.duration_s] for s in reader.of_run(Step, run_id)}
 
 
+def whole_seconds(stages: dict[str, list[float]]) -> float:
+    """Of what `stage_seconds` gives. A step's time is within its stage's."""
+    return sum(seconds for name, (seconds,) in stages.items() if " / " not in name)
+
+
 def flattened(settings: dict[str, Any], *nested: str) -> dict[str, Any]:
     """Each key of the JSON settings named in `nested` becomes a setting, unless it is one already."""
     flat = {name: value for name, value in settings.items() if name not in nested}

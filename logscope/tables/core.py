@@ -1,8 +1,9 @@
 """Tables that every family of logs shares."""
 
+import json
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from logscope.tables.define import Json, table
 
@@ -200,6 +201,11 @@ class Finding(Row):
     occurrences: Annotated[int, "How often it happened; a follow-on error is no second time."] = 1
     fix: Annotated[Json | None, "The settings that the advice changes, by their names in the family's table."] = None
     other_fixes: Annotated[Json | None, "Likewise for each further remedy, in their order."] = None
+
+    @property
+    def fixes(self) -> list[dict[str, Any]]:
+        """The settings of all its remedies, in their order."""
+        return [json.loads(self.fix), *json.loads(self.other_fixes or "[]")] if self.fix else []
 
 
 @table("time_spent")

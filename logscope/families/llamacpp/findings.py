@@ -254,14 +254,10 @@ def _has_many_splits(run: LlamaRun) -> bool:
     return is_many and _is_fully_offloaded(run) and not (run.load.has_experts_on_cpu or _cache_in_ram(run))
 
 
-def _quantised_caches(run: LlamaRun) -> list[str]:
-    return [t for t in (run.config.type_k, run.config.type_v) if t and t not in ("f16", "f32", "bf16")]
-
-
 @RULES.rule("graph_splits")
 def graph_splits(run: LlamaRun) -> Iterator[Found]:
     """A full offload, and graph splits far above the usual two for each GPU."""
-    if _has_many_splits(run) and _got_to_work(run) and not _quantised_caches(run):
+    if _has_many_splits(run) and _got_to_work(run) and not run.config.quantised_caches:
         yield Found(
             run.line_of("graph_splits"),
             f"{run.config.graph_splits} graph splits suggest that some operations fall back on the CPU.",
@@ -274,7 +270,7 @@ def graph_splits(run: LlamaRun) -> Iterator[Found]:
 def attention_on_cpu(run: LlamaRun) -> Iterator[Found]:
     """The same with a quantised cache."""
     config = run.config
-    if (quantised := _quantised_caches(run)) and _has_many_splits(run):
+    if (quantised := config.quantised_caches) and _has_many_splits(run):
         yield Found(
             run.line_of("graph_splits"),
             f"{config.graph_splits} graph splits with a {quantised[0]} cache suggest that attention runs on the CPU.",

@@ -214,7 +214,7 @@ def words_of_build(build: str | None) -> dict[str, str]:
 
 def _facts(run: "LlamaRun") -> Facts:
     config, context = run.config, run.config.n_ctx or run.config.n_ctx_slot or run.load.sequence_context or 0
-    is_quantised = any(kind and kind not in ("f16", "f32", "bf16") for kind in (config.type_k, config.type_v))
+    is_quantised = bool(config.quantised_caches)
     features = {
         "flash attention": config.flash_attn,
         "the quantised cache": is_quantised,

@@ -66,6 +66,10 @@ class LlamaConfig(Row):
     sampler: Annotated[Json | None, "Sampler settings."] = None
     prompt: Annotated[str | None, "The prompt, where the log shows it."] = None
 
+    @property
+    def quantised_caches(self) -> list[str]:
+        return [kind for kind in (self.type_k, self.type_v) if kind and kind not in ("f16", "f32", "bf16")]
+
 
 @table("llama_metadata")
 class LlamaMetadata(Row):

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from logscope.families.pipeline.tables import LatencyPoint, StressRequest, Submission
-from logscope.runs.comparison import Change, flattened, of_requests, stage_seconds, together, unpaired, weighed
+from logscope.runs.comparison import (
+    Change,
+    flattened,
+    of_requests,
+    stage_seconds,
+    together,
+    unpaired,
+    weighed,
+    whole_seconds,
+)
 from logscope.tables.define import Queries
 
 _SETTINGS = (
@@ -21,7 +30,7 @@ def settings(reader: Queries, run_id: str) -> dict[str, Any]:
 
 def timings(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     a, b = (stage_seconds(reader, run_id) for run_id in ids)
-    whole_s = sum(seconds for name, (seconds,) in a.items() if " / " not in name)
+    whole_s = whole_seconds(a)
     yield from weighed(stages := list(unpaired("s", a, b)), whole_s)
     yield from together("long stages", [c for c in stages if " / " not in c.name and c.a >= _LONG_SHARE * whole_s])
     answers = ([r.latency_s if r.ok else None for r in reader.of_run(StressRequest, run_id)] for run_id in ids)

@@ -8,7 +8,7 @@ from typing import Any
 
 from logscope.families.serving.startup import UNACCOUNTED
 from logscope.families.serving.tables import LoadTest, ServingConfig
-from logscope.runs.comparison import Change, stage_seconds, unpaired, weighed
+from logscope.runs.comparison import Change, stage_seconds, unpaired, weighed, whole_seconds
 from logscope.tables.define import TABLE_OF, Queries
 
 _NOT_SETTINGS = ("run_id", "line_no", "arguments", "draft_acceptance")
@@ -41,7 +41,7 @@ def timings(reader: Queries, ids: tuple[str, str]) -> list[Change]:
 
 def _start_changes(reader: Queries, ids: tuple[str, str]) -> Iterator[Change]:
     a, b = (stage_seconds(reader, run_id) for run_id in ids)
-    for found in weighed(unpaired("s", a, b), sum(seconds for name, (seconds,) in a.items() if " / " not in name)):
+    for found in weighed(unpaired("s", a, b), whole_seconds(a)):
         if not found.name.endswith(UNACCOUNTED):
             verdict = "no_change" if abs(found.a - found.b) < _CLOCK_NOISE_S else found.verdict
             yield replace(
